@@ -1,0 +1,1 @@
+"""The synthesisable design, in Amaranth."""

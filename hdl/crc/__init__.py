@@ -1,0 +1,1 @@
+"""The invariant and variant CRCs, one beat a cycle."""

@@ -1,0 +1,1 @@
+"""The host's side of the HCA: registers, commands, address translation and DMA."""

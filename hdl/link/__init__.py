@@ -1,0 +1,1 @@
+"""Link layers: framing, lanes and their buffers."""

@@ -1,0 +1,1 @@
+"""Queues, arbiters and tables that know nothing of RDMA."""

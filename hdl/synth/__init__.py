@@ -1,0 +1,1 @@
+"""Synthesis scripts and the reading of their netlists."""

@@ -1,0 +1,1 @@
+"""The InfiniBand transport, which serves every link layer."""

@@ -1,0 +1,1 @@
+"""Tables, packet formats and the golden model: everything that is neither RTL nor simulator."""

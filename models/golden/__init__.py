@@ -1,0 +1,1 @@
+"""The reference HCA: untimed, plain Python, written to be read beside the standard."""

@@ -1,0 +1,117 @@
+"""Build parameters, and the named sets of them."""
+
+from dataclasses import dataclass, fields, replace
+
+MAX_MTU = 4096
+MAX_FRAME_BYTES = MAX_MTU + 128
+"""No frame with a full payload and any chain of headers is longer."""
+
+
+class ParameterError(ValueError):
+    """Build parameters that no HCA can have."""
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Everything that is fixed when an HCA is generated."""
+
+    width: int = 512
+    """Bits in a beat, on the link and on the host bus."""
+    clock_mhz: float = 250.0
+    link_gbps: float = 100.0
+    """The wire's rate. Simulated wires are paced by it; the RTL does not depend on it."""
+    qps: int = 1024
+    cqs: int = 1024
+    regions: int = 1024
+    lanes: int = 3
+    rx_pool_kib: int = 256
+    """Frames that wait for the receive pipeline, shared by all lanes."""
+    rx_staging_kib: int = 64
+    """Payloads that wait for their receive WQE and page lookups."""
+    tx_buffer_kib: int = 64
+    """For each lane: payloads from the moment their packet is issued until it is sent."""
+    in_flight: int = 128
+    """Entries in each queue that covers one round trip to host memory."""
+    records: int = 1024
+    """Sent WQEs that the completer can find without reading the ring again."""
+    replies: int = 256
+    """Owed READs that the responder can find without reading a reply ring."""
+    page_lines: int = 512
+    """Lines of eight pages in each direction's translation cache."""
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _POWERS_OF_TWO.items():
+            value = getattr(self, name)
+            if not low <= value <= high or value & (value - 1):
+                raise ParameterError(f"{name} is {value}; it must be a power of two from {low} to {high}")
+        if not 1 <= self.lanes <= 15:
+            raise ParameterError(f"lanes is {self.lanes}; it must be from 1 to 15")
+        if not 1 <= self.clock_mhz <= 2000:
+            raise ParameterError(f"clock_mhz is {self.clock_mhz}; it must be from 1 to 2000")
+        if not 0 < self.link_gbps * 1000 <= self.width * self.clock_mhz:
+            raise ParameterError(
+                f"link_gbps is {self.link_gbps}; it must be above 0 and at most the "
+                f"{self.width * self.clock_mhz / 1000:g} that width and clock_mhz can carry"
+            )
+        if self.page_lines < 2 * self.in_flight:
+            raise ParameterError(f"page_lines is {self.page_lines}; it must be at least twice in_flight")
+        if self.rx_pool_kib < 8 * self.lanes:
+            raise ParameterError(f"rx_pool_kib is {self.rx_pool_kib}; it must be at least 8 for each of lanes")
+
+    @property
+    def beat_bytes(self) -> int:
+        return self.width // 8
+
+
+_POWERS_OF_TWO = {
+    "width": (64, 512),
+    "qps": (4, 65536),
+    "cqs": (4, 65536),
+    "regions": (4, 65536),
+    "rx_pool_kib": (8, 4096),
+    "rx_staging_kib": (8, 256),
+    "tx_buffer_kib": (16, 256),
+    "in_flight": (16, 1024),
+    "records": (16, 16384),
+    "replies": (4, 16384),
+    "page_lines": (32, 16384),
+}
+
+DEFAULT_PRESET = "roce100"
+
+PRESETS = {
+    "roce100": Parameters(),
+    "roce10": Parameters(
+        width=64,
+        clock_mhz=156.25,
+        link_gbps=10.0,
+        qps=64,
+        cqs=64,
+        regions=64,
+        lanes=2,
+        rx_pool_kib=32,
+        rx_staging_kib=16,
+        tx_buffer_kib=16,
+        in_flight=32,
+        records=128,
+        replies=64,
+        page_lines=64,
+    ),
+}
+
+
+def preset(name: str = DEFAULT_PRESET, /, **overrides: float | str) -> Parameters:
+    """The preset `name` with some parameters changed. Values may be text, as `--set` gives them."""
+    if name not in PRESETS:
+        raise ParameterError(f"there is no preset {name!r}; choose from {', '.join(PRESETS)}")
+    kinds = {field.name: type(field.default) for field in fields(Parameters)}
+    values = {}
+    for key, value in overrides.items():
+        if key not in kinds:
+            raise ParameterError(f"there is no parameter {key!r}; choose from {', '.join(kinds)}")
+        try:
+            values[key] = kinds[key](str(value))
+        except ValueError:
+            wanted = "a whole number" if kinds[key] is int else "a number"
+            raise ParameterError(f"{key} is {value!r}; it must be {wanted}") from None
+    return replace(PRESETS[name], **values)

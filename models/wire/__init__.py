@@ -1,0 +1,1 @@
+"""Packets to bytes and back, their CRCs, and capture files."""

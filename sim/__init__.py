@@ -1,0 +1,1 @@
+"""Running the HCA: driver, verbs, testbed and command line."""

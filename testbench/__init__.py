@@ -1,0 +1,1 @@
+"""Every test, in a tree that mirrors the source."""
