@@ -1,0 +1,67 @@
+"""The `verbena` command.
+
+Each command is the module of the same name, which has either a function `command` or, for a group of
+subcommands, a Typer called `app`. Only the one that is asked for is imported.
+"""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+from verbena.models.spec.presets import ParameterError
+from verbena.sim.cli.common import Status
+from verbena.sim.errors import InputError, ToolError
+
+COMMANDS = {
+    "bench": "Measure goodput, message rate or latency between two HCAs.",
+    "pcap": "Check a capture, or replay it into an HCA.",
+    "generate": "Write the Verilog, the C header and the register reference.",
+    "synth": "Synthesise with Yosys and report area and path length.",
+    "doctor": "Show the tools found, and how to get the missing ones.",
+}
+
+
+def _application(arguments: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="An open RDMA adapter, with the models and benches that verify it.",
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, summary in COMMANDS.items():
+        if name not in arguments[:2]:
+            app.command(name, help=summary)(lambda: None)
+        elif hasattr(module := import_module(f"{__name__}.{name}"), "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(name)(module.command)
+    return app
+
+
+def _refuse(message: str) -> int:
+    sys.stderr.write(f"verbena: {' '.join(message.split())}\n")
+    return Status.UNUSABLE
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line and returns its exit status."""
+    arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        return int(_application(arguments)(arguments, prog_name="verbena", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        return _refuse(error.format_message())
+    except (InputError, ParameterError, ToolError) as error:
+        return _refuse(str(error))
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        if error.filename is None:
+            raise
+        return _refuse(f"{error.filename}: {error.strerror}")

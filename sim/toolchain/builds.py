@@ -1,0 +1,103 @@
+"""Compiles a design and its C++ harness with Verilator, once for each distinct input."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from verbena.sim.errors import ToolError
+from verbena.sim.toolchain.cache import cache_root, cached, digest, progress
+from verbena.sim.toolchain.tools import Tool, verilator
+from verbena.sim.toolchain.verilog import Design
+
+_VERILATE = (
+    *("--cc", "--exe", "--prefix", "Vtop", "--Mdir", "obj", "--timescale", "1ns/1ps", "--no-timing"),
+    *("-Wno-fatal", "-Wno-lint", "-Wno-style", "--quiet-stats"),
+    # Amaranth gives every signal an initial value, so there is no X to model.
+    *("--x-assign", "fast", "--x-initial", "fast"),
+    # The compiler's time grows faster than a function's size.
+    *("--output-split", "40000", "--output-split-cfuncs", "2000"),
+)
+# Every build compiles Verilator's runtime with the same flags, so that ccache compiles it once.
+_COMPILE = ("-fPIC", "-fno-semantic-interposition")
+# A library brings its own C++ runtime: Python may have loaded an older one already.
+_LINK_SHARED = ("-shared", "-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL", "-Wl,-Bsymbolic")
+
+# Amaranth's unnamed intermediate wires would bury the named ones.
+_WAVES_CONFIG = '`verilator_config\ntracing_off -scope "*.$*"\n'
+
+
+def build(
+    design: Design,
+    sources: Sequence[Path] = (),
+    *,
+    generated: Mapping[str, str] | None = None,
+    shared: bool = False,
+    waves: bool = False,
+    optimize: str = "-O1",
+    flags: Sequence[str] = (),
+    libraries: Sequence[Path] = (),
+) -> Path:
+    """The path of an executable or, if `shared`, a library for ctypes. The model is `Vtop`, in "Vtop.h".
+
+    `sources` are C++ files, headers and Verilator control files; `generated` gives the text of more, by
+    name. `waves` builds FST tracing in and sets `VM_TRACE`. `optimize` is the compiler's level for the model
+    and the harness. `flags` go to Verilator, and `libraries` are shared libraries to link with.
+    """
+    tool = verilator()
+    files = {source.name: source.read_text() for source in sources} | dict(generated or {})
+    files[f"{design.name}.v"] = design.verilog()
+    product = f"{design.name}.so" if shared else design.name
+    compile_flags, link_flags = list(_COMPILE), list(_LINK_SHARED if shared else ())
+    # Unlike RPATH, the newer tag does not apply to what an embedded Python loads.
+    link_flags.append("-Wl,--enable-new-dtags")
+    for library in libraries:
+        link_flags += [f"-L{library.parent}", f"-l:{library.name}", f"-Wl,-rpath,{library.parent}"]
+    if tool.prefix:
+        compile_flags.append(f"-I{tool.prefix}/include")
+        link_flags += [f"-L{tool.prefix}/lib", f"-Wl,-rpath,{tool.prefix}/lib"]
+    if waves:
+        files["waves.vlt"] = _WAVES_CONFIG
+        flags = [*flags, "--trace-fst", "--trace-max-width", "4096"]
+    arguments = [
+        *(*_VERILATE, *flags, "--top-module", design.name, "-o", f"../{product}"),
+        *("-CFLAGS", " ".join(compile_flags), "-LDFLAGS", " ".join(link_flags)),
+        *(name for suffix in (".vlt", ".v", ".cpp") for name in files if name.endswith(suffix)),
+    ]
+
+    def make(folder: Path) -> None:
+        if " " in str(folder):
+            raise ToolError(f"Verilator cannot build in {folder}; set VERBENA_CACHE to a path with no space")
+        progress(f"compiling {design.name}{' with waves' if waves else ''}")
+        started = time.monotonic()
+        for name, text in files.items():
+            (folder / name).write_text(text)
+        _step(tool, [str(tool.path), *arguments], folder)
+        _step(tool, _make_command(tool, optimize), folder)
+        shutil.rmtree(folder / "obj")
+        progress(f"compiled {design.name} in {time.monotonic() - started:.0f} s")
+
+    key = digest(str(tool.path), tool.version, optimize, *arguments, *files, *files.values())
+    return cached("builds", f"{design.name}-{key}", make) / product
+
+
+def _make_command(tool: Tool, optimize: str) -> list[str]:
+    ccache = "ccache" if shutil.which("ccache", path=tool.env.get("PATH")) else ""
+    return [
+        *("make", "-C", "obj", "-f", "Vtop.mk", f"-j{len(os.sched_getaffinity(0))}"),
+        *(f"OBJCACHE={ccache}", f"OPT_FAST={optimize}", "OPT_SLOW=-O0", "OPT_GLOBAL=-O1"),
+    ]
+
+
+def _step(tool: Tool, command: list[str], folder: Path) -> None:
+    env = {"CCACHE_DIR": str(cache_root() / "ccache"), "CCACHE_MAXSIZE": "2G", **tool.env}
+    log = folder / "build.log"
+    with log.open("a") as output:
+        result = subprocess.run(command, cwd=folder, env=env, stdout=output, stderr=output, check=False)
+    if result.returncode:
+        lines = log.read_text(errors="replace").splitlines()
+        errors = [line for line in lines if "%Error" in line or "error:" in line or "undefined ref" in line]
+        cause = next(iter(errors or lines[-1:]), f"exit status {result.returncode}")
+        raise ToolError(f"the build failed: {cause.strip()} (see {log})")
