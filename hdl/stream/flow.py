@@ -1,0 +1,138 @@
+"""The few idioms from which every pipeline here is built.
+
+A stream is Amaranth's: a payload moves in a cycle with both `valid` and `ready`.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from enum import Enum
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, stream
+
+
+def channel(name: str, shape: Any) -> stream.Interface:
+    """A stream inside a block, named for the waveform."""
+    return stream.Signature(shape).create(path=(name,))
+
+
+def fire(link: stream.Interface) -> Value:
+    return link.valid & link.ready
+
+
+def fields_of(layout: data.Layout, *names: str) -> dict[str, Any]:
+    """The shapes of the named fields, or of all, to build another layout from."""
+    return {name: layout[name].shape for name in names or [name for name, _ in layout]}
+
+
+def copy(target: data.View, *sources: data.View, **values: Any) -> list[Any]:
+    """Assigns each field of `target` from `values`, else from the first source that has one of its name."""
+    wanted = fields_of(target.shape())
+    if unknown := values.keys() - wanted.keys():
+        raise KeyError(f"no such fields: {', '.join(sorted(unknown))}")
+    for source in sources:
+        values = {name: source[name] for name, _ in source.shape() if name in wanted} | values
+    return [target[name].eq(value) for name, value in values.items()]
+
+
+def advance(m: Module, i: stream.Interface, o: stream.Interface, *, when: Any = 1) -> AbstractContextManager:
+    """Makes `o` a register that follows `i`, one transfer a cycle. Assign its payload inside the `with`."""
+    free = ~o.valid | o.ready
+    m.d.comb += i.ready.eq(free & when)
+    with m.If(free):
+        m.d.sync += o.valid.eq(i.valid & when)
+    return m.If(fire(i))
+
+
+def advance_slowly(m: Module, i: stream.Interface, o: stream.Interface) -> AbstractContextManager:
+    """Like `advance` at half the rate, which keeps `o.ready` out of `i.ready` at no cost."""
+    outbox(m, o)
+    m.d.comb += i.ready.eq(~o.valid)
+    with m.If(fire(i)):
+        m.d.sync += o.valid.eq(1)
+    return m.If(fire(i))
+
+
+def outbox(m: Module, *links: stream.Interface) -> None:
+    """Makes each link a register that `post` fills and its reader empties."""
+    for link in links:
+        with m.If(link.ready):
+            m.d.sync += link.valid.eq(0)
+
+
+def address(m: Module, link: stream.Interface, *sources: data.View, **values: Any) -> None:
+    """Keeps an empty outbox's payload up to date, so that the decision to `post` drives one bit only."""
+    with m.If(~link.valid):
+        m.d.sync += copy(link.p, *sources, **values)
+
+
+def post(m: Module, link: stream.Interface, *sources: data.View, **values: Any) -> None:
+    """Fills an outbox, which must be empty."""
+    m.d.sync += [link.valid.eq(1), *copy(link.p, *sources, **values)]
+
+
+def fork(m: Module, i: stream.Interface, *outputs: stream.Interface | tuple[stream.Interface, Any]) -> None:
+    """Hands one transfer to all outputs in the same cycle. A pair is an output and whether it takes part.
+
+    The outputs' `ready` must not depend on their `valid`, which holds for registers and queues.
+    """
+    pairs = [output if isinstance(output, tuple) else (output, Const(1)) for output in outputs]
+    m.d.comb += i.ready.eq(Cat(link.ready | ~wanted for link, wanted in pairs).all())
+    m.d.comb += [link.valid.eq(fire(i) & wanted) for link, wanted in pairs]
+
+
+def join(m: Module, o: stream.Interface, *inputs: stream.Interface | tuple[stream.Interface, Any]) -> None:
+    """Takes one transfer from all inputs in the same cycle. A pair is an input and whether it takes part."""
+    pairs = [item if isinstance(item, tuple) else (item, Const(1)) for item in inputs]
+    m.d.comb += o.valid.eq(Cat(link.valid | ~wanted for link, wanted in pairs).all())
+    m.d.comb += [link.ready.eq(fire(o) & wanted) for link, wanted in pairs]
+
+
+def round_robin(m: Module, name: str, requests: Value, taken: Value) -> Signal:
+    """One bit of `requests`: the next after the one last `taken`."""
+    size = len(requests)
+    later = Signal(size, name=f"{name}_later")
+    grant = Signal(size, name=f"{name}_grant")
+    order = Cat(requests & later, requests)
+    first = [order[n] & ~order[:n].any() if n else order[0] for n in range(2 * size)]
+    m.d.comb += grant.eq(Cat(first[:size]) | Cat(first[size:]))
+    with m.If(taken):
+        m.d.sync += later.eq(Cat(grant[:n].any() if n else Const(0) for n in range(size)))
+    return grant
+
+
+def select(grant: Sequence[Any] | Value, values: Sequence[Any]) -> Value:
+    """The value whose bit of `grant` is set, or the first if none is."""
+    result = Value.cast(values[0])
+    for chosen, value in list(zip(grant, values, strict=True))[1:]:
+        result = Mux(chosen, value, result)
+    return result
+
+
+def merge(m: Module, name: str, sources: Mapping[Any, stream.Interface]) -> stream.Interface:
+    """Takes from the sources in turn. `source` says which, and fields that it lacks hold anything.
+
+    The choice may change until it is taken, so the result must go straight into a register.
+    """
+    keys, links = list(sources), list(sources.values())
+    shapes = {key: shape for link in links for key, shape in fields_of(link.p.shape()).items()}
+    source = type(keys[0]) if isinstance(keys[0], Enum) else range(len(keys))
+    o = channel(name, data.StructLayout({"source": source, **shapes}))
+    requests = Cat(link.valid for link in links)
+    grant = round_robin(m, name, requests, fire(o))
+    m.d.comb += o.valid.eq(requests.any())
+    m.d.comb += [link.ready.eq(o.ready & grant[n]) for n, link in enumerate(links)]
+    m.d.comb += Value.cast(o.p.source).eq(select(grant, keys))
+    for field in shapes:
+        holders = [n for n, link in enumerate(links) if field in link.p.shape().members]
+        chosen = select([grant[n] for n in holders], [links[n].p[field] for n in holders])
+        m.d.comb += Value.cast(o.p[field]).eq(chosen)
+    return o
+
+
+def tally(m: Module, name: str, limit: int, up: Any, down: Any) -> Signal:
+    """A count of things inside, of which there are never more than `limit`."""
+    inside = Signal(range(limit + 1), name=name)
+    m.d.sync += inside.eq(inside + up - down)
+    return inside

@@ -1,0 +1,153 @@
+"""Reads a run of bytes from a buffer and moves it to any other byte alignment."""
+
+from typing import Any
+
+from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value, signed
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from verbena.hdl.stream.flow import fire
+from verbena.hdl.stream.ram import ram
+
+LENGTH_BITS = 13
+
+
+def bytes_below(limit: Value, size: int) -> Value:
+    """One bit for each byte of a beat, set for the first `limit` of them."""
+    return Cat(limit > n for n in range(size))
+
+
+def spread(mask: Value) -> Value:
+    """A bit for each byte, widened to a mask of those bytes."""
+    return Cat(bit.replicate(8) for bit in mask)
+
+
+class Realigner(wiring.Component):
+    """A buffer of `banks` rings of `depth` beats, and the shifter that reads it.
+
+    A command yields `lead` zero bytes, `length` bytes from byte `source` of its ring, and zeros up to `extent`
+    bytes in all; `mask` marks those that came from the ring. With an `extent` of 0 it yields nothing. Beats
+    start three cycles after their command, one a cycle, and at most one idle cycle precedes them. A command's
+    `tag` shows on `done` once the ring is no longer needed for it.
+
+    `o`'s payload is not a register, so that the next stage's multiplexer can share its LUTs.
+    """
+
+    def __init__(self, width: int, depth: int, banks: int, tag: Any):
+        self._width, self._depth, self._banks = width, depth, banks
+        size = width // 8
+        place = {"bank": range(banks), "beat": range(depth)}
+        command = {
+            "bank": range(banks),
+            "source": range(depth * size),
+            "lead": 8,
+            "length": LENGTH_BITS,
+            "extent": LENGTH_BITS,
+            "tag": tag,
+        }
+        super().__init__(
+            {
+                "write": In(stream.Signature(data.StructLayout({**place, "data": width}), always_ready=True)),
+                "command": In(stream.Signature(data.StructLayout(command))),
+                "o": Out(stream.Signature(data.StructLayout({"data": width, "mask": size, "last": 1}))),
+                "done": Out(stream.Signature(tag, always_ready=True)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        size, command, o = self._width // 8, self.command, self.o
+        bits = exact_log2(size)
+        write, read = ram(m, "ram", self._width, self._banks * self._depth)
+        m.d.comb += [
+            write.en.eq(self.write.valid),
+            write.addr.eq(Cat(self.write.p.beat, self.write.p.bank)),
+            write.data.eq(self.write.p.data),
+        ]
+        go = ~o.valid | o.ready
+
+        # Count. Byte n of an output beat is byte n - turn of the word just read, or wraps into the word
+        # before. If the first beat needs such a word, it is read first, for a beat that is not sent.
+        busy, priming, empty, last = (Signal(name=name) for name in ("busy", "priming", "empty", "last"))
+        bank, tag = Signal.like(command.p.bank), Signal.like(command.p.tag)
+        beat, turn = Signal(range(self._depth)), Signal(bits)
+        start, stop = Signal(signed(LENGTH_BITS + 2)), Signal(signed(LENGTH_BITS + 2))
+        beats_left = Signal(LENGTH_BITS - bits)
+        m.d.comb += [
+            read.addr.eq(Cat((beat - priming)[: len(beat)], bank)),
+            read.en.eq(go),
+            last.eq(empty | ~priming & (beats_left == 0)),
+            command.ready.eq(go & (~busy | last)),
+        ]
+        m.d.sync += [self.done.valid.eq(go & busy & last), self.done.p.eq(tag)]
+        with m.If(command.ready):
+            origin = command.p.source - command.p.lead
+            new_turn = (command.p.lead - command.p.source)[:bits]
+            m.d.sync += [
+                busy.eq(fire(command)),
+                empty.eq(command.p.extent == 0),
+                bank.eq(command.p.bank),
+                tag.eq(command.p.tag),
+                beat.eq((origin + size - 1) >> bits),
+                turn.eq(new_turn),
+                priming.eq(command.p.lead < new_turn),
+                start.eq(command.p.lead),
+                stop.eq(command.p.lead + command.p.length),
+                beats_left.eq((command.p.extent - 1) >> bits),
+            ]
+        with m.Elif(go & priming):
+            m.d.sync += priming.eq(0)
+        with m.Elif(go):
+            m.d.sync += [
+                beat.eq(beat + 1),
+                start.eq(start - size),
+                stop.eq(stop - size),
+                beats_left.eq(beats_left - 1),
+            ]
+
+        # Read.
+        def clamp(offset: Value) -> Value:
+            return Mux(offset[-1], 0, Cat(offset[:bits], offset[bits:].any()))
+
+        edges = {"start": bits + 1, "stop": bits + 1}
+        word = Signal(data.StructLayout({"valid": 1, "last": 1, "turn": bits, **edges}))
+        with m.If(go):
+            m.d.sync += [
+                word.valid.eq(busy & ~priming & ~empty),
+                word.last.eq(last),
+                word.turn.eq(turn),
+                word.start.eq(clamp(start)),
+                word.stop.eq(clamp(stop)),
+            ]
+
+        # Rotate, four ways at each level of LUTs.
+        rotated = read.data
+        for low in range(0, bits, 2):
+            step = word.turn[low : low + 2]
+            level = Signal(self._width, name=f"rotated_{low // 2}")
+            ways = Array(rotated.rotate_left(8 * n << low) for n in range(1 << len(step)))
+            m.d.comb += level.eq(ways[step])
+            rotated = level
+        current = Signal(self._width, reset_less=True)
+        previous = Signal(self._width, reset_less=True)
+        mask, wrapped, ending = Signal(size), Signal(size), Signal()
+        with m.If(go):
+            m.d.sync += [
+                o.valid.eq(word.valid),
+                ending.eq(word.last),
+                current.eq(rotated),
+                previous.eq(current),
+                mask.eq(bytes_below(word.stop, size) & ~bytes_below(word.start, size)),
+                wrapped.eq(bytes_below(word.turn, size)),
+            ]
+
+        # Splice.
+        older = Signal(self._width)
+        m.d.comb += [
+            older.eq(spread(wrapped)),
+            o.p.data.eq((previous & older | current & ~older) & spread(mask)),
+            o.p.mask.eq(mask),
+            o.p.last.eq(ending),
+        ]
+        return m
