@@ -1,1 +1,28 @@
 """Running the HCA: driver, verbs, testbed and command line."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = ["DeviceError", "Frame", "HostBus", "Node", "OpenWire", "Testbed", "WaitError", "Wire", "verbs"]
+
+if TYPE_CHECKING:
+    from verbena.sim import verbs
+    from verbena.sim.engines import Frame
+    from verbena.sim.host.bus import HostBus
+    from verbena.sim.host.driver import DeviceError
+    from verbena.sim.testbed import Node, Testbed, WaitError
+    from verbena.sim.wires import OpenWire, Wire
+else:
+    # Imported on first use, so that commands which simulate nothing start without numpy.
+    _HOMES = {
+        **dict.fromkeys(("Node", "Testbed", "WaitError"), "testbed"),
+        **dict.fromkeys(("OpenWire", "Wire"), "wires"),
+        "DeviceError": "host.driver",
+        "Frame": "engines",
+        "HostBus": "host.bus",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""The host's side of an HCA: its memory and the driver."""
