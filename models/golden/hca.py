@@ -1,0 +1,151 @@
+"""The HCA running alone, under the simplest policy: whatever can be done is done at once.
+
+Every free choice is a method of some other part. A scoreboard calls the same methods in the RTL's order.
+"""
+
+import math
+
+from verbena.models.golden.commands import Commands, Order
+from verbena.models.golden.context import Shared
+from verbena.models.golden.host import Memory
+from verbena.models.golden.queue_pairs import QueuePair, QueuePairs, is_response
+from verbena.models.golden.registers import Doorbell, Registers
+from verbena.models.spec.codes import QpState
+from verbena.models.spec.presets import Parameters
+from verbena.models.spec.registers import Outcome
+from verbena.models.wire import Packet
+
+TURN_BYTES = 64 * 1024
+
+
+class Hca:
+    """An HCA with the RTL's registers, rings and counters, which takes no time over anything."""
+
+    def __init__(self, params: Parameters, memory: Memory):
+        self._shared = Shared(params, memory)
+        self._qps = QueuePairs(self._shared)
+        self._registers = Registers(self._qps)
+        self._commands = Commands(self._qps)
+        self._turns: dict[QueuePair, int] = {}
+        """The QPs that may have something to send, in order, with the bytes sent in their present turn."""
+        self._deadlines: dict[QueuePair, float] = {}
+
+    def read32(self, address: int) -> int:
+        return self._registers.read(address)
+
+    def write32(self, address: int, value: int) -> None:
+        match self._registers.write(address, value):
+            case Doorbell() as doorbell:
+                self._ring(doorbell)
+            case Order() as order:
+                self._obey(order)
+
+    @property
+    def irq(self) -> bool:
+        return bool(self._qps.events)
+
+    def receive(self, frame: bytes, bad: bool = False) -> None:
+        """A frame arrives, without its FCS. `bad` is the MAC's verdict."""
+        counters = self._shared.counters
+        packet = self._shared.port.judge(frame, bad)
+        if isinstance(packet, str):
+            counters[packet] += 1
+            return
+        counters["rcvd_pkts"] += 1
+        qp = self._qps.lookup(packet)
+        if isinstance(qp, str):
+            counters[qp] += 1
+            return
+        if not is_response(packet):
+            qp.responder.request(packet)
+            qp.responder.finish()
+        elif qp.state is QpState.RTS:
+            qp.completer.response(packet)
+        else:
+            counters["unexpected_response"] += 1
+        self._settle(qp)
+
+    def transmit(self) -> bytes | None:
+        """The next frame to send, if there is one."""
+        paused = self._shared.port.paused
+        while qp := next((qp for qp in self._turns if not paused >> qp.attributes.lane & 1), None):
+            packet = self._next_packet(qp)
+            self._settle(qp)
+            if packet is None:
+                del self._turns[qp]
+                continue
+            frame = packet.encode()
+            self._turns[qp] += len(frame)
+            if self._turns[qp] >= TURN_BYTES:
+                del self._turns[qp]
+                self._turns[qp] = 0
+            self._shared.counters["sent_pkts"] += 1
+            return frame
+        return None
+
+    def advance(self, ns: int) -> None:
+        """Time passes, and timers fire."""
+        clock = self._shared.clock
+        end = clock.now_ns + ns
+        while self._deadlines and (due := min(self._deadlines.values())) <= end:
+            clock.now_ns = max(clock.now_ns, due)
+            for qp in [qp for qp, deadline in self._deadlines.items() if deadline == due]:
+                qp.completer.expire()
+                self._settle(qp)
+        clock.now_ns = end
+
+    def next_timer_ns(self) -> int | None:
+        """How long from now until a timer fires."""
+        if not self._deadlines:
+            return None
+        return max(0, math.ceil(min(self._deadlines.values()) - self._shared.clock.now_ns))
+
+    def _ring(self, doorbell: Doorbell) -> None:
+        if qp := self._qps.answering(doorbell.qpn, doorbell.receive):
+            (qp.receives if doorbell.receive else qp.sends).doorbell(doorbell.index)
+            self._settle(qp)
+        else:
+            self._shared.counters["bad_doorbell"] += 1
+
+    def _obey(self, order: Order) -> None:
+        outcome = self._commands.judge(order)
+        if outcome is Outcome.OK:
+            affected = self._qps.find(order.qp.qpn)
+            self._commands.carry_out(order)
+            if affected:
+                self._settle(affected)
+        self._registers.status = self._commands.status(order, outcome)
+
+    def _next_packet(self, qp: QueuePair) -> Packet | None:
+        if qp.state is QpState.RESET:
+            return None
+        if qp.answers:
+            return qp.answers.issue()
+        requester, completer = qp.requester, qp.completer
+        if qp.state is not QpState.RTS or completer.rnr_wait_ns is not None:
+            return None
+        if requester.index < qp.sends.retired:
+            requester.seek(completer.unacknowledged)
+        if requester.obstacle(completer.unacknowledged) or qp.sends[requester.index].error:
+            return None
+        return qp.issue_request()
+
+    def _settle(self, qp: QueuePair) -> None:
+        """Does all that has become possible for a QP, short of sending."""
+        completer = qp.completer
+        while completer.rewinds:
+            qp.rewind(completer.unacknowledged)
+        while qp.receives.ended:
+            qp.receives.retire()
+        while not qp.cause and qp.state is QpState.RTS and completer.can_retire:
+            completer.retire()
+        if qp.cause and qp.state is not QpState.RESET:
+            self._qps.fail(qp)
+            for queue in (qp.sends, qp.receives):
+                while queue.retired < queue.posted:
+                    queue.flush()
+        self._turns.setdefault(qp, 0)
+        if qp.state is QpState.RTS and (deadline := completer.deadline_ns) is not None:
+            self._deadlines[qp] = deadline
+        else:
+            self._deadlines.pop(qp, None)
