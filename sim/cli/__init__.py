@@ -13,6 +13,7 @@ from importlib import import_module
 import typer
 
 from verbena.models.spec.presets import ParameterError
+from verbena.models.wire import CaptureError
 from verbena.sim.cli.common import Status
 from verbena.sim.errors import InputError, ToolError
 
@@ -55,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(_application(arguments)(arguments, prog_name="verbena", standalone_mode=False) or 0)
     except typer.TyperException as error:
         return _refuse(error.format_message())
-    except (InputError, ParameterError, ToolError) as error:
+    except (CaptureError, InputError, ParameterError, ToolError) as error:
         return _refuse(str(error))
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would complain again when it flushes at exit.

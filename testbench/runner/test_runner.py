@@ -108,10 +108,12 @@ def test_the_printed_command_repeats_a_failure_with_waves(sim, tmp_path):
     words = dict(word.split("=", 1) for word in shlex.split(line_with("rerun", first))[3:])
     assert words["WAVES"] == "1"
     again = sim("--test", words["TEST"], "--preset", words["PRESET"], "--seed", words["SEED"], "--waves")
-    other = sim("--test", words["TEST"], "--preset", words["PRESET"], "--seed", words["SEED"] + "1")
-    assert line_with("Error: drew", first) == line_with("Error: drew", again) != line_with("Error: drew", other)
     waves = pywellen.Waveform(str(tmp_path / line_with("waves:", again).split()[1]))
     assert "delay.o" in {var.full_name for var in waves.all_vars()}
+    other = sim("--test", words["TEST"], "--preset", words["PRESET"], "--seed", words["SEED"] + "1")
+    assert (
+        line_with("Error: drew", first) == line_with("Error: drew", again) != line_with("Error: drew", other)
+    )
 
 
 def test_a_passing_selection_succeeds(sim):

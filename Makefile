@@ -1,0 +1,54 @@
+PYTHON ?= python3
+BIN    := .venv/bin
+READY  := .venv/ready
+
+# Values reach the commands through the environment, so the shell never reads them as syntax.
+export TEST SEED PRESET
+TEST_OPTION   = $(if $(TEST),--test "$$TEST")
+SEED_OPTION   = $(if $(SEED),--seed "$$SEED")
+PRESET_OPTION = $(if $(PRESET),--preset "$$PRESET")
+switch        = $(if $(filter-out 0,$(1)),$(2))
+
+.PHONY: help setup sim test lint unit waves bench synth
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 7 | sed 's/^/make /'
+
+setup: $(READY) ## Install Verbena into .venv. Every other target does this when it needs to
+
+sim: $(READY) ## Run the cocotb regression. Takes TEST= SEED= PRESET= WAVES=1 LIST=1
+	@$(BIN)/python -m verbena.testbench.runner $(TEST_OPTION) $(SEED_OPTION) $(PRESET_OPTION) \
+		$(call switch,$(WAVES),--waves) $(call switch,$(LIST),--list)
+
+test: lint unit sim ## Run lint, unit and sim
+
+lint: $(READY) ## Check style, types and the import rules
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	@mkdir -p build/types/verbena && touch build/types/verbena/__init__.py
+	@for folder in hdl models sim testbench; do ln -sfn ../../../$$folder build/types/verbena/$$folder; done
+	$(BIN)/mypy
+	PYTHONPATH=build/types $(BIN)/lint-imports --no-cache --no-logo
+
+unit: $(READY) ## Run the tests that pytest drives
+	$(BIN)/pytest
+
+waves: $(READY) ## Trace one test and open it in Surfer or GTKWave. Takes TEST= SEED= PRESET=
+	@$(BIN)/python -m verbena.testbench.waves $(TEST_OPTION) $(SEED_OPTION) $(PRESET_OPTION)
+
+bench: $(READY) ## Measure the RTL's goodput, message rate and latency. Takes PRESET=
+	for operation in write read send; do \
+		$(BIN)/verbena bench $$operation --engine rtl --size 65536 --bidirectional $(PRESET_OPTION) || exit; \
+	done
+	$(BIN)/verbena bench write --engine rtl --size 64 $(PRESET_OPTION)
+	$(BIN)/verbena bench write --engine rtl --size 64 --latency $(PRESET_OPTION)
+
+synth: $(READY) ## Synthesise the HCA, and fail if it is over its budgets. Takes PRESET=
+	$(BIN)/verbena synth hca --target xcup --max-luts 40000 --max-levels 10 $(PRESET_OPTION)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Verbena needs Python 3.11 or later; set PYTHON=")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@touch $@
