@@ -12,12 +12,12 @@ from verbena.models.wire import Packet
 
 ACK = AethKind.ACK << 5 | NO_CREDIT_INFORMATION
 
-REFUSALS = {
-    Nak.INVALID_REQUEST: (Cause.INVALID_REQUEST, "resp_invalid_request"),
-    Nak.REMOTE_ACCESS: (Cause.REMOTE_ACCESS, "resp_remote_access_errors"),
-    Nak.REMOTE_OPERATION: (Cause.REMOTE_OPERATION, "resp_remote_op_errors"),
+CAUSES = {
+    Nak.INVALID_REQUEST: Cause.INVALID_REQUEST,
+    Nak.REMOTE_ACCESS: Cause.REMOTE_ACCESS,
+    Nak.REMOTE_OPERATION: Cause.REMOTE_OPERATION,
 }
-"""The NAKs that put a QP in error, with their causes and counters."""
+"""The NAKs that put a QP in error."""
 
 _READ_RESPONSES = (
     Operation.READ_RESPONSE_MIDDLE,
@@ -79,7 +79,7 @@ class Read:
 
 
 class Answers:
-    def __init__(self, qp: Context):
+    def __init__(self, qp: Context) -> None:
         self.qp = qp
         self.reads: deque[Read] = deque()
         self.pending: Acknowledge | None = None
@@ -117,9 +117,7 @@ class Answers:
 
     def abandon(self, read: Read, psn: int, nak: Nak) -> Packet:
         """Gives up on a READ and all after it, and returns the NAK that replaces its response `psn`."""
-        cause, counter = REFUSALS[nak]
-        self.qp.count(counter)
-        self.qp.doom(cause)
+        self.qp.doom(CAUSES[nak])
         self.reads.clear()
         self.pending = None
         return Acknowledge.nak(psn, read.msn, nak).packet(self.qp)

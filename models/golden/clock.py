@@ -6,7 +6,7 @@ from verbena.models.spec.registers import TICK_NS
 
 
 class Clock:
-    def __init__(self, clock_mhz: float):
+    def __init__(self, clock_mhz: float) -> None:
         self.now_ns: float = 0
         self.nominal_tick = math.ceil(TICK_NS * clock_mhz / 1000)
         self.tick = self.nominal_tick

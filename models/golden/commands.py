@@ -33,7 +33,7 @@ class Order:
 
 
 class Commands:
-    def __init__(self, qps: QueuePairs):
+    def __init__(self, qps: QueuePairs) -> None:
         self.qps, self.shared = qps, qps.shared
 
     def judge(self, order: Order) -> Outcome:

@@ -35,7 +35,7 @@ def _syndrome(packet: Packet) -> tuple[int, int] | None:
 
 
 class Completer:
-    def __init__(self, qp: Context, queue: SendQueue, requester: Requester):
+    def __init__(self, qp: Context, queue: SendQueue, requester: Requester) -> None:
         self.qp, self.queue, self.requester = qp, queue, requester
         self.unacknowledged = 0
         """The oldest PSN that is not acknowledged."""

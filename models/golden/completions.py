@@ -16,7 +16,7 @@ class CompletionQueue:
 
 
 class CompletionQueues:
-    def __init__(self, dma: Dma, counters: Counter[str]):
+    def __init__(self, dma: Dma, counters: Counter[str]) -> None:
         self.dma, self.counters = dma, counters
         self.queues: dict[int, CompletionQueue] = {}
 

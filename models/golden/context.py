@@ -17,7 +17,7 @@ from verbena.models.wire import Packet
 
 
 class Shared:
-    def __init__(self, params: Parameters, memory: Memory):
+    def __init__(self, params: Parameters, memory: Memory) -> None:
         self.params = params
         self.counters: Counter[str] = Counter()
         self.clock = Clock(params.clock_mhz)

@@ -8,8 +8,8 @@ import math
 from verbena.models.golden.commands import Commands, Order
 from verbena.models.golden.context import Shared
 from verbena.models.golden.host import Memory
-from verbena.models.golden.queue_pairs import QueuePair, QueuePairs, is_response
-from verbena.models.golden.registers import Doorbell, Registers
+from verbena.models.golden.queue_pairs import Doorbell, QueuePair, QueuePairs, is_response
+from verbena.models.golden.registers import Registers
 from verbena.models.spec.codes import QpState
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import Outcome
@@ -21,7 +21,7 @@ TURN_BYTES = 64 * 1024
 class Hca:
     """An HCA with the RTL's registers, rings and counters, which takes no time over anything."""
 
-    def __init__(self, params: Parameters, memory: Memory):
+    def __init__(self, params: Parameters, memory: Memory) -> None:
         self._shared = Shared(params, memory)
         self._qps = QueuePairs(self._shared)
         self._registers = Registers(self._qps)
@@ -101,9 +101,9 @@ class Hca:
         return max(0, math.ceil(min(self._deadlines.values()) - self._shared.clock.now_ns))
 
     def _ring(self, doorbell: Doorbell) -> None:
-        if qp := self._qps.answering(doorbell.qpn, doorbell.receive):
-            (qp.receives if doorbell.receive else qp.sends).doorbell(doorbell.index)
-            self._settle(qp)
+        if queue := self._qps.rung(doorbell):
+            queue.doorbell(doorbell.index)
+            self._settle(self._qps.entries[self._qps.slot(doorbell.qpn)])
         else:
             self._shared.counters["bad_doorbell"] += 1
 
@@ -125,7 +125,7 @@ class Hca:
         if qp.state is not QpState.RTS or completer.rnr_wait_ns is not None:
             return None
         if requester.index < qp.sends.retired:
-            requester.seek(completer.unacknowledged)
+            qp.rewind(completer.unacknowledged)
         if requester.obstacle(completer.unacknowledged) or qp.sends[requester.index].error:
             return None
         return qp.issue_request()

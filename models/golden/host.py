@@ -43,7 +43,7 @@ def unwrap_index(index: int, floor: int) -> int:
 class Dma:
     """The HCA's master port, which counts the errors that it meets."""
 
-    def __init__(self, memory: Memory, counters: Counter[str]):
+    def __init__(self, memory: Memory, counters: Counter[str]) -> None:
         self.memory, self.counters = memory, counters
 
     def read(self, address: int, length: int) -> bytes:

@@ -16,7 +16,7 @@ _COUNTERS = {
 
 
 class Port:
-    def __init__(self, lanes: int):
+    def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.mac = self.ip = self.lane_map = self.paused = 0
 

@@ -1,11 +1,13 @@
 """Queue pairs, their states, and the table that holds them."""
 
 from collections import deque
+from dataclasses import dataclass
 
 from verbena.models.golden.answers import Answers
 from verbena.models.golden.attributes import Attributes
 from verbena.models.golden.completer import Completer
 from verbena.models.golden.context import Context, Shared
+from verbena.models.golden.host import unwrap_index
 from verbena.models.golden.receive_queue import ReceiveQueue
 from verbena.models.golden.requester import Requester
 from verbena.models.golden.responder import Responder
@@ -17,7 +19,18 @@ from verbena.models.wire import Packet
 
 RECEIVING = (QpState.RTR, QpState.RTS)
 _FULL_MEMBER = 0x8000
-_RESPONDERS_CAUSES = (Cause.INVALID_REQUEST, Cause.REMOTE_ACCESS, Cause.REMOTE_OPERATION)
+REFUSAL_COUNTERS = {
+    Cause.INVALID_REQUEST: "resp_invalid_request",
+    Cause.REMOTE_ACCESS: "resp_remote_access_errors",
+    Cause.REMOTE_OPERATION: "resp_remote_op_errors",
+}
+
+
+@dataclass(frozen=True)
+class Doorbell:
+    qpn: int
+    receive: bool
+    index: int
 
 
 def is_response(packet: Packet) -> bool:
@@ -31,7 +44,7 @@ def _same_partition(ours: int, theirs: int) -> bool:
 class QueuePair(Context):
     """A QP from INIT until it is next reset."""
 
-    def __init__(self, shared: Shared, attributes: Attributes):
+    def __init__(self, shared: Shared, attributes: Attributes) -> None:
         super().__init__(shared, attributes)
         self.sends = SendQueue(self)
         self.requester = Requester(self, self.sends)
@@ -51,8 +64,9 @@ class QueuePair(Context):
         return None
 
     def rewind(self, psn: int) -> None:
-        """The requester acts on the completer's oldest retry."""
-        self.completer.rewinds.popleft()
+        """The requester acts on the completer's oldest retry, or skips what has completed meanwhile."""
+        if self.completer.rewinds:
+            self.completer.rewinds.popleft()
         self.requester.seek(psn)
 
     def issue_request(self) -> Packet | None:
@@ -64,7 +78,7 @@ class QueuePair(Context):
 class QueuePairs:
     """The QP table, indexed by the low bits of a QP number. A QP in RESET has no entry."""
 
-    def __init__(self, shared: Shared):
+    def __init__(self, shared: Shared) -> None:
         self.shared = shared
         self.entries: dict[int, QueuePair] = {}
         self.events: deque[int] = deque()
@@ -83,10 +97,14 @@ class QueuePairs:
             return "rx_unknown_qp"
         return qp.objection(packet) or qp
 
-    def answering(self, qpn: int, receive: bool) -> QueuePair | None:
-        """The QP that takes a doorbell, if any does."""
-        qp = self.find(qpn)
-        return qp if qp and (receive or qp.state in (QpState.RTS, QpState.ERR)) else None
+    def rung(self, doorbell: Doorbell) -> SendQueue | ReceiveQueue | None:
+        """The queue that takes a doorbell, or None if the doorbell is a bad one."""
+        qp = self.find(doorbell.qpn)
+        if qp is None or not (doorbell.receive or qp.state in (QpState.RTS, QpState.ERR)):
+            return None
+        queue = qp.receives if doorbell.receive else qp.sends
+        size_log = qp.attributes.rq_log if doorbell.receive else qp.attributes.sq_log
+        return queue if unwrap_index(doorbell.index, queue.posted) - queue.posted <= 1 << size_log else None
 
     def modify(self, attributes: Attributes) -> None:
         """Makes a transition that has been found legal."""
@@ -114,7 +132,9 @@ class QueuePairs:
         if qp.state is QpState.ERR:
             return
         qp.state = QpState.ERR
-        if qp.cause not in _RESPONDERS_CAUSES:
+        if qp.cause in REFUSAL_COUNTERS:
+            qp.count(REFUSAL_COUNTERS[qp.cause])
+        else:
             qp.answers.reads.clear()
         if qp.cause is Cause.DRIVER:
             return

@@ -21,13 +21,13 @@ class Received:
 class ReceiveQueue:
     """Receives are counted without bound: `posted` by the driver, `taken` by messages, then `retired`."""
 
-    def __init__(self, qp: Context):
+    def __init__(self, qp: Context) -> None:
         self.qp = qp
         self.posted = self.taken = self.retired = 0
         self.ended: deque[Received] = deque()
 
     def doorbell(self, index: int) -> None:
-        self.posted = unwrap_index(index, self.retired)
+        self.posted = unwrap_index(index, self.posted)
 
     def buffer(self, index: int) -> Buffer:
         address = Ring(self.qp.attributes.rq_ring, self.qp.attributes.rq_log).address(index)

@@ -25,6 +25,9 @@ class Buffer(NamedTuple):
         return Buffer(self.key, self.address + offset, self.length - offset)
 
 
+NO_BUFFER = Buffer(0, 0, 0)
+
+
 @dataclass(frozen=True)
 class Region:
     """The fields of a REGION record."""
@@ -65,7 +68,7 @@ class Region:
 class Regions:
     """The region table, indexed by the low bits of a key."""
 
-    def __init__(self, size: int, dma: Dma):
+    def __init__(self, size: int, dma: Dma) -> None:
         self.size, self.dma = size, dma
         self.entries: dict[int, Region] = {}
 

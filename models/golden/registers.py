@@ -1,9 +1,7 @@
 """The register file. A write that asks for work is handed back, for the caller to time."""
 
-from dataclasses import dataclass
-
 from verbena.models.golden.commands import Order
-from verbena.models.golden.queue_pairs import QueuePairs
+from verbena.models.golden.queue_pairs import Doorbell, QueuePairs
 from verbena.models.spec import registers as r
 from verbena.models.spec.counters import COUNTERS
 
@@ -12,13 +10,6 @@ _MAP = {
     register.offset + 4 * word: (register, word) for register in r.REGISTERS for word in range(register.count)
 }
 _COUNTER_NAMES = tuple(COUNTERS)
-
-
-@dataclass(frozen=True)
-class Doorbell:
-    qpn: int
-    receive: bool
-    index: int
 
 
 def decode(address: int) -> tuple[r.Register | None, int]:
@@ -31,7 +22,7 @@ def counter_name(word: int) -> str:
 
 
 class Registers:
-    def __init__(self, qps: QueuePairs):
+    def __init__(self, qps: QueuePairs) -> None:
         self.qps, self.shared = qps, qps.shared
         self.status = 0
         self._mailbox = [0] * r.MAILBOX_WORDS
@@ -75,6 +66,8 @@ class Registers:
                 return Order(fields["command"], mailbox)
             case r.SEND_DOORBELL | r.RECV_DOORBELL:
                 return Doorbell(word << 16 | fields["qpn_low"], register is r.RECV_DOORBELL, fields["index"])
+            case r.CQ_DOORBELL if fields["cqn"] >= self.shared.params.cqs:
+                self.shared.counters["bad_doorbell"] += 1
             case r.CQ_DOORBELL:
                 self.shared.cqs.release(fields["cqn"], fields["index"])
             case r.MAILBOX:

@@ -31,7 +31,7 @@ def local_status(error: ProtectionError | BusError) -> WcStatus:
 
 
 class Requester:
-    def __init__(self, qp: Context, queue: SendQueue):
+    def __init__(self, qp: Context, queue: SendQueue) -> None:
         self.qp, self.queue = qp, queue
         self.psn = 0
         """Of the next packet."""

@@ -7,12 +7,12 @@ memory has answered, makes the answer owed and ends the receive.
 from collections import deque
 from dataclasses import dataclass, replace
 
-from verbena.models.golden.answers import REFUSALS, Acknowledge, Answers, Read, remote_nak
+from verbena.models.golden.answers import CAUSES, Acknowledge, Answers, Read, remote_nak
 from verbena.models.golden.context import Context
 from verbena.models.golden.host import BusError
 from verbena.models.golden.psn import MODULUS, packets, unwrap
 from verbena.models.golden.receive_queue import Received, ReceiveQueue
-from verbena.models.golden.regions import Buffer, ProtectionError
+from verbena.models.golden.regions import NO_BUFFER, Buffer, ProtectionError
 from verbena.models.spec.codes import Access, WcOpcode, WcStatus
 from verbena.models.spec.opcodes import MAX_MESSAGE_BYTES, OPCODES, AethKind, Family, Nak, Operation
 from verbena.models.wire import Packet
@@ -63,9 +63,7 @@ class Outcome:
 
 
 def _reth(packet: Packet) -> Buffer:
-    return (
-        Buffer(packet.reth.rkey, packet.reth.va, packet.reth.dma_len) if "reth" in packet else Buffer(0, 0, 0)
-    )
+    return Buffer(packet.reth.rkey, packet.reth.va, packet.reth.dma_len) if "reth" in packet else NO_BUFFER
 
 
 def takes_receive(packet: Packet) -> bool:
@@ -74,7 +72,7 @@ def takes_receive(packet: Packet) -> bool:
 
 
 class Responder:
-    def __init__(self, qp: Context, queue: ReceiveQueue, answers: Answers):
+    def __init__(self, qp: Context, queue: ReceiveQueue, answers: Answers) -> None:
         self.qp, self.queue, self.answers = qp, queue, answers
         self.expected = self.msn = 0
         self.unfinished: deque[Outcome] = deque()
@@ -109,9 +107,7 @@ class Responder:
         if outcome.received:
             self.queue.ended.append(outcome.received)
         if outcome.refusal:
-            cause, counter = REFUSALS[outcome.refusal]
-            self.qp.count(counter)
-            self.qp.doom(cause)
+            self.qp.doom(CAUSES[outcome.refusal])
             self.refused = True
             self.unfinished.clear()
         return outcome

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from verbena.models.golden.context import Context
 from verbena.models.golden.host import BusError, Ring, unwrap_index
 from verbena.models.golden.psn import packets
-from verbena.models.golden.regions import LOCAL_READ, Buffer
+from verbena.models.golden.regions import LOCAL_READ, NO_BUFFER, Buffer
 from verbena.models.spec.codes import Access, Cause, WcOpcode, WcStatus, WrOpcode
 from verbena.models.spec.opcodes import MAX_MESSAGE_BYTES
 from verbena.models.spec.rings import SEND_WQE
@@ -27,8 +27,8 @@ class Work:
     first: int
     end: int
     opcode: WrOpcode = WrOpcode.SEND
-    local: Buffer = Buffer(0, 0, 0)
-    remote: Buffer = Buffer(0, 0, 0)
+    local: Buffer = NO_BUFFER
+    remote: Buffer = NO_BUFFER
     imm: int = 0
     signaled: bool = False
     solicited: bool = False
@@ -48,7 +48,7 @@ class Work:
 class SendQueue:
     """Work requests are counted without bound. Each is read from the ring when it is first needed."""
 
-    def __init__(self, qp: Context):
+    def __init__(self, qp: Context) -> None:
         self.qp = qp
         self.posted = self.retired = 0
         self._works: dict[int, Work] = {}
@@ -58,7 +58,7 @@ class SendQueue:
         self._next_psn = psn
 
     def doorbell(self, index: int) -> None:
-        self.posted = unwrap_index(index, self.retired)
+        self.posted = unwrap_index(index, self.posted)
 
     def __getitem__(self, index: int) -> Work:
         while self._fetched <= index:

@@ -1,0 +1,1 @@
+"""The whole HCA: directed cases, and what runs them on each engine."""

@@ -1,0 +1,44 @@
+"""Every directed case, with all nodes the model, and with all nodes the RTL under the native harness.
+
+SEED and WAVES=1 in the environment choose the seed and write build/cases/NAME.fst.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from verbena.sim.host.bus import HostBus
+from verbena.testbench.hca.case import all_cases
+from verbena.testbench.hca.rig import rigged
+
+SEED = int(os.environ.get("SEED") or 1)
+BUS = {"latency_ns": 400, "stall": 0.1, "reorder": True}
+
+
+def runs(cases):
+    return [
+        pytest.param(case, preset, id=f"{case.name}-{preset}") for case in cases for preset in case.presets
+    ]
+
+
+@pytest.mark.parametrize(("case", "preset"), runs(case for case in all_cases() if case.model))
+def test_model(case, preset):
+    with rigged("model", preset, rtl="", tick=case.tick, seed=SEED) as rig:
+        case.function(rig)
+
+
+@pytest.mark.parametrize(("case", "preset"), runs(all_cases()))
+def test_rtl(case, preset, request):
+    options = {"seed": SEED, "bus": HostBus(**BUS | case.bus), "random_start": True}
+    if os.environ.get("WAVES", "") not in ("", "0"):
+        options["waves"] = Path("build/cases") / f"{case.name}-{preset}.fst"
+        options["waves"].parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with rigged("rtl", preset, rtl="ab", tick=case.tick, **options) as rig:
+            case.function(rig)
+    except Exception as error:
+        error.add_note(
+            f"  seed   {SEED}\n  rerun  SEED={SEED} WAVES=1 .venv/bin/pytest '{request.node.nodeid}'"
+        )
+        raise
