@@ -3,6 +3,7 @@
 import zlib
 
 import anycrc
+
 from verbena.models.spec import headers as h
 from verbena.models.spec.headers import Framing
 from verbena.models.spec.record import Record
@@ -29,7 +30,7 @@ _VARIANT = {
 
 
 def icrc(framing: Framing, data: bytes) -> int:
-    """The invariant CRC of `data`, which runs from the LRH, or on Ethernet the GRH or IP header, to the pad."""
+    """The invariant CRC of `data`, from the LRH, or on Ethernet the GRH or IP header, through the pad."""
     mask = _VARIANT[framing]
     size = min(len(mask), len(data))
     head = (int.from_bytes(data[:size]) | int.from_bytes(mask[:size])).to_bytes(size)

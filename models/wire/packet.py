@@ -15,7 +15,7 @@ _NAMES = {record: name for name, record in _RECORDS.items()}
 _TRAILERS = {"icrc": h.ICRC_BYTES, "vcrc": h.VCRC_BYTES, "lpcrc": h.VCRC_BYTES}
 _DERIVED = {
     *("bth_pad", "udp_length", "udp_checksum", "ipv4_length", "ipv4_checksum", "ipv6_length"),
-    *("grh_length", "lrh_pkt_len", *_TRAILERS),
+    *("grh_length", "lrh_pkt_len"),
 }
 _FRAMINGS = {"ipv4": Framing.ROCE_V2_IPV4, "ipv6": Framing.ROCE_V2_IPV6}
 _FULL_MEMBER_DEFAULT_PKEY = 0xFFFF
@@ -116,12 +116,15 @@ class Packet:
         if "eth" in headers and "vlan" not in headers and any(name.startswith("vlan_") for name in fields):
             headers = _with_tag(headers)
         for name, value in fields.items():
-            if name not in _TRAILERS:
-                header, member = _locate(headers, name)
-                headers[header] = headers[header].replace(**{member: int(value)})
-                name = f"{header}_{member}"
-            if name in _DERIVED:
+            if name in _TRAILERS:
+                if int(value) >> 8 * _TRAILERS[name]:
+                    raise ValueError(f"{name} is {value}, which does not fit {_TRAILERS[name]} bytes")
                 pinned[name] = int(value)
+                continue
+            header, member = _locate(headers, name)
+            headers[header] = headers[header].replace(**{member: int(value)})
+            if f"{header}_{member}" in _DERIVED:
+                pinned[f"{header}_{member}"] = int(value)
         return Packet(headers, payload, self.padding, pinned)
 
     def encode(self) -> bytes:

@@ -51,7 +51,7 @@ class DecodeError(ValueError):
 class _Cursor:
     """Takes headers off the front of a frame."""
 
-    def __init__(self, frame: bytes):
+    def __init__(self, frame: bytes) -> None:
         self.frame, self.position, self.end = frame, 0, len(frame)
         self.headers: list[Header] = []
 

@@ -6,6 +6,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from verbena.models.wire import formats as f
@@ -38,8 +39,8 @@ class Frame(NamedTuple):
     data: bytes
     """An Ethernet frame with at most one VLAN tag and perhaps an FCS, or an InfiniBand packet. Cooked
     and raw IP records are given an Ethernet header with zero addresses."""
-    truncated: bool
-    """The capture's snap length cut it."""
+    missing: int
+    """How many bytes the capture's snap length cut off."""
     interface: int
 
 
@@ -60,11 +61,11 @@ class CaptureReader:
     A file that ends early yields its whole frames and adds to `warnings`.
     """
 
-    def __init__(self, path: str | os.PathLike[str]):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
         self.warnings: list[str] = []
         try:
-            self._file = open(self.path, "rb")  # noqa: SIM115 (it lives as long as the reader)
+            self._file = Path(path).open("rb")  # noqa: SIM115 (it lives as long as the reader)
         except OSError as error:
             raise CaptureError(f"{self.path}: {error.strerror}") from None
         self.size = os.fstat(self._file.fileno()).st_size if self._file.seekable() else None
@@ -198,7 +199,7 @@ class CaptureReader:
         self._count += 1
         link, data, missing = unwrap(interface.link_type, record, original - len(record))
         time_ns = ticks * 10**9 // interface.ticks_per_second + interface.offset_ns
-        return Frame(self._count, time_ns, link, data, missing > 0, index)
+        return Frame(self._count, time_ns, link, data, max(missing, 0), index)
 
     def _check_length(self, captured: int) -> None:
         if captured > f.MAX_RECORD_BYTES:

@@ -2,6 +2,7 @@
 
 import struct
 from os import PathLike
+from pathlib import Path
 from typing import Self
 
 from verbena.models.wire import formats as f
@@ -14,9 +15,9 @@ class CaptureWriter:
     Ethernet frames have no FCS. InfiniBand packets become ERF records.
     """
 
-    def __init__(self, path: str | PathLike[str], link: Link = Link.ETHERNET):
+    def __init__(self, path: str | PathLike[str], link: Link = Link.ETHERNET) -> None:
         self._link, self._next_generation = link, str(path).endswith(".pcapng")
-        self._file = open(path, "wb")  # noqa: SIM115 (it lives as long as the writer)
+        self._file = Path(path).open("wb")  # noqa: SIM115 (it lives as long as the writer)
         link_type = f.LinkType.ETHERNET if link is Link.ETHERNET else f.LinkType.ERF
         if self._next_generation:
             self._block(f.Block.SECTION, struct.pack("<IHHq", f.BYTE_ORDER_MAGIC, 1, 0, -1))

@@ -1,0 +1,1 @@
+"""Checks captures, and replays them into an HCA."""

@@ -1,0 +1,134 @@
+"""Judges every frame of a capture, and follows its QPs."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from verbena.models.spec.presets import MAX_FRAME_BYTES
+from verbena.models.wire import Frame, Link, Verdict, inspect
+from verbena.models.wire.parse import LINK_PACKET_BYTES, is_roce
+from verbena.sim.pcap.flows import MAX_FLOWS, Flow, Route, Transport
+from verbena.sim.pcap.judges import Judge, Ruling
+from verbena.sim.pcap.reading import read_frames
+
+MAX_FAULTS_LISTED = 100
+_BATCH_BYTES, _BATCH_FRAMES = 1 << 20, 2048
+
+
+@dataclass
+class Counts:
+    frames: int = 0
+    rdma: int = 0
+    icrc_ok: int = 0
+    icrc_bad: int = 0
+    vcrc_ok: int = 0
+    vcrc_bad: int = 0
+    lpcrc_ok: int = 0
+    lpcrc_bad: int = 0
+    malformed: int = 0
+    truncated: int = 0
+    ip_checksum_bad: int = 0
+
+
+@dataclass
+class Checked:
+    counts: Counts = field(default_factory=Counts)
+    flows: dict[Route, Flow] = field(default_factory=dict)
+    faults: list[tuple[int, str]] = field(default_factory=list)
+    """The first few, each a frame's number and what is wrong with it."""
+    faulty_frames: int = 0
+    unfollowed: int = 0
+    """Packets of QPs beyond `MAX_FLOWS`."""
+    warnings: list[str] = field(default_factory=list)
+
+    def add_whole(self, frame: Frame, ruling: Ruling) -> None:
+        counts = self.counts
+        if ruling.verdict is Verdict.NOT_RDMA:
+            return
+        if ruling.verdict is Verdict.MALFORMED:
+            if _is_rdma(frame):  # and not some other UDP traffic whose port a port cannot see
+                counts.rdma += 1
+                counts.malformed += 1
+                self._fault(frame, "malformed")
+            return
+        counts.rdma += 1
+        counts.ip_checksum_bad += ruling.verdict is Verdict.IP_CHECKSUM
+        outer = "lpcrc" if len(frame.data) == LINK_PACKET_BYTES else "vcrc"
+        bad = []
+        for name, good in (("icrc", ruling.icrc_ok), (outer, ruling.vcrc_ok)):
+            if good is not None:
+                vars(counts)[f"{name}_{'ok' if good else 'bad'}"] += 1
+                bad += [] if good else [name.upper()]
+        if bad:
+            self._fault(frame, f"bad {' and '.join(bad)}")
+        else:
+            self._follow(ruling.transport)
+
+    def add_truncated(self, frame: Frame) -> None:
+        """It gets no verdict. If all its headers were kept, its QP can still be followed."""
+        self.counts.truncated += 1
+        if frame.link is None or not _is_rdma(frame):
+            return
+        self.counts.rdma += 1
+        packet = inspect(frame.data + bytes(min(frame.missing, MAX_FRAME_BYTES)), frame.link).packet
+        if packet and sum(header.record.size for header in packet.headers.values()) <= len(frame.data):
+            self._follow(Transport.of(packet))
+
+    def _follow(self, packet: Transport | None) -> None:
+        if packet is None:
+            return
+        if packet.route not in self.flows:
+            if len(self.flows) == MAX_FLOWS:
+                self.unfollowed += 1
+                return
+            self.flows[packet.route] = Flow()
+        self.flows[packet.route].add(packet)
+
+    def _fault(self, frame: Frame, what: str) -> None:
+        self.faulty_frames += 1
+        if len(self.faults) < MAX_FAULTS_LISTED and frame.link is not None:
+            reason = inspect(frame.data, frame.link).reason  # only the model can put it in words
+            self.faults.append((frame.number, f"{what}: {reason}" if reason else what))
+
+
+def check(path: Path, judge: Judge) -> Checked:
+    result = Checked()
+    for batch in _batches(read_frames(path, result.warnings)):
+        result.counts.frames += len(batch)
+        rulings = {
+            link: iter(judge(link, whole))
+            for link in Link
+            if (whole := [frame.data for frame in batch if frame.link is link and not frame.missing])
+        }
+        for frame in batch:
+            if frame.missing:
+                result.add_truncated(frame)
+            elif frame.link is not None:
+                result.add_whole(frame, next(rulings[frame.link]))
+    counts = result.counts
+    for count, what in (
+        (counts.truncated, "frames were cut by the snap length, so their CRCs were not checked"),
+        (counts.ip_checksum_bad, "RDMA frames have a wrong IPv4 checksum; an adapter would drop them"),
+        (result.unfollowed, f"packets belong to QPs after the first {MAX_FLOWS:,}, which are not followed"),
+    ):
+        if count:
+            result.warnings.append(f"{path}: {count:,} {what}")
+    if not counts.rdma:
+        result.warnings.append(f"{path}: there is no InfiniBand or RoCE packet")
+    return result
+
+
+def _is_rdma(frame: Frame) -> bool:
+    return frame.link is Link.INFINIBAND or is_roce(frame.data)
+
+
+def _batches(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
+    batch: list[Frame] = []
+    size = 0
+    for frame in frames:
+        batch.append(frame)
+        size += len(frame.data)
+        if size >= _BATCH_BYTES or len(batch) == _BATCH_FRAMES:
+            yield batch
+            batch, size = [], 0
+    yield batch

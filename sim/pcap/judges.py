@@ -1,0 +1,64 @@
+"""The two sources of verdicts on frames: the wire library, and the RTL's parser and CRC blocks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from verbena.models.spec.headers import Framing
+from verbena.models.wire import Link, Verdict, inspect
+from verbena.sim.pcap.flows import Route, Transport
+
+if TYPE_CHECKING:
+    from verbena.sim.inspector import Finding
+
+_ADDRESS_FIELDS = {Framing.IB_LOCAL: ("slid", "dlid"), Framing.ROCE_V2_IPV4: ("src_ipv4", "dst_ipv4")}
+
+
+class Ruling(NamedTuple):
+    verdict: Verdict
+    icrc_ok: bool | None
+    vcrc_ok: bool | None
+    transport: Transport | None
+
+
+Judge = Callable[[Link, Sequence[bytes]], list[Ruling]]
+
+
+def model() -> AbstractContextManager[Judge]:
+    return nullcontext(lambda link, frames: [_by_model(link, frame) for frame in frames])
+
+
+@contextmanager
+def rtl(waves: Path | None) -> Iterator[Judge]:
+    """If a capture has both links, the waves of the second go beside `waves`, with its name added."""
+    from verbena.sim.inspector import Inspector  # Only this engine needs Amaranth.
+
+    inspectors: dict[Link, Inspector] = {}
+
+    def judge(link: Link, frames: Sequence[bytes]) -> list[Ruling]:
+        if link not in inspectors:
+            path = waves.with_stem(f"{waves.stem}.{link.value}") if waves and inspectors else waves
+            inspectors[link] = stack.enter_context(Inspector(link, waves=path))
+        findings = iter(inspectors[link].inspect([frame for frame in frames if frame]))
+        # An empty record has no beat that could be shown to the RTL.
+        return [_by_rtl(next(findings)) if frame else _by_model(link, frame) for frame in frames]
+
+    with ExitStack() as stack:
+        yield judge
+
+
+def _by_model(link: Link, frame: bytes) -> Ruling:
+    found = inspect(frame, link)
+    return Ruling(found.verdict, found.icrc_ok, found.vcrc_ok, found.packet and Transport.of(found.packet))
+
+
+def _by_rtl(found: "Finding") -> Ruling:
+    transport = None
+    if (framing := found.framing) is not None:
+        addresses = _ADDRESS_FIELDS.get(framing, ("sgid", "dgid"))
+        route = Route(framing, *map(found.field, (*addresses, "dest_qp")))
+        transport = Transport(
+            route, *map(found.field, ("opcode", "psn", "syndrome", "dma_len", "payload_length"))
+        )
+    return Ruling(found.verdict, found.icrc_ok, found.vcrc_ok, transport)
