@@ -1,1 +1,1 @@
-"""Synthesis scripts and the reading of their netlists."""
+"""Area and path length: the Yosys script for a target, and what its netlist means."""

@@ -25,9 +25,6 @@ _COMPILE = ("-fPIC", "-fno-semantic-interposition")
 # A library brings its own C++ runtime: Python may have loaded an older one already.
 _LINK_SHARED = ("-shared", "-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL", "-Wl,-Bsymbolic")
 
-# Amaranth's unnamed intermediate wires would bury the named ones.
-_WAVES_CONFIG = '`verilator_config\ntracing_off -scope "*.$*"\n'
-
 
 def build(
     design: Design,
@@ -59,7 +56,6 @@ def build(
         compile_flags.append(f"-I{tool.prefix}/include")
         link_flags += [f"-L{tool.prefix}/lib", f"-Wl,-rpath,{tool.prefix}/lib"]
     if waves:
-        files["waves.vlt"] = _WAVES_CONFIG
         flags = [*flags, "--trace-fst", "--trace-max-width", "4096"]
     arguments = [
         *(*_VERILATE, *flags, "--top-module", design.name, "-o", f"../{product}"),

@@ -18,30 +18,54 @@ _ZEROED_MEMORY = re.compile(
     r"  initial begin\n    (?P<memory>\S+ ?)\[0\] = (?P<zero>\d+'[hd]0+);\n"
     r"(?:    (?P=memory)\[(?P<last>\d+)\] = (?P=zero);\n)++  end\n"
 )
+_ESCAPED_NAME = re.compile(r"\\(\S+) ")
 
 
 def to_verilog(component: Any, name: str) -> str:
     """`component` as a module called `name`. The text is the same on every machine.
 
-    Members of nested interfaces become ports named like `i__payload`.
+    Members of nested interfaces become ports named like `i__payload`. Constant ones, such as the
+    `ready` of a stream that cannot stall, are left out.
     """
     from amaranth.back import verilog
+    from amaranth.hdl import Signal, Value
+    from amaranth.hdl._ir import PortDirection
+    from amaranth.lib.wiring import In, Out
 
+    directions = {In: PortDirection.Input, Out: PortDirection.Output}
+    ports = {
+        "__".join(map(str, path)): (signal, directions[member.flow])
+        for path, member, value in component.signature.flatten(component)
+        if isinstance(signal := Value.cast(value), Signal)
+    }
     # Left to itself, Amaranth prefers any Yosys on PATH, and each version writes different text.
     os.environ.setdefault("AMARANTH_USE_YOSYS", "builtin")
-    text = verilog.convert(component, name=name, emit_src=False, strip_internal_attrs=True)
-    return _ZEROED_MEMORY.sub(_zeroing_loop, text)
+    text = verilog.convert(component, name=name, ports=ports, emit_src=False, strip_internal_attrs=True)
+    return _ZEROED_MEMORY.sub(_zeroing_loop, _ESCAPED_NAME.sub(_plainer_name, text))
+
+
+def _plainer_name(match: re.Match[str]) -> str:
+    if match[1].startswith("$"):
+        # An unnamed wire. Verilator leaves those that start with an underscore out of waveforms.
+        return re.sub(r"\W", "_", re.sub(r"auto\$.*\$", "always", match[1]))
+    # Yosys's LUT mapper fails if a wire is named like a bit of another.
+    return re.sub(r"\[(\d+)\]", r".\1", match[0])
 
 
 def _zeroing_loop(match: re.Match[str]) -> str:
-    """Yosys clears a memory with one statement a row, which would be most of the file and of its build."""
+    """Yosys clears a memory with one statement a row, which would be most of the file and of its build.
+
+    Synthesis skips the loop, which takes Yosys minutes: no design here relies on a writable memory's start.
+    """
     memory, rows = match["memory"], int(match["last"]) + 1
     width = match["zero"].partition("'")[0]
     return (
+        "`ifndef SYNTHESIS\n"
         f"  initial begin : clear_{re.sub(r'[^A-Za-z0-9]+', '_', memory).strip('_')}\n"
         "    integer row;\n"
         f"    for (row = 0; row < {rows}; row = row + 1) {memory}[row] = {width}'h0;\n"
         "  end\n"
+        "`endif\n"
     )
 
 

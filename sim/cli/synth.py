@@ -1,0 +1,103 @@
+"""`verbena synth`."""
+
+import inspect
+import pkgutil
+from dataclasses import asdict
+from enum import StrEnum
+from itertools import groupby
+from typing import Annotated
+
+import typer
+
+from verbena.hdl.synth.report import Block, Report
+from verbena.models.spec.presets import DEFAULT_PRESET, Parameters
+from verbena.sim.cli import common
+from verbena.sim.errors import InputError
+from verbena.sim.generate import hca_design
+from verbena.sim.toolchain import Design, progress
+from verbena.sim.toolchain.synthesis import synthesise
+
+
+class Target(StrEnum):
+    XCUP = "xcup"
+
+
+def command(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="DESIGN",
+            help="`hca`, or MODULE:NAME of a component or a function that returns one. Its arguments are "
+            "filled by name: `params` is all the build parameters, and `width` and the like are one each.",
+        ),
+    ],
+    preset: common.PresetOption = DEFAULT_PRESET,
+    settings: common.SetOption = None,
+    target: Annotated[Target, typer.Option(help="The FPGA family.")] = Target.XCUP,
+    depth: Annotated[int, typer.Option(min=0, help="How many levels of blocks the tables show.")] = 2,
+    paths: Annotated[bool, typer.Option("--paths", help="Show the deepest path into every block.")] = False,
+    max_luts: Annotated[int | None, typer.Option(min=0, help="Fail with more LUTs than this.")] = None,
+    max_levels: Annotated[int | None, typer.Option(min=0, help="Fail with a deeper path than this.")] = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Synthesise with Yosys, and report area by block, the memories and the longest path."""
+    params = common.parameters(preset, settings)
+    report, folder = synthesise(hca_design(params) if name == "hca" else _component(name, params))
+    progress(f"Yosys's script, log and netlist are in {folder}")
+    total = report.total
+    if as_json:
+        common.print_json(
+            {
+                **{"design": name, "preset": preset, "parameters": asdict(params), "target": target},
+                **{"luts": total.luts, "ram_luts": total.ram_luts, "ffs": total.ffs, "bram": total.bram},
+                **{"lut_levels": total.path.levels, "fmax_mhz": None, "longest_path": total.path.steps},
+                "blocks": [asdict(block) for block in report.blocks],
+                "memories": [asdict(memory) for memory in report.memories],
+            }
+        )
+    else:
+        _print(report, depth, paths=paths)
+    budgets = [("LUTs", total.luts, max_luts), ("LUT levels", total.path.levels, max_levels)]
+    excess = [(what, used, most) for what, used, most in budgets if most is not None and used > most]
+    for what, used, most in excess:
+        progress(f"over budget: {used} {what}, and at most {most} are allowed")
+    common.finish(good=not excess)
+
+
+def _component(name: str, params: Parameters) -> Design:
+    if ":" not in name:
+        raise InputError(f"there is no design {name!r}; give `hca` or MODULE:NAME")
+    try:
+        factory = pkgutil.resolve_name(name)
+        wanted = inspect.signature(factory).parameters
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"{name}: {error}") from error
+    known = {"params": params, "beat_bytes": params.beat_bytes, **asdict(params)}
+    for key, argument in wanted.items():
+        optional = argument.default is not argument.empty or argument.kind.name.startswith("VAR_")
+        if key not in known and not optional:
+            raise InputError(f"{name} needs {key!r}, which is not a build parameter; wrap it in a function")
+    return Design("block", factory, **{key: known[key] for key in wanted if key in known})
+
+
+def _print(report: Report, depth: int, *, paths: bool) -> None:
+    def row(label: str, block: Block) -> list[object]:
+        return [label, block.luts, block.ram_luts, block.ffs, f"{block.bram:g}", block.path.levels]
+
+    if report.memories:
+        common.print_table(
+            ["memory", ">rows", ">bits", "made of", ">LUTs", ">BRAM36"],
+            [[m.name, m.rows, m.width, m.kind, m.luts, f"{m.bram:g}"] for m in report.memories],
+        )
+        print()
+    blocks = [block for block in report.blocks if block.name.count(".") < depth]
+    rows = [row("  " * block.name.count(".") + block.name.rpartition(".")[2], block) for block in blocks]
+    common.print_table(
+        ["block", ">LUTs", ">as RAM", ">FFs", ">BRAM36", ">levels"], [*rows, row("all", report.total)]
+    )
+    for block in [*(blocks if paths else ()), report.total]:
+        title = f"deepest path into {block.name}" if block.name else "longest path"
+        print(f"\n{title}, {block.path.levels} LUT levels:")
+        for step, repeats in groupby(block.path.steps):
+            count = len(list(repeats))
+            print(f"  {step} x{count}" if count > 1 else f"  {step}")
