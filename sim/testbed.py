@@ -139,7 +139,7 @@ class Testbed:
             self._timeline.advance(end)
 
     def run_until(self, condition: Callable[[], object], *, timeout_ns: float | None = None) -> None:
-        """Runs until `condition()` is true. It is tried after each completion and at least every microsecond."""
+        """Runs until `condition()` is true. On RTL it is tried at each completion and every microsecond."""
         self._wait(condition, lambda: "the condition is still false", timeout_ns)
 
     def close(self) -> None:
@@ -209,7 +209,7 @@ class Testbed:
         return (16 * memory_ns + wire_ns(1 << 18, self.params)) / (1 - self.bus.stall)
 
     def _retry_ns(self) -> float:
-        """The longest that the timers of a QP with sends outstanding could keep it from failing or going on."""
+        """The longest that timers could keep a QP with sends outstanding from failing or going on."""
         longest = max((wire._longest_ns for wire in self._wires), default=0.0) * 2
         qps = [(node, qp) for node in self.nodes for qp in node._qps]
         receiving = [qp._attr for _, qp in qps if qp._attr.qp_state in (QpState.RTR, QpState.RTS)]

@@ -40,7 +40,7 @@ def _check_delay(ns: float) -> float:
 
 
 class Choice(TypedDict, total=False):
-    """Which of the packets that match: only `sender`'s, not the first `skip`, then `count` (1; None is all)."""
+    """Which matching packets: only `sender`'s, not the first `skip`, then `count` (1; None is all)."""
 
     sender: Node | None
     skip: int
@@ -61,7 +61,7 @@ class Rule:
     ) -> None:
         if where is not None and not callable(where):
             raise InputError(f"where is {where!r}; it must be a function of a Packet")
-        if skip < 0 or count is not None and count < 0:
+        if skip < 0 or (count is not None and count < 0):
             raise InputError(f"skip is {skip} and count is {count}; neither may be negative")
         self.hits = 0
         self._action, self._where, self._sender, self._skip, self._count = action, where, sender, skip, count

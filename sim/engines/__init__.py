@@ -47,6 +47,9 @@ class Observer:
     def start(self, params: Parameters, memory: HostMemory) -> None:
         """The node has been made and is about to leave reset."""
 
+    def dma_write(self, cycle: int, address: int, data: bytes, ok: bool) -> None:
+        """A run of strobed bytes landed, or was refused."""
+
     def register_write(self, cycle: int, address: int, value: int) -> None:
         """The HCA has taken both the address and the data."""
 
@@ -55,9 +58,6 @@ class Observer:
 
     def frame_in(self, cycle: int, data: bytes, bad: bool) -> None:
         """The last beat went in."""
-
-    def dma_write(self, cycle: int, address: int, data: bytes, ok: bool) -> None:
-        """A run of strobed bytes landed, or was refused."""
 
     def dma_read(self, cycle: int, address: int, data: bytes, ok: bool) -> None:
         """Whole beats were sampled, or refused."""

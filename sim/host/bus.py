@@ -22,7 +22,7 @@ class HostBus:
     outstanding: int | None = None
     """Read bursts that may be unfinished at once. By default any number."""
     stall: float = 0
-    """The chance that a channel idles in a cycle: all five to memory, those of the registers, and the MAC's."""
+    """The chance that a channel idles in a cycle: those to memory, to the registers and to the MAC."""
     reorder: bool = False
     """Adds a random part to each latency, answers different IDs out of order, and interleaves their beats."""
 

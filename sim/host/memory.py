@@ -213,7 +213,7 @@ class HostMemory:
         while length:
             size = min(length, BUS_PAGE - address % BUS_PAGE)
             mapping, offset = (self.locate(address) if address < 1 << 64 else None) or (None, 0)
-            if not mapping or write and not (mapping.writable and 0 <= offset <= len(mapping.array) - size):
+            if not mapping or (write and not (mapping.writable and 0 <= offset <= len(mapping.array) - size)):
                 self.faults.append(Fault(address, size, write))
                 raise BusError(str(self.faults[-1]))
             start = mapping.start + offset

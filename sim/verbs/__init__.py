@@ -1,4 +1,4 @@
-"""The verbs API. Names, states and status codes are those of libibverbs, and objects are made as in pyverbs."""
+"""The verbs API. Names, states and status codes are libibverbs', and objects are made as in pyverbs."""
 
 from verbena.models.spec.codes import Access, Cause, QpState, WcOpcode, WcStatus, WrOpcode
 from verbena.sim.verbs.connection import connect

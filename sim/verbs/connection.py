@@ -11,7 +11,7 @@ _FROM_PEER = ("ah_attr", "dest_qp_num", "rq_psn", "sq_psn")
 
 
 def connect(a: QP, b: QP, *, psn: int | None = None, traffic_class: int | None = None, **attrs: Any) -> None:
-    """Takes two QPs from RESET or INIT to RTS, each the other's peer. Both get `attrs`, which are of `QPAttr`.
+    """Takes two QPs from RESET or INIT to RTS, each the other's peer. Both get the `QPAttr` fields given.
 
     Both start at `psn`, or at seeded random PSNs. Given `lane` alone, the traffic class is the one that
     makes the peer receive on the same lane.

@@ -75,7 +75,7 @@ class Table(Generic[T]):
         return item if held == number else None
 
     def pick(self, name: str, number: int | None) -> int:
-        """Checks that the caller's number is free, or chooses one, with top bits that make stale ones miss."""
+        """Checks that the caller's number is free, or chooses one whose top bits make stale ones miss."""
         if number is not None:
             number = checked(name, number, 0, (1 << self._bits) - 1)
             if (slot := number % self._size) in self._entries:

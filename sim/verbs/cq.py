@@ -27,6 +27,11 @@ class CQ(Resource):
     def __repr__(self) -> str:
         return f"CQ {self.handle} of {self.context}"
 
+    @property
+    def pending(self) -> int:
+        """How many completions are ready. No time passes."""
+        return self._collect()
+
     def poll(self, num_entries: int | None = None) -> list[WC]:
         """The completions that are ready, at most `num_entries`. If none is, up to a microsecond passes."""
         self._check_open()

@@ -27,7 +27,7 @@ _SIGNALED, _SOLICITED = int(SendFlags.SIGNALED), int(SendFlags.SOLICITED)
 
 
 class QP(Resource):
-    """A queue pair, in RESET. `max_send_wr` and `max_recv_wr` become the true sizes of its rings, `sq` and `rq`."""
+    """A queue pair, in RESET. `max_send_wr` and `max_recv_wr` become the sizes of the rings `sq` and `rq`."""
 
     def __init__(
         self,

@@ -78,7 +78,7 @@ class WC:
 
 @dataclass(frozen=True, kw_only=True)
 class AHAttr:
-    """The way to a peer. `dgid` is its IP address, and `dmac` is the next hop's, as in "02:00:00:00:00:01"."""
+    """The way to a peer. `dgid` is its IP address, and `dmac` is the next hop's MAC address."""
 
     dgid: str
     dmac: str

@@ -1,0 +1,1 @@
+"""Benchmarks of two HCAs back to back, after perftest."""

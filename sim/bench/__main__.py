@@ -1,0 +1,56 @@
+"""Prints the headline figures of the default preset. The exit status is 1 if one misses its budget."""
+
+import sys
+from typing import Any
+
+from verbena.sim.bench.plan import Operation, Plan, default_iters
+from verbena.sim.bench.run import run
+from verbena.sim.cli.common import print_table
+from verbena.sim.toolchain import progress
+
+WIRE_FRACTION = 0.97
+SMALL_WRITE_CYCLES = 8
+
+_LARGE = [
+    (
+        f"64 KiB {operation.name}, {'both ways' if both else 'one way'}",
+        operation,
+        65536,
+        {"bidirectional": both},
+    )
+    for operation in (Operation.WRITE, Operation.READ, Operation.SEND)
+    for both in (False, True)
+]
+_CASES: list[tuple[str, Operation, int, dict[str, Any]]] = [
+    *_LARGE,
+    ("64 B WRITE, 1 QP", Operation.WRITE, 64, {}),
+    ("64 B WRITE, 1,024 QPs", Operation.WRITE, 64, {"qps": 1024}),
+    ("64 B WRITE, latency", Operation.WRITE, 64, {"latency": True}),
+]
+
+
+def main() -> int:
+    rows, misses = [], 0
+    for name, operation, size, options in _CASES:
+        progress(name)
+        iters = default_iters(size, options.get("qps", 1), "latency" in options)
+        result = run(Plan(operation=operation, size=size, iters=iters, **options))
+        if not (result.cycles and result.wire_fraction and result.cycles_per_message):
+            figure, budget, met = str(result.error).splitlines()[0], "", False
+        elif "latency" in options:
+            figure, budget, met = f"{result.nic_cycles:.1f} cycles inside the HCAs", "", True
+        elif size == 64:
+            figure, budget = f"{result.cycles_per_message:.2f} cycles each", f"at most {SMALL_WRITE_CYCLES}"
+            met = result.cycles_per_message <= SMALL_WRITE_CYCLES
+        else:
+            figure = f"{result.goodput_gbps:.2f} Gb/s, {result.wire_fraction:.2%} of the wire limit"
+            budget, met = f"at least {WIRE_FRACTION:.0%}", result.wire_fraction >= WIRE_FRACTION
+        misses += not met
+        speed = f"{result.cycles / result.wall_s:,.0f}" if result.cycles else ""
+        rows.append((name, figure, budget, "" if met else "MISSED", speed))
+    print_table(("case", "figure", "budget", "", ">simulated cycles/s"), rows)
+    return int(misses > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,118 @@
+"""`verbena bench`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from verbena.models.spec.presets import DEFAULT_PRESET
+from verbena.sim.cli import common
+
+if TYPE_CHECKING:
+    from verbena.sim.bench.plan import Plan
+    from verbena.sim.bench.run import Result
+
+_TRAFFIC_COUNTERS = ("rcvd_pkts", "sent_pkts", "rx_send_requests", "rx_write_requests", "rx_read_requests")
+
+
+def command(
+    operation: Annotated[
+        Literal["write", "read", "send", "atomic"], typer.Argument(metavar="write|read|send")
+    ],
+    engine: common.EngineOption = common.Engine.RTL,
+    preset: common.PresetOption = DEFAULT_PRESET,
+    settings: common.SetOption = None,
+    size: Annotated[int | None, typer.Option(help="Bytes in a message: 65536, or 64 with --latency.")] = None,
+    iters: Annotated[
+        int | None,
+        typer.Option(help="Messages of all QPs in one direction. By default, a few seconds' worth."),
+    ] = None,
+    qps: Annotated[int, typer.Option(help="QPs that the messages are spread over.")] = 1,
+    mtu: Annotated[int, typer.Option(help="The path MTU.")] = 4096,
+    dma_latency: Annotated[float, typer.Option(metavar="NS", help="How long host memory takes.")] = 1000,
+    dma_outstanding: Annotated[
+        int | None, typer.Option(metavar="N", help="Reads that host memory takes at once. By default, all.")
+    ] = None,
+    bidirectional: Annotated[bool, typer.Option("--bidirectional", help="Run both ways at once.")] = False,
+    latency: Annotated[bool, typer.Option("--latency", help="Time one message at a time.")] = False,
+    loss: Annotated[float, typer.Option(metavar="P", help="The chance that the wire loses a frame.")] = 0,
+    seed: common.SeedOption = 0,
+    pcap: Annotated[Path | None, typer.Option(metavar="FILE", help="Capture the wire.")] = None,
+    waves: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an FST file.")] = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Measure two HCAs back to back, and verify the data."""
+    from verbena.sim.bench.plan import Operation, Plan, default_iters
+    from verbena.sim.host.bus import HostBus
+
+    size = (64 if latency else 65536) if size is None else size
+    plan = Plan(
+        operation=Operation(operation),
+        engine=engine.value,
+        params=common.parameters(preset, settings),
+        size=size,
+        iters=default_iters(size, qps, latency) if iters is None else iters,
+        qps=qps,
+        mtu=mtu,
+        bus=HostBus(latency_ns=dma_latency, outstanding=dma_outstanding),
+        bidirectional=bidirectional,
+        latency=latency,
+        loss=loss,
+        seed=seed,
+        pcap=pcap,
+        waves=waves,
+    )
+    result = _run(plan)
+    if as_json:
+        asked = ("operation", "engine", "size", "iters", "qps", "mtu", "bidirectional", "loss", "seed")
+        common.print_json(
+            {"preset": preset, **{name: getattr(plan, name) for name in asked}, **asdict(result)}
+        )
+    else:
+        _print(plan, preset, result)
+    if result.error:
+        typer.echo(result.error, err=True)
+    common.finish(good=result.verified)
+
+
+def _run(plan: "Plan") -> "Result":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from verbena.sim.bench.run import run
+
+    if plan.pcap:
+        plan.pcap.write_bytes(b"")  # A path that cannot be written fails now, and not after a build.
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("messages", total=plan.iters)
+        return run(plan, lambda messages: bar.update(task, completed=messages))
+
+
+def _print(plan: "Plan", preset: str, result: "Result") -> None:
+    cells: dict[str, object] = {"bytes": plan.size, "iterations": plan.iters, "QPs": plan.qps}
+    if result.latency_ns is not None:
+        cells["latency us"] = f"{result.latency_ns / 1000:.3f}"
+        cells["cycles in the HCAs"] = "-" if result.nic_cycles is None else f"{result.nic_cycles:.1f}"
+    elif result.cycles_per_message is not None:
+        cells["Gb/s"] = f"{result.goodput_gbps:.2f}"
+        cells["wire limit"] = f"{result.wire_limit_gbps:.2f}"
+        cells["reached"] = f"{result.wire_fraction:.2%}"
+        cells["Mmsg/s"] = f"{plan.params.clock_mhz / result.cycles_per_message:.3f}"
+        cells["cycles/msg"] = f"{result.cycles_per_message:.2f}"
+    cells |= {"retransmits": result.retransmits, "verified": "yes" if result.verified else "NO"}
+    ways = ", both ways (rates are of the slower)" if plan.bidirectional else ""
+    typer.echo(f"{plan.operation.name} on {preset}, engine {plan.engine}{ways}")
+    common.print_table([f">{name}" for name in cells], [list(cells.values())])
+
+    if result.cycles:
+        part = "the steady state" if result.steady else "the whole run, which has no steady state"
+        rates = "" if plan.latency else f"Rates are of {part}. "
+        typer.echo(f"{rates}The run took {result.cycles:,} cycles and {result.wall_s:.1f} s.")
+    elif result.verified:
+        typer.echo("The model is untimed, so it gives no rates.")
+    for node, counters in result.counters.items():
+        shown = [f"{name} {n:,}" for name, n in counters.items() if n and name not in _TRAFFIC_COUNTERS]
+        if shown:
+            typer.echo(f"{node}: {', '.join(shown)}")

@@ -1,0 +1,179 @@
+// The AXI4 slave in front of host memory. `HostBus` in sim/host/bus.py describes its timing.
+#pragma once
+
+#include <tuple>
+
+#include "memory.h"
+
+constexpr uint8_t OKAY = 0, SLVERR = 2;
+
+struct Request {
+    uint64_t address;
+    uint8_t id, length, size, kind;
+
+    unsigned beats() const { return length + 1u; }
+
+    bool operator==(const Request& other) const {
+        return std::tie(address, id, length, size, kind) ==
+               std::tie(other.address, other.id, other.length, other.size, other.kind);
+    }
+
+    void check(const Context& context, const char* channel) const {
+        context.require(kind == 1 && 1u << size == BEAT, channel, "asked for a burst that is not INCR at full width");
+        context.require(address % BEAT == 0, channel, "gave an address that is not aligned to a beat");
+        context.require(address % 4096 + beats() * BEAT <= 4096, channel, "asked for a burst across 4 KiB");
+    }
+};
+
+// Bursts that await their answer: in one queue, or with reordering in one for each ID.
+template <class Burst> class Answers {
+  public:
+    size_t size = 0;
+
+    void add(Context& context, Burst burst, uint64_t latency) {
+        bool reorder = context.settings.reorder;
+        uint64_t due = context.cycle + latency + (reorder ? context.random() % (latency + 8) : 0);
+        queues[reorder ? burst.request.id % IDS : 0].emplace_back(due, std::move(burst));
+        size++;
+    }
+
+    // Any burst that is due and first of its ID.
+    Burst* choose(Context& context) {
+        if (!size || context.stalls()) return nullptr;
+        unsigned count = context.settings.reorder ? IDS : 1, first = count > 1 ? context.random() % IDS : 0;
+        for (unsigned step = 0; step < count; step++) {
+            chosen = &queues[(first + step) % IDS];
+            if (!chosen->empty() && chosen->front().first <= context.cycle) return &chosen->front().second;
+        }
+        return nullptr;
+    }
+
+    void remove_chosen() {
+        chosen->pop_front();
+        size--;
+    }
+
+  private:
+    static constexpr unsigned IDS = 16;
+    std::deque<std::pair<uint64_t, Burst>> queues[IDS], *chosen = nullptr;
+};
+
+class ReadSlave {
+  public:
+    void drive(Vtop& top, Context& context) {
+        top.m_axi_arready = answers.size < context.settings.reads_outstanding && !context.stalls();
+        if (!shown && (shown = answers.choose(context))) {
+            put(top.m_axi_rdata, &shown->data[shown->sent * BEAT]);
+            top.m_axi_rid = shown->request.id;
+            top.m_axi_rresp = shown->ok[shown->sent] ? OKAY : SLVERR;
+            top.m_axi_rlast = shown->sent == shown->request.length;
+        }
+        top.m_axi_rvalid = shown != nullptr;
+    }
+
+    void sample(const Vtop& top, Context& context, Memory& memory) {
+        if (shown && top.m_axi_rready) {
+            if (++shown->sent == shown->request.beats()) answers.remove_chosen();
+            shown = nullptr;
+        }
+        auto request = [&] {
+            return Request{top.m_axi_araddr, top.m_axi_arid, top.m_axi_arlen, top.m_axi_arsize, top.m_axi_arburst};
+        };
+        if (ar.fires(context, top.m_axi_arvalid, top.m_axi_arready, request)) take(context, memory, ar.payload);
+    }
+
+  private:
+    struct Burst {
+        Request request;
+        Bytes data, ok;
+        unsigned sent;
+    };
+
+    void take(Context& context, Memory& memory, const Request& request) {
+        request.check(context, ar.name);
+        Burst burst{request, Bytes(request.beats() * BEAT), Bytes(request.beats()), 0};
+        // Only a range that was told to fail can make the beats of one burst differ.
+        unsigned step = memory.failures.empty() ? request.beats() : 1;
+        for (unsigned beat = 0; beat < request.beats(); beat += step) {
+            uint64_t address = request.address + beat * BEAT;
+            bool ok = memory.read(context, address, &burst.data[beat * BEAT], step * BEAT);
+            std::fill_n(&burst.ok[beat], step, ok);
+            context.observe(Event::DMA_READ, address, ok, &burst.data[beat * BEAT], step * BEAT);
+        }
+        answers.add(context, std::move(burst), context.settings.read_latency);
+    }
+
+    Handshake<Request> ar{"m_axi AR"};
+    Answers<Burst> answers;
+    Burst* shown = nullptr;
+};
+
+class WriteSlave {
+  public:
+    void drive(Vtop& top, Context& context, Memory& memory) {
+        top.m_axi_awready = !context.stalls();
+        top.m_axi_wready = !context.stalls();
+        if (!shown && (shown = answers.choose(context))) {
+            top.m_axi_bid = shown->request.id;
+            top.m_axi_bresp = land(context, memory, *shown) ? OKAY : SLVERR;
+        }
+        top.m_axi_bvalid = shown != nullptr;
+    }
+
+    void sample(const Vtop& top, Context& context) {
+        if (shown && top.m_axi_bready) {
+            answers.remove_chosen();
+            shown = nullptr;
+        }
+        auto request = [&] {
+            return Request{top.m_axi_awaddr, top.m_axi_awid, top.m_axi_awlen, top.m_axi_awsize, top.m_axi_awburst};
+        };
+        if (aw.fires(context, top.m_axi_awvalid, top.m_axi_awready, request)) {
+            aw.payload.check(context, aw.name);
+            open.push_back({aw.payload, {}, {}});
+        }
+        auto beat = [&] { return Beat{get(top.m_axi_wdata), top.m_axi_wstrb, bool(top.m_axi_wlast), false}; };
+        if (w.fires(context, top.m_axi_wvalid, top.m_axi_wready, beat)) early.push_back(w.payload);
+        for (; !open.empty() && !early.empty(); early.pop_front()) fill(context, early.front());
+    }
+
+  private:
+    struct Burst {
+        Request request;
+        Bytes data;
+        std::vector<uint64_t> strobes;
+    };
+
+    void fill(Context& context, const Beat& beat) {
+        Burst& burst = open.front();
+        burst.data.insert(burst.data.end(), beat.data.begin(), beat.data.end());
+        burst.strobes.push_back(beat.lanes);
+        context.require(beat.last == (burst.strobes.size() == burst.request.beats()), w.name, "misplaced wlast");
+        if (beat.last) {
+            answers.add(context, std::move(burst), context.settings.write_latency);
+            open.pop_front();
+        }
+    }
+
+    // Writes each run of strobed bytes.
+    static bool land(Context& context, Memory& memory, const Burst& burst) {
+        auto strobed = [&](size_t at) { return at < burst.data.size() && burst.strobes[at / BEAT] >> at % BEAT & 1; };
+        bool all_ok = true;
+        for (size_t start = 0, end; start < burst.data.size(); start = end + 1) {
+            for (end = start; strobed(end);) end += end % BEAT == 0 && burst.strobes[end / BEAT] == ALL_LANES ? BEAT : 1;
+            if (end == start) continue;
+            uint64_t address = burst.request.address + start;
+            bool ok = memory.write(context, address, &burst.data[start], end - start);
+            context.observe(Event::DMA_WRITE, address, ok, &burst.data[start], end - start);
+            all_ok &= ok;
+        }
+        return all_ok;
+    }
+
+    Handshake<Request> aw{"m_axi AW"};
+    Handshake<Beat> w{"m_axi W"};
+    std::deque<Burst> open;  // Addresses that still lack data.
+    std::deque<Beat> early;  // Data that still lacks an address.
+    Answers<Burst> answers;
+    Burst* shown = nullptr;
+};

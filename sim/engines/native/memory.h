@@ -1,0 +1,77 @@
+// Host memory: a copy of the table in sim/host/memory.py, which points at Python's own buffers.
+#pragma once
+
+#include <algorithm>
+#include <map>
+
+#include "common.h"
+
+class Memory {
+  public:
+    struct Mapping {
+        uint64_t start, end, high;
+        uint8_t* data;
+        bool writable, watched;
+        uint64_t landed_bytes = 0, landed_cycle = 0;
+    };
+    struct Failure {
+        uint64_t start, end;
+        bool reads, writes;
+    };
+
+    std::map<uint64_t, Mapping> mappings;  // By the linear address of their first page.
+    std::vector<Failure> failures;
+    uint64_t gather = 1, writes = 0, watched_writes = 0;
+
+    // Neither access may cross a page. Each returns false for a bus error.
+    bool read(Context& context, uint64_t address, uint8_t* data, size_t size) {
+        uint64_t start = linear(address);
+        std::memset(data, FILLER, size);
+        const Mapping* mapping = find(start);
+        if (!mapping) return stray(context, address, size, false);
+        if (fails(start, size, false)) return false;
+        uint64_t from = std::max(start, mapping->start), to = std::min(start + size, mapping->end);
+        if (from < to) std::memcpy(data + (from - start), mapping->data + (from - mapping->start), to - from);
+        return true;
+    }
+
+    bool write(Context& context, uint64_t address, const uint8_t* data, size_t size) {
+        uint64_t start = linear(address);
+        Mapping* mapping = find(start);
+        if (!mapping || !mapping->writable || start < mapping->start || start + size > mapping->end)
+            return stray(context, address, size, true);
+        if (fails(start, size, true)) return false;
+        std::memcpy(mapping->data + (start - mapping->start), data, size);
+        mapping->landed_bytes += size;
+        mapping->landed_cycle = context.cycle;
+        writes++;
+        watched_writes += mapping->watched;
+        context.wake |= mapping->watched;
+        return true;
+    }
+
+  private:
+    uint64_t linear(uint64_t address) const {
+        constexpr uint64_t in_space = (1ull << SPACE_SHIFT) - 1;
+        uint64_t offset = address & ((1ull << PAGE_SHIFTS[address >> SPACE_SHIFT]) - 1);
+        return (address & ~in_space) | ((address - offset) * gather & in_space) | offset;
+    }
+
+    Mapping* find(uint64_t address) {
+        auto after = mappings.upper_bound(address);
+        if (after == mappings.begin()) return nullptr;
+        Mapping& mapping = std::prev(after)->second;
+        return address < mapping.high ? &mapping : nullptr;
+    }
+
+    bool fails(uint64_t start, size_t size, bool write) const {
+        return std::any_of(failures.begin(), failures.end(), [&](const Failure& failure) {
+            return (write ? failure.writes : failure.reads) && failure.start < start + size && start < failure.end;
+        });
+    }
+
+    static bool stray(Context& context, uint64_t address, size_t size, bool write) {
+        context.report(write ? Event::STRAY_WRITE : Event::STRAY_READ, address, size);
+        return false;
+    }
+};
