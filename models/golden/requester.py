@@ -67,7 +67,7 @@ class Requester:
         """The next packet, or None if its work request turns out to be faulty."""
         work = self.queue[self.index]
         try:
-            packet = self._packet(work, self._payload(work, self.psn))
+            packet = self._packet(work, self._payload(work))
         except (ProtectionError, BusError) as error:
             work.error = work.error or local_status(error)
             return None
@@ -78,22 +78,13 @@ class Requester:
         self.issued = max(self.issued, self.psn)
         return packet
 
-    def fault(self, work: Work, psn: int) -> WcStatus | None:
-        """What would stop `work` if it were sent now, from `psn` to its end."""
-        try:
-            for each in range(psn, psn + 1 if work.is_read else work.end):
-                self._payload(work, each)
-        except (ProtectionError, BusError) as error:
-            return local_status(error)
-        return None
-
     def _after(self, work: Work) -> int:
         """A READ request takes the PSNs of all its responses."""
         return work.end if work.is_read else self.psn + 1
 
-    def _payload(self, work: Work, psn: int) -> bytes:
+    def _payload(self, work: Work) -> bytes:
         attributes = self.qp.attributes
-        rest = work.local.after((psn - work.first) * attributes.mtu_bytes)
+        rest = work.local.after((self.psn - work.first) * attributes.mtu_bytes)
         length = 0 if work.is_read else min(rest.length, attributes.mtu_bytes)
         return self.qp.shared.regions.read(attributes.pd, rest, work.right, length)
 

@@ -1,0 +1,189 @@
+"""A testbed engine whose one RTL node is cocotb's design. The testbed runs in a `bridge` thread."""
+
+import logging
+import math
+import random
+
+import cocotb
+from cocotb.queue import Queue
+from cocotb.simtime import get_sim_time
+from cocotb.task import resume
+from cocotb.triggers import ClockCycles, Event, RisingEdge, with_timeout
+from cocotbext.axi import (
+    AxiLiteBus,
+    AxiLiteMaster,
+    AxiResp,
+    AxiStreamBus,
+    AxiStreamFrame,
+    AxiStreamSink,
+    AxiStreamSource,
+)
+
+from verbena.models.spec.trace import TRACE_EVENTS
+from verbena.sim.engines import Device, Engine, Frame, Observer, wire_ns
+from verbena.testbench.hca.bus_models import AxiMemory
+from verbena.testbench.runner import start
+
+_ORDER = ("register_write", "register_read", "frame_in", "dma_write", "dma_read", "trace", "frame_out")
+_VALID_BITS = sum(
+    1 << sum(each.bits for each in TRACE_EVENTS[:number]) for number in range(len(TRACE_EVENTS))
+)
+_REGISTER_PATIENCE = 100_000
+
+
+class CocotbDevice(Device):
+    """Made and started in cocotb's own thread."""
+
+    def __init__(self, dut, params, memory, observer, bus, seed):
+        self._dut, self._params, self._memory, self._observer = dut, params, memory, observer or Observer()
+        self._stall, self._random = bus.stall, random.Random(seed)
+        self._period_ns = 1000 / params.clock_mhz
+        self._log, self._arrivals = [], Queue()
+        self._until_ns, self._woken, self._irq = math.inf, Event(), False
+
+        logging.getLogger(f"cocotb.{dut._name}").setLevel(logging.WARNING)
+        self._registers = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.clk)
+        self._rx = AxiStreamSource(AxiStreamBus.from_prefix(dut, "s_axis_rx"), dut.clk)
+        self._tx = AxiStreamSink(AxiStreamBus.from_prefix(dut, "m_axis_tx"), dut.clk)
+        write_ns = bus.latency_ns if bus.write_latency_ns is None else bus.write_latency_ns
+        latencies = [round(ns / self._period_ns) for ns in (bus.latency_ns, write_ns)]
+        host = AxiMemory(dut, memory, latencies, self._cycle, self._report)
+        writes, reads = self._registers.write_if, self._registers.read_if
+        self._channels = [
+            *host.channels,
+            self._tx,
+            writes.aw_channel,
+            writes.w_channel,
+            writes.b_channel,
+            reads.r_channel,
+        ]
+        for process in (self._each_cycle, self._feed, self._collect):
+            cocotb.start_soon(process())
+
+    # The testbed's thread
+
+    def read32(self, address):
+        return self._call(self._read, address)
+
+    def write32(self, address, value):
+        self._call(self._write, address, value)
+
+    def run(self, until_ns):
+        self._call(self._run, until_ns)
+
+    def receive(self, data, bad):
+        self._call(self._queue_frame, data, bad)
+
+    @property
+    def irq(self):
+        return self._irq
+
+    def _call(self, action, *arguments):
+        result = resume(action)(*arguments)
+        log, self._log = self._log, []
+        for cycle, name, details in sorted(log, key=lambda entry: (entry[0], _ORDER.index(entry[1]))):
+            getattr(self._observer, name)(cycle, *details)
+        return result
+
+    # cocotb's thread
+
+    def _cycle(self):
+        return int(get_sim_time("ns") / self._period_ns)
+
+    def _report(self, name, *details):
+        self._log.append((self._cycle(), name, details))
+
+    async def _read(self, address):
+        answer = await self._patiently(self._registers.read(address, 4))
+        value = int.from_bytes(answer.data, "little")
+        self._report("register_read", address, value)
+        return value
+
+    async def _write(self, address, value):
+        self._report("register_write", address, value)
+        await self._patiently(self._registers.write(address, value.to_bytes(4, "little")))
+
+    async def _patiently(self, access):
+        answer = await with_timeout(access, round(_REGISTER_PATIENCE * self._period_ns), "ns")
+        assert answer.resp == AxiResp.OKAY, f"a register access is answered with {answer.resp}"
+        return answer
+
+    async def _queue_frame(self, data, bad):
+        self._arrivals.put_nowait((data, bad))
+
+    async def _run(self, until_ns):
+        self._until_ns = until_ns
+        self._woken.clear()
+        await self._woken.wait()
+
+    async def _each_cycle(self):
+        dut, edge = self._dut, RisingEdge(self._dut.clk)
+        in_frame, completions = False, 0
+        while True:
+            await edge
+            if (word := int(dut.trace_events.value)) & _VALID_BITS:
+                self._report("trace", word)
+            valid = bool(dut.m_axis_tx_tvalid.value)
+            assert valid or not in_frame, f"cycle {self._cycle()}: a transmitted frame has a gap"
+            in_frame = valid and not (dut.m_axis_tx_tready.value and dut.m_axis_tx_tlast.value)
+            for channel in self._channels if self._stall else ():
+                channel.pause = self._random.random() < self._stall
+            irq, writes = bool(dut.irq.value), self._memory.watched_writes
+            if irq > self._irq or writes != completions or get_sim_time("ns") >= self._until_ns:
+                self._woken.set()
+            self._irq, completions = irq, writes
+
+    async def _feed(self):
+        """Frames start no closer together than the wire allows."""
+        free_ns = 0
+        while True:
+            data, bad = await self._arrivals.get()
+            if (early := round((free_ns - get_sim_time("ns")) / self._period_ns)) > 0:
+                await ClockCycles(self._dut.clk, early)
+            free_ns = max(free_ns, get_sim_time("ns") - self._period_ns) + wire_ns(len(data), self._params)
+            self._rx.send_nowait(
+                AxiStreamFrame(data, tuser=self._marks(data, bad), tx_complete=self._arrived(data, bad))
+            )
+
+    def _marks(self, data, bad):
+        """`tuser` for each byte: only the last beat says that a frame is bad."""
+        last_beat = (len(data) - 1) // self._params.beat_bytes * self._params.beat_bytes
+        return [0] * last_beat + [int(bad)] * (len(data) - last_beat)
+
+    def _arrived(self, data, bad):
+        return lambda frame: self._report("frame_in", data, bad)
+
+    async def _collect(self):
+        while True:
+            frame = await self._tx.recv(compact=False)
+            size = sum(frame.tkeep)
+            assert all(frame.tkeep[:size]), f"cycle {self._cycle()}: a transmitted frame has a hole in tkeep"
+            data, bad = bytes(frame.tdata[:size]), bool(frame.tuser[-1])
+            self._report("frame_out", data, bad)
+            self.on_frame(Frame(data, get_sim_time("ns") - wire_ns(size, self._params), bad), False)
+            self._woken.set()
+
+
+class CocotbEngine(Engine):
+    name = "rtl"
+
+    def __init__(self, dut, bus, seed):
+        self._dut, self._bus, self._seed = dut, bus, seed
+        self._device = None
+
+    @property
+    def now_ns(self):
+        return get_sim_time("ns")
+
+    def add(self, params, memory, observer):
+        assert self._device is None, "cocotb simulates one RTL node"
+        self._device = resume(self._start)(params, memory, observer)
+        return self._device
+
+    def run(self, until_ns):
+        assert self._device, "time cannot pass before there is an RTL node"
+        self._device.run(until_ns)
+
+    async def _start(self, params, memory, observer):
+        await start(self._dut)
+        return CocotbDevice(self._dut, params, memory, observer, self._bus, self._seed)

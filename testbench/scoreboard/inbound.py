@@ -1,0 +1,100 @@
+"""Follows frames from the wire to the responder or the completer."""
+
+from collections import defaultdict, deque
+
+from verbena.models.golden.queue_pairs import is_response
+from verbena.models.spec.codes import QpState
+from verbena.sim.engines import wire_ns
+from verbena.testbench.scoreboard.mismatch import require
+from verbena.testbench.scoreboard.world import FEW_CYCLES
+
+_POOL_PAGE = 64
+_SPARE_PAGES = 8
+"""The pool keeps a few pages in hand."""
+
+
+class Inbound:
+    def __init__(self, world):
+        self._world = world
+        self._undecided = deque()
+        self._lanes = defaultdict(deque)
+        self._requests, self._responses = deque(), deque()
+        self._held = 0
+        """Pages of the pool that may be in use."""
+        self._leaving = deque()
+
+    def arrived(self, frame, bad):
+        self._undecided.append((self._world.shared.port.judge(frame, bad), len(frame)))
+
+    def frame(self, committed, lane):
+        world = self._world
+        require(self._undecided, "a frame is decided on although none has arrived")
+        packet, size = self._undecided.popleft()
+        pages = -(-size // _POOL_PAGE)
+        self._free_pages(world.cycle - world.cycles(wire_ns(size, world.params)) - FEW_CYCLES)
+        if isinstance(packet, str):
+            require(not committed, f"a frame is committed that should count as {packet}")
+            world.count(packet)
+        elif committed:
+            due = world.shared.port.lane(packet)
+            require(lane == due, f"a frame of lane {due} is committed to lane {lane}")
+            world.count("rcvd_pkts")
+            self._lanes[lane].append((packet, pages))
+            self._held += pages
+        else:
+            room = world.params.rx_pool_kib * 1024 // _POOL_PAGE - self._held
+            require(
+                room < pages + _SPARE_PAGES, f"a good frame is dropped with {room} pages of the pool free"
+            )
+            world.count("rx_buffer_overflow")
+
+    def lookup(self, passed, lane):
+        world = self._world
+        require(self._lanes[lane], f"lane {lane} is empty, yet a frame is taken from it")
+        packet, pages = self._lanes[lane].popleft()
+        self._leaving.append((world.cycle, pages))
+        qp = world.qps.find(packet.bth.dest_qp)
+        watch = qp and world.watches[world.qps.slot(packet.bth.dest_qp)]
+        verdict = world.qps.lookup(packet)
+        if passed:
+            require(qp and watch.may_work and not qp.objection(packet), f"a packet passes despite {verdict}")
+            (self._responses if is_response(packet) else self._requests).append((packet, watch))
+        elif isinstance(verdict, str):
+            world.count(verdict)
+        else:
+            require(watch.may_rest, f"a good packet for {watch} is dropped at lookup")
+            world.count("rx_unknown_qp")
+
+    def request(self, slot, ignored, starved):
+        packet, watch = self._take(self._requests, slot, "responder")
+        if ignored:
+            require(watch.may_rest, "a request is ignored although the QP is receiving")
+        else:
+            require(watch.may_work, "a request is dealt with although the QP is not receiving")
+            watch.responding.request(packet, bool(starved))
+
+    def response(self, slot, ignored):
+        packet, watch = self._take(self._responses, slot, "completer")
+        if watch.qp.state is QpState.RTR:
+            self._world.count("unexpected_response")
+        elif ignored:
+            require(watch.may_rest, "a response is ignored although the QP is sending")
+            self._world.inexact.add("unexpected_response")
+        else:
+            require(watch.may_work, "a response is taken up although the QP is not sending")
+            watch.sending.response(packet)
+
+    def debt(self):
+        waiting = self._undecided or self._requests or self._responses or any(self._lanes.values())
+        return "the handling of a frame that has arrived" if waiting else None
+
+    def _take(self, queue, slot, stage):
+        require(queue, f"the {stage} takes a packet although none was passed to it")
+        packet, watch = queue.popleft()
+        require(self._world.qps.slot(packet.bth.dest_qp) == slot, f"the {stage}'s next packet is for {watch}")
+        return packet, watch
+
+    def _free_pages(self, cycle):
+        """A frame has surely left the pool once the next one has been looked up."""
+        while len(self._leaving) > 1 and self._leaving[1][0] < cycle:
+            self._held -= self._leaving.popleft()[1]
