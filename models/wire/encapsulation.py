@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from verbena.models.spec.headers import EtherType
 from verbena.models.wire.formats import ERF_HEADER_BYTES, Erf, LinkType
-from verbena.models.wire.parse import Link
+from verbena.models.wire.parse import LINK_PACKET_BYTES, Link
 
 _NO_ADDRESSES = bytes(12)
 _TAG = EtherType.VLAN.to_bytes(2)
@@ -62,6 +62,8 @@ def _erf(record: bytes, missing: int) -> Unwrapped:
         start, flag = start + 8, record[start]
     if kind in _ERF_ETHERNET:
         start += 2  # these align the IP header
+    elif kind == Erf.INFINIBAND_LINK:
+        wire_length = min(wire_length, LINK_PACKET_BYTES)
     data = record[start : start + wire_length]
     missing = wire_length - len(data)
     if kind in _ERF_ETHERNET:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from verbena.models.spec import headers as h
 from verbena.models.spec.headers import EtherType, Framing, LinkNextHeader
@@ -13,6 +13,7 @@ from verbena.models.wire import crc
 _RECORDS = {record.name.lower(): record for record in vars(h).values() if isinstance(record, Record)}
 _NAMES = {record: name for name, record in _RECORDS.items()}
 _TRAILERS = {"icrc": h.ICRC_BYTES, "vcrc": h.VCRC_BYTES, "lpcrc": h.VCRC_BYTES}
+_TRAILER_OF = {"icrc": "bth", "vcrc": "lrh", "lpcrc": "flow_control"}
 _DERIVED = {
     *("bth_pad", "udp_length", "udp_checksum", "ipv4_length", "ipv4_checksum", "ipv6_length"),
     *("grh_length", "lrh_pkt_len"),
@@ -32,18 +33,17 @@ class Header:
     def of(cls, record: Record, **values: int) -> "Header":
         return cls(record, record.encode(**values))
 
-    def __getattr__(self, name: str) -> int:
-        if name.startswith("_") or name == "record":
-            raise AttributeError(name)
-        try:
-            bits = self.record.fields[name]
-        except KeyError:
-            raise AttributeError(f"{self.record.name} has no field {name!r}") from None
-        return self.word >> bits.offset & (1 << bits.width) - 1
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> int: ...
 
     def replace(self, **values: int) -> "Header":
         cleared = self.word & ~sum(self.record[name].mask << self.record[name].offset for name in values)
         return Header(self.record, cleared | self.record.encode(**values))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy shares its record, since records are told apart by identity."""
+        return _header_named, (_NAMES[self.record], self.word)
 
     def __bytes__(self) -> bytes:
         return self.word.to_bytes(self.record.size)
@@ -51,6 +51,28 @@ class Header:
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={value:#x}" for name, value in self.record.decode(self.word).items())
         return f"{self.record.name}({values})"
+
+
+def _header_named(name: str, word: int) -> Header:
+    return Header(_RECORDS[name], word)
+
+
+def _field_reader(name: str) -> property:
+    places = {record: (record[name].offset, record[name].mask) for record in _NAMES if name in record.fields}
+
+    def read(header: Header) -> int:
+        try:
+            offset, mask = places[header.record]
+        except KeyError:
+            raise AttributeError(f"{header.record.name} has no field {name!r}") from None
+        return header.word >> offset & mask
+
+    return property(read)
+
+
+# Properties are several times faster than `__getattr__`, and decoding reads little else.
+for _name in {name for record in _NAMES for name in record.fields}:
+    setattr(Header, _name, _field_reader(_name))
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -116,7 +138,7 @@ class Packet:
         if "eth" in headers and "vlan" not in headers and any(name.startswith("vlan_") for name in fields):
             headers = _with_tag(headers)
         for name, value in fields.items():
-            if name in _TRAILERS:
+            if name in _TRAILERS and _TRAILER_OF[name] in headers:
                 if int(value) >> 8 * _TRAILERS[name]:
                     raise ValueError(f"{name} is {value}, which does not fit {_TRAILERS[name]} bytes")
                 pinned[name] = int(value)
@@ -134,7 +156,7 @@ class Packet:
     def fields(self) -> dict[str, int]:
         """Every field as `encode` sends it, by full name, with reserved bits if any is set."""
         headers, _, trailers = self._finish()
-        values = {}
+        values: dict[str, int] = {}
         for name, header in headers.items():
             named = header.record.decode(header.word)
             values |= {f"{name}_{member}": value for member, value in named.items()}
@@ -167,7 +189,7 @@ class Packet:
         body = self.payload + (self.padding if len(self.padding) == pad else bytes(pad))
         derive("bth", "pad", pad)
         length = len(body) + (0 if framing is None else h.ICRC_BYTES)
-        for name in reversed(self.headers):
+        for name in reversed(list(headers)):
             size = headers[name].record.size
             if name in ("ipv6", "grh"):
                 derive(name, "length", length if framing is not None else len(self.payload))

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
+from verbena.models.spec.headers import LRH
 from verbena.models.wire import formats as f
 from verbena.models.wire.parse import LINK_PACKET_BYTES, Link
 
@@ -51,9 +52,10 @@ class CaptureWriter:
 
 
 def _erf(frame: bytes, time_ns: int) -> bytes:
-    kind = f.Erf.INFINIBAND_LINK if len(frame) == LINK_PACKET_BYTES else f.Erf.INFINIBAND
-    time = (
-        (time_ns << 32) + 10**9 - 1
-    ) // 10**9  # binary fractions of a second, rounded up to read back alike
+    kind = f.Erf.INFINIBAND
+    if len(frame) == LINK_PACKET_BYTES:  # Wireshark calls it malformed unless it is as long as an LRH.
+        kind, frame = f.Erf.INFINIBAND_LINK, frame.ljust(LRH.size, b"\0")
+    # ERF counts binary fractions of a second. Rounding up makes the nanosecond read back the same.
+    time = ((time_ns << 32) + 10**9 - 1) // 10**9
     sizes = (f.ERF_HEADER_BYTES + len(frame), 0, len(frame))
     return struct.pack("<Q", time) + struct.pack(">BBHHH", kind, f.ERF_VARYING_LENGTH, *sizes) + frame

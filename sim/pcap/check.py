@@ -107,12 +107,12 @@ def check(path: Path, judge: Judge) -> Checked:
                 result.add_whole(frame, next(rulings[frame.link]))
     counts = result.counts
     for count, what in (
-        (counts.truncated, "frames were cut by the snap length, so their CRCs were not checked"),
-        (counts.ip_checksum_bad, "RDMA frames have a wrong IPv4 checksum; an adapter would drop them"),
-        (result.unfollowed, f"packets belong to QPs after the first {MAX_FLOWS:,}, which are not followed"),
+        (counts.truncated, "frames cut by the snap length, whose CRCs were not checked"),
+        (counts.ip_checksum_bad, "RDMA frames with a wrong IPv4 checksum, which an adapter would drop"),
+        (result.unfollowed, f"packets not followed, being for QPs after the first {MAX_FLOWS:,}"),
     ):
         if count:
-            result.warnings.append(f"{path}: {count:,} {what}")
+            result.warnings.append(f"{path}: {what}: {count:,}")
     if not counts.rdma:
         result.warnings.append(f"{path}: there is no InfiniBand or RoCE packet")
     return result

@@ -50,7 +50,8 @@ def rtl(waves: Path | None) -> Iterator[Judge]:
 
 def _by_model(link: Link, frame: bytes) -> Ruling:
     found = inspect(frame, link)
-    return Ruling(found.verdict, found.icrc_ok, found.vcrc_ok, found.packet and Transport.of(found.packet))
+    transport = Transport.of(found.packet) if found.packet else None
+    return Ruling(found.verdict, found.icrc_ok, found.vcrc_ok, transport)
 
 
 def _by_rtl(found: "Finding") -> Ruling:

@@ -22,7 +22,9 @@ def replay(path: Path, engine: str, params: Parameters, waves: Path | None = Non
     recording = load(path, reading)
     result.skipped = recording.skipped
     result.counts.skipped, result.counts.unpaired = recording.skipped.total(), recording.strays
-    result.warnings += [f"{count:,} packets skipped: {why}" for why, count in recording.skipped.items()]
+    result.warnings += [
+        f"skipped {count:,} of the packets: {why}" for why, count in recording.skipped.items()
+    ]
     by_host = defaultdict(list)
     for talk in recording.conversations:
         by_host[talk.responder.address].append(talk)
