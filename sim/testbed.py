@@ -160,6 +160,8 @@ class Testbed:
                 observer.finish()
         finally:
             self._closed = True
+            for node in self.nodes:
+                node._abandon()
             for wire in self._wires:
                 wire._close()
             self._timeline.engine.close()
@@ -185,13 +187,13 @@ class Testbed:
         self._timeline.advance(self.now_ns + STEP_NS)
 
     def _wait(self, done: Callable[[], object], what: Callable[[], str], timeout_ns: float | None) -> None:
-        """Without a timeout, waits for as long as some HCA keeps writing to its host's memory."""
+        """Without a timeout, waits for as long as some HCA keeps writing to memory or to an open wire."""
         if timeout_ns is not None and not timeout_ns >= 0:
             raise InputError(f"timeout_ns is {timeout_ns}; it must not be negative")
         self._sync()
         since, writes, patience = self.now_ns, -1, timeout_ns
         while not done():
-            if timeout_ns is None and writes != (latest := sum(node.memory.writes for node in self.nodes)):
+            if timeout_ns is None and writes != (latest := self._progress()):
                 since, writes, patience = self.now_ns, latest, None
             limit = since + (self._least_patience_ns() if patience is None else patience)
             if self.now_ns < limit:
@@ -203,6 +205,9 @@ class Testbed:
                 raise self._stuck(what(), f"and no HCA has written to memory for {patience / 1000:.0f} us")
             else:
                 raise self._stuck(what(), f"after {timeout_ns:g} ns")
+
+    def _progress(self) -> int:
+        return sum(node.memory.writes + (node.wire._handed_over if node.wire else 0) for node in self.nodes)
 
     def _least_patience_ns(self) -> float:
         memory_ns = max(self.bus.latency_ns, self.bus.write_latency_ns or 0)

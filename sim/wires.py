@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import weakref
 from bisect import insort
 from collections import deque
 from collections.abc import Callable
@@ -133,6 +134,7 @@ class Wire:
         self._held: list[tuple[Deliver, Frame, list[int]]] = []
         self._loss = 0.0
         self._longest_ns = delay_ns
+        self._handed_over = 0
         self.lost = 0
         """Frames that `loss` has taken."""
         self._deliver = {sender: self._deliverer(peer) for sender, peer in self._peers.items()}
@@ -156,6 +158,8 @@ class Wire:
         """Records frames from now on, to a pcap or pcapng file or else in memory."""
         self._check_end(sender)
         self._taps.append(Tap(path, sender, wire_ns(2 * MAX_FRAME_BYTES, self._testbed.params)))
+        if path is not None:
+            weakref.finalize(self._testbed, self._taps[-1].close)
         self._reroute()
         return self._taps[-1]
 
@@ -298,6 +302,7 @@ class OpenWire(Wire):
     def _arrive(self, node: Node | None, frame: Frame) -> None:
         if node is None:
             self.received.append(frame)
+            self._handed_over += 1
         else:
             super()._arrive(node, frame)
 

@@ -151,6 +151,12 @@ class Context:
         self.driver.write(registers.LANE_MAP, lanes=_PRIORITY_IS_LANE)
         self.driver.read(registers.LANE_MAP)  # The writes are posted, and a frame may come at once.
 
+    def _abandon(self) -> None:
+        """The device has gone, and everything made on it with it."""
+        resources: list[Resource] = [*self._qps, *self._cqs, *self._mrs, *self._pds]
+        for resource in resources:
+            resource._closed = True
+
     @property
     def mac(self) -> str:
         return self._mac.to_bytes(6, "big").hex(":")

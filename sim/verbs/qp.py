@@ -103,6 +103,7 @@ class QP(Resource):
     def _post(
         self, queue: WorkQueue, name: str, kind: type[WR], encode: Callable[[WR], bytes], given: Any
     ) -> None:
+        self._check_open()
         wrs = list(given) if isinstance(given, Iterable) else [given]
         if not all(isinstance(wr, kind) for wr in wrs):
             raise VerbsError(f"the {name} queue takes a {kind.__name__} or a list of them")
