@@ -26,7 +26,7 @@ def fields_of(layout: data.Layout, *names: str) -> dict[str, Any]:
     return {name: layout[name].shape for name in names or [name for name, _ in layout]}
 
 
-def copy(target: data.View, *sources: data.View, **values: Any) -> list[Any]:
+def copy(target: data.View, /, *sources: data.View, **values: Any) -> list[Any]:
     """Assigns each field of `target` from `values`, else from the first source that has one of its name."""
     wanted = fields_of(target.shape())
     if unknown := values.keys() - wanted.keys():
@@ -34,6 +34,13 @@ def copy(target: data.View, *sources: data.View, **values: Any) -> list[Any]:
     for source in sources:
         values = {name: source[name] for name, _ in source.shape() if name in wanted} | values
     return [target[name].eq(value) for name, value in values.items()]
+
+
+def feed(m: Module, source: stream.Interface, sink: stream.Interface, /, **values: Any) -> None:
+    """Connects two streams whose payloads only overlap."""
+    m.d.comb += [sink.valid.eq(source.valid), *copy(sink.p, source.p, **values)]
+    if not source.signature.always_ready:
+        m.d.comb += source.ready.eq(sink.ready)
 
 
 def advance(m: Module, i: stream.Interface, o: stream.Interface, *, when: Any = 1) -> AbstractContextManager:
@@ -61,13 +68,13 @@ def outbox(m: Module, *links: stream.Interface) -> None:
             m.d.sync += link.valid.eq(0)
 
 
-def address(m: Module, link: stream.Interface, *sources: data.View, **values: Any) -> None:
+def address(m: Module, link: stream.Interface, /, *sources: data.View, **values: Any) -> None:
     """Keeps an empty outbox's payload up to date, so that the decision to `post` drives one bit only."""
     with m.If(~link.valid):
         m.d.sync += copy(link.p, *sources, **values)
 
 
-def post(m: Module, link: stream.Interface, *sources: data.View, **values: Any) -> None:
+def post(m: Module, link: stream.Interface, /, *sources: data.View, **values: Any) -> None:
     """Fills an outbox, which must be empty."""
     m.d.sync += [link.valid.eq(1), *copy(link.p, *sources, **values)]
 
@@ -110,20 +117,23 @@ def select(grant: Sequence[Any] | Value, values: Sequence[Any]) -> Value:
     return result
 
 
-def merge(m: Module, name: str, sources: Mapping[Any, stream.Interface]) -> stream.Interface:
-    """Takes from the sources in turn. `source` says which, and fields that it lacks hold anything.
+def merge(
+    m: Module, name: str, sources: Mapping[Any, stream.Interface], *, tagged: bool = True
+) -> stream.Interface:
+    """Takes from the sources in turn. If `tagged`, `source` says which; fields that it lacks hold anything.
 
     The choice may change until it is taken, so the result must go straight into a register.
     """
     keys, links = list(sources), list(sources.values())
     shapes = {key: shape for link in links for key, shape in fields_of(link.p.shape()).items()}
     source = type(keys[0]) if isinstance(keys[0], Enum) else range(len(keys))
-    o = channel(name, data.StructLayout({"source": source, **shapes}))
+    o = channel(name, data.StructLayout({"source": source, **shapes} if tagged else shapes))
     requests = Cat(link.valid for link in links)
     grant = round_robin(m, name, requests, fire(o))
     m.d.comb += o.valid.eq(requests.any())
     m.d.comb += [link.ready.eq(o.ready & grant[n]) for n, link in enumerate(links)]
-    m.d.comb += Value.cast(o.p.source).eq(select(grant, keys))
+    if tagged:
+        m.d.comb += Value.cast(o.p.source).eq(select(grant, keys))
     for field in shapes:
         holders = [n for n, link in enumerate(links) if field in link.p.shape().members]
         chosen = select([grant[n] for n in holders], [links[n].p[field] for n in holders])

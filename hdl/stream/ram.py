@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Shape, ShapeCastable
+from amaranth.hdl import Module, Shape, ShapeCastable, Signal, Value
 from amaranth.lib import memory
 
 BLOCK_RAM_DEPTH = 128
@@ -18,4 +18,9 @@ def ram(
         shape = Shape.cast(shape)
     storage = memory.Memory(shape=shape, depth=depth, init=[], attrs={"ram_style": "block"} if bulky else {})
     m.submodules[name] = storage
-    return storage.write_port(), storage.read_port(domain="sync" if registered else "comb")
+    ports = storage.write_port(), storage.read_port(domain="sync" if registered else "comb")
+    for role, port in zip(("write", "read"), ports, strict=True):
+        for member in ("addr", "data", "en"):
+            if isinstance(signal := Value.cast(getattr(port, member)), Signal):
+                signal.name = f"{name}_{role}_{member}"
+    return ports

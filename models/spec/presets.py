@@ -56,7 +56,9 @@ class Parameters:
         if self.page_lines < 2 * self.in_flight:
             raise ParameterError(f"page_lines is {self.page_lines}; it must be at least twice in_flight")
         if self.rx_pool_kib < 8 * self.lanes:
-            raise ParameterError(f"rx_pool_kib is {self.rx_pool_kib}; it must be at least 8 for each of lanes")
+            raise ParameterError(
+                f"rx_pool_kib is {self.rx_pool_kib}; it must be at least 8 for each of lanes"
+            )
 
     @property
     def beat_bytes(self) -> int:
@@ -70,7 +72,7 @@ _POWERS_OF_TWO = {
     "regions": (4, 65536),
     "rx_pool_kib": (8, 4096),
     "rx_staging_kib": (8, 256),
-    "tx_buffer_kib": (16, 256),
+    "tx_buffer_kib": (32, 256),
     "in_flight": (16, 1024),
     "records": (16, 16384),
     "replies": (4, 16384),
@@ -91,7 +93,7 @@ PRESETS = {
         lanes=2,
         rx_pool_kib=32,
         rx_staging_kib=16,
-        tx_buffer_kib=16,
+        tx_buffer_kib=32,
         in_flight=32,
         records=128,
         replies=64,

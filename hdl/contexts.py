@@ -1,0 +1,189 @@
+"""What the HCA remembers of each QP, table by table, and the token that sets the tables up.
+
+Each table has one writing stage, named beside it. Field names are unique across the tables, so a stage lists
+what it reads without saying where from.
+"""
+
+from typing import Any
+
+from amaranth.hdl import Module, Signal
+from amaranth.lib import enum, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from verbena.hdl.records import flow, struct
+from verbena.hdl.stream.flow import channel, fire
+from verbena.hdl.stream.table import reader, writer
+from verbena.models.spec.codes import Cause, QpState, WcStatus
+from verbena.models.spec.opcodes import PSN_BITS
+from verbena.models.spec.presets import Parameters
+from verbena.models.spec.rings import INDEX_BITS, RING_ALIGNMENT
+
+QPN_BITS = 24
+RING_PAGE_BITS = 64 - exact_log2(RING_ALIGNMENT)
+PACKET_BITS = 23
+"""A packet's number within its message: 2**31 bytes at the smallest MTU."""
+READ_BITS = 8
+"""READs are numbered modulo this many bits, at both ends."""
+GENERATION_BITS = 6
+EPOCH_BITS = 6
+MARK_BITS = 14
+STAMP_BITS = 34
+
+OWED_READ = {"va": 64, "rkey": 32, "length": 32, "psn": PSN_BITS, "msn": PSN_BITS}
+
+
+class Message(enum.Enum, shape=2):
+    """What the responder is in the middle of."""
+
+    NONE = 0
+    SEND = 1
+    WRITE = 2
+
+
+def tables(params: Parameters) -> dict[str, dict[str, Any]]:
+    return {
+        # Commands: the attributes that the driver gave.
+        "config": {
+            "qpn_high": QPN_BITS - exact_log2(params.qps),
+            "pd": 16,
+            "access": 4,
+            "lane": range(params.lanes),
+            "sq_ring": RING_PAGE_BITS,
+            "sq_log": 4,
+            "rq_ring": RING_PAGE_BITS,
+            "rq_log": 4,
+            "reply_ring": RING_PAGE_BITS,
+            "send_cq": range(params.cqs),
+            "recv_cq": range(params.cqs),
+            "mtu_shift": 3,  # the MTU is 256 << mtu_shift
+            "min_rnr_timer": 5,
+            "max_dest_rd_atomic": 7,
+            "max_rd_atomic": 7,
+            "timeout": 5,
+            "retry_cnt": 3,
+            "rnr_retry": 3,
+            "dest_qpn": QPN_BITS,
+            "pkey": 16,
+            "traffic_class": 8,
+            "hop_limit": 8,
+            "udp_sport": 16,
+            "dest_mac": 48,
+            "dest_ipv4": 32,
+        },
+        # QpStates. The generation rises at each reset, so that work queued before it can be told apart.
+        "state": {"state": QpState, "cause": Cause, "generation": GENERATION_BITS},
+        # Doorbells: how far the driver has filled the rings.
+        "tails": {"sq_tail": INDEX_BITS, "rq_tail": INDEX_BITS},
+        # Scheduler: how far the send ring has been fetched.
+        "schedule": {"fetch_index": INDEX_BITS, "fetch_tail": INDEX_BITS, "asleep": 1, "scheduled": 1},
+        # Requester: the next packet to issue, and the furthest ever issued.
+        "send": {
+            "send_index": INDEX_BITS,
+            "send_packet": PACKET_BITS,
+            "send_psn": PSN_BITS,
+            "frontier_index": INDEX_BITS,
+            "frontier_psn": PSN_BITS,
+            "reads_issued": READ_BITS,
+            "epoch": EPOCH_BITS,  # rises at each rewind, which discards the packets issued before
+            "retry_seen": 4,
+            "parked": 1,  # the scheduler has been told to fetch no more
+        },
+        # Gate: which sides have had a faulty packet, after which nothing may leave.
+        "halts": {"requests_halted": 1, "halted_epoch": EPOCH_BITS, "replies_halted": 1},
+        # Completer: the oldest unfinished WQE. Both counts of PSNs start at its first.
+        "progress": {
+            "head_index": INDEX_BITS,
+            "head_psn": PSN_BITS,
+            "settled": PACKET_BITS,  # known to be done
+            "claimed": PSN_BITS,  # acknowledged, and not all matched with WQEs yet
+            "reads_done": READ_BITS,
+            "retry": 4,  # rises to ask the requester for a rewind
+            "retried": 1,
+            "retries": 3,
+            "rnr_retries": 3,
+            "rnr_wait": 1,
+            "rnr_code": 5,
+            "mark": MARK_BITS,  # rises to restart the timer
+            "faulted": 1,
+            "fault_index": INDEX_BITS,
+            "fault_status": WcStatus,
+            "refetching": 1,
+            "finished": 1,  # an error completion is on its way
+        },
+        # Responder: the next request expected.
+        "receive": {
+            "expected_psn": PSN_BITS,
+            "msn": PSN_BITS,
+            "rq_index": INDEX_BITS,
+            "message": Message,
+            "received": 32,
+            "write_va": 64,
+            "write_rkey": 32,
+            "write_left": 32,
+            "nak_given": 1,
+            "read_tail": READ_BITS,
+            "new_reads": 7,  # since the last duplicate READ, saturating
+            "reads_end_psn": PSN_BITS,
+        },
+        # Replier: the READs and the ACK that are owed.
+        "reply": {
+            "reply_head": READ_BITS,
+            "reply_tail": READ_BITS,
+            "reply": struct(OWED_READ, unreadable=1),  # the READ at the head, if `reply_loaded`
+            "reply_loaded": 1,
+            "reply_packet": PACKET_BITS,
+            "reply_fetching": 1,
+            "reply_ticket": 12,  # the number of the last write to its reply ring
+            "ack_pending": 1,
+            "ack_syndrome": 8,
+            "ack_psn": PSN_BITS,
+            "ack_msn": PSN_BITS,
+            "replying": 1,
+        },
+        # Retirer: the next WQEs to complete.
+        "retired": {"sq_next": INDEX_BITS, "rq_next": INDEX_BITS, "failed": 1},
+        # Timers.
+        "timer": {"running": 1, "timer_mark": MARK_BITS, "started": STAMP_BITS},
+    }
+
+
+def reads(params: Parameters, *names: str, owns: str | None = None) -> wiring.Member:
+    """A port that reads the named fields, and the whole of the table that its stage `owns`."""
+    every = tables(params)
+    shapes = {name: shape for table in every.values() for name, shape in table.items()}
+    own = every[owns] if owns else {}
+    return Out(reader(params.qps, struct(own, {name: shapes[name] for name in names})))
+
+
+def writes(params: Parameters, table: str) -> wiring.Member:
+    return Out(writer(params.qps, struct(tables(params)[table])))
+
+
+def owner(params: Parameters, table: str, *names: str) -> dict[str, wiring.Member]:
+    """The ports of a stage that writes `table` and also reads the named fields."""
+    return {"context": reads(params, *names, owns=table), "update": writes(params, table)}
+
+
+class Setup(enum.Enum, shape=3):
+    """What a command asks of the stages that its token visits."""
+
+    SYNC = 0
+    CLEAR_QP = 1
+    START_RECEIVING = 2
+    START_SENDING = 3
+    CLEAR_CQ = 4
+
+
+def token(params: Parameters) -> wiring.Member:
+    """A stage takes the token only when it has acted on it and has handed on all that came before."""
+    return In(flow(action=Setup, slot=range(params.qps), cqn=range(params.cqs), psn=PSN_BITS))
+
+
+def token_event(m: Module, setup: stream.Interface, *, key: str = "slot") -> stream.Interface:
+    """The token as one event for a `Visit`, whose stage then reads `setup` itself and answers on it."""
+    event = channel("token", struct(slot=len(setup.p[key])))
+    queued = Signal(name="token_queued")
+    m.d.comb += [event.valid.eq(setup.valid & ~queued), event.p.slot.eq(setup.p[key])]
+    m.d.sync += queued.eq((queued | fire(event)) & ~setup.ready)
+    return event

@@ -1,0 +1,262 @@
+"""The HCA: joins the stages, and nothing else.
+
+doorbell > scheduler > WQE fetch > requester --+
+                                     replier --+> loader > gate > builder > ICRC > link out
+link in > ingress > intake > responder | completer > placer > retirer > completion queues
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out, connect
+
+from verbena.hdl.crc.icrc import IcrcInserter
+from verbena.hdl.descriptors import qp
+from verbena.hdl.host import axi
+from verbena.hdl.host.commands import Commands
+from verbena.hdl.host.completions import CompletionQueues
+from verbena.hdl.host.counters import Counters
+from verbena.hdl.host.dma import DmaRead, DmaWrite
+from verbena.hdl.host.doorbells import Doorbells
+from verbena.hdl.host.registers import Registers
+from verbena.hdl.host.rings import RingReader, RingWriter
+from verbena.hdl.link.eth.ingress import EthernetIngress
+from verbena.hdl.records import counts, traces
+from verbena.hdl.stream.flow import copy, feed
+from verbena.hdl.stream.table import Tables
+from verbena.hdl.transport.builder import Builder
+from verbena.hdl.transport.completer import Completer
+from verbena.hdl.transport.gate import Gate
+from verbena.hdl.transport.intake import Intake
+from verbena.hdl.transport.loader import Loader
+from verbena.hdl.transport.placer import Placer
+from verbena.hdl.transport.records import RecordCache, refetch_tag
+from verbena.hdl.transport.replier import FETCHES, Replier, reply_tag
+from verbena.hdl.transport.requester import Requester
+from verbena.hdl.transport.responder import Responder
+from verbena.hdl.transport.retirer import Retirer
+from verbena.hdl.transport.scheduler import Scheduler, fetch_tag
+from verbena.hdl.transport.states import QpStates
+from verbena.hdl.transport.timers import Timers
+from verbena.models.spec.headers import Framing
+from verbena.models.spec.presets import Parameters
+from verbena.models.spec.rings import REPLY, SEND_WQE
+from verbena.models.spec.trace import TRACE_BITS, TRACE_EVENTS
+
+WAVES = (
+    ("doorbells", "scheduler", "requester", "gate", "responder", "completer"),
+    ("placer",),
+    ("replier", "completion_queues"),
+    ("loader", "wqe_fetch", "wqe_refetch", "reply_fetch", "ring_writer"),
+)
+"""The stages that a command's token visits, wave by wave."""
+
+
+def _named(prefix: str, signature: wiring.Signature) -> dict[str, wiring.Member]:
+    return {f"{prefix}_{name}": member for name, member in signature.members.items()}
+
+
+class Hca(wiring.Component):
+    """An RDMA adapter for RoCE v2, on one clock with a synchronous reset.
+
+    `s_axil` holds the registers and doorbells, `m_axi` reaches host memory, and the two AXI4-Stream ports carry
+    frames without their FCS from and to the MAC. With `trace` it also has the port that scoreboards listen to.
+    """
+
+    def __init__(self, params: Parameters, *, trace: bool = False):
+        self._params, self._traced = params, trace
+        super().__init__(
+            {
+                **_named("s_axil", axi.lite_master().flip()),
+                **_named("m_axi", axi.write_master(params.width)),
+                **_named("m_axi", axi.read_master(params.width)),
+                **_named("s_axis_rx", axi.stream_master(params.width, stallable=False).flip()),
+                **_named("m_axis_tx", axi.stream_master(params.width, stallable=True)),
+                "irq": Out(1),
+                **({"trace_events": Out(TRACE_BITS)} if trace else {}),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        params = self._params
+        parts = {
+            "registers": Registers(params),
+            "commands": Commands(params, [len(wave) for wave in WAVES]),
+            "states": QpStates(params, reporters=4),
+            "timers": Timers(params),
+            "doorbells": Doorbells(params),
+            "scheduler": Scheduler(params),
+            "wqe_fetch": RingReader(params, SEND_WQE, fetch_tag(params), params.in_flight),
+            "requester": Requester(params),
+            "replier": Replier(params),
+            "reply_fetch": RingReader(params, REPLY, reply_tag(params), FETCHES),
+            "loader": Loader(params),
+            "gate": Gate(params),
+            "builder": Builder(params),
+            "icrc": IcrcInserter(params.width, framings=[Framing.ROCE_V2_IPV4]),
+            "ingress": EthernetIngress(params),
+            "intake": Intake(params),
+            "responder": Responder(params),
+            "completer": Completer(params),
+            "records": RecordCache(params),
+            "wqe_refetch": RingReader(params, SEND_WQE, refetch_tag(params), params.in_flight),
+            "placer": Placer(params),
+            "retirer": Retirer(params),
+            "completion_queues": CompletionQueues(params),
+            "ring_writer": RingWriter(params, qp(params), clients=2),
+            "dma_read": DmaRead(params.width, clients=7),
+            "dma_write": DmaWrite(params.width, clients=2),
+        }
+        for name, part in parts.items():
+            m.submodules[name] = part
+        the = SimpleNamespace(**parts)
+        self._transmit(m, the)
+        self._receive(m, the)
+        self._host(m, the)
+        self._tables(m, parts)
+        self._observe(m, parts)
+        return m
+
+    def _transmit(self, m: Module, the: Any) -> None:
+        connect(m, the.doorbells.o, the.scheduler.doorbell)
+        connect(m, the.scheduler.fetch, the.wqe_fetch.request)
+        feed(m, the.wqe_fetch.o, the.requester.wqes)
+        connect(m, the.requester.seek, the.scheduler.seek)
+        connect(m, the.requester.freed, the.scheduler.freed)
+        connect(m, the.requester.record, the.records.sent)
+        connect(m, the.requester.o, the.loader.requests)
+        connect(m, the.replier.fetch, the.reply_fetch.request)
+        feed(m, the.reply_fetch.o, the.replier.fetched)
+        connect(m, the.replier.o, the.loader.replies)
+        connect(m, the.loader.store, the.builder.store)
+        connect(m, the.loader.o, the.gate.i)
+        connect(m, the.gate.o, the.builder.i)
+        connect(m, the.builder.released, the.loader.released)
+        feed(m, the.builder.o, the.icrc.i, framing=Framing.ROCE_V2_IPV4)
+        frames = the.icrc.o
+        m.d.comb += [
+            the.requester.contended.eq(the.scheduler.contended),
+            the.requester.room.eq(the.loader.request_room),
+            the.replier.room.eq(the.loader.reply_room),
+            the.replier.ack_room.eq(the.loader.ack_room),
+            the.loader.requester_wants.eq(the.requester.wants),
+            the.loader.replier_wants.eq(the.replier.wants),
+            self.m_axis_tx_tvalid.eq(frames.valid),
+            self.m_axis_tx_tdata.eq(frames.p.data),
+            self.m_axis_tx_tkeep.eq(frames.p.keep),
+            self.m_axis_tx_tlast.eq(frames.p.last),
+            frames.ready.eq(self.m_axis_tx_tready),
+        ]
+
+    def _receive(self, m: Module, the: Any) -> None:
+        m.d.comb += the.ingress.i.valid.eq(self.s_axis_rx_tvalid)
+        m.d.comb += copy(
+            the.ingress.i.p,
+            data=self.s_axis_rx_tdata,
+            keep=self.s_axis_rx_tkeep,
+            last=self.s_axis_rx_tlast,
+            bad=self.s_axis_rx_tuser,
+        )
+        connect(m, the.ingress.o, the.intake.i)
+        connect(m, the.intake.stage, the.placer.stage)
+        connect(m, the.intake.payloads, the.placer.payloads)
+        connect(m, the.placer.consumed, the.intake.consumed)
+        connect(m, the.intake.requests, the.responder.i)
+        connect(m, the.responder.o, the.placer.responder)
+        connect(m, the.intake.responses, the.completer.i)
+        connect(m, the.timers.timeout, the.completer.timeout)
+        connect(m, the.gate.fault, the.completer.fault)
+        connect(m, the.completer.records, the.records.completer)
+        connect(m, the.completer.refetch, the.wqe_refetch.request)
+        connect(m, the.wqe_refetch.o, the.records.fetched)
+        connect(m, the.completer.kick, the.requester.kick)
+        connect(m, the.completer.o, the.placer.completer)
+        connect(m, the.timers.flush, the.placer.flush)
+        connect(m, the.placer.o, the.retirer.i)
+        connect(m, the.retirer.answer, the.replier.i)
+        connect(m, the.retirer.completion, the.completion_queues.i)
+        m.d.comb += [the.placer.flushed.eq(the.retirer.flushed), the.placer.synced.eq(the.retirer.synced)]
+        cqs = the.completion_queues
+        failures = (the.retirer.failure, the.gate.failure, cqs.overflow, cqs.unwritten)
+        for source, sink in zip(failures, the.states.failures, strict=True):
+            connect(m, source, sink)
+
+    def _host(self, m: Module, the: Any) -> None:
+        registers, commands, settings = the.registers, the.commands, the.registers.settings
+        connect(m, registers.command, commands.command)
+        connect(m, registers.qp_doorbell, the.doorbells.i)
+        connect(m, registers.cq_doorbell, the.completion_queues.doorbell)
+        connect(m, commands.move, the.states.move)
+        connect(m, the.states.events, registers.events)
+        for source, name in zip(commands.tokens, (name for wave in WAVES for name in wave), strict=True):
+            connect(m, source, getattr(the, name).setup)
+        mac = Cat(settings.mac_low.address, settings.mac_high.address)
+        for stage in (the.ingress, the.builder):
+            m.d.comb += [stage.mac.eq(mac), stage.ipv4.eq(settings.ipv4_address.address)]
+        m.d.comb += [
+            commands.mailbox.eq(registers.mailbox),
+            registers.status.eq(commands.status),
+            the.ingress.lane_map.eq(settings.lane_map.lanes),
+            the.gate.paused.eq(settings.lane_pause.lanes),
+            the.timers.tick_cycles.eq(settings.tick.cycles),
+            self.irq.eq(the.states.events.valid),
+        ]
+
+        for n, stage in enumerate((the.completion_queues, the.replier)):
+            connect(m, stage.write, the.ring_writer.clients[n])
+            connect(m, the.ring_writer.done[n], stage.written)
+        readers = (
+            *(
+                the.wqe_fetch.dma,
+                the.loader.page_dma,
+                the.loader.dma,
+                the.placer.wqe_dma,
+                the.placer.page_dma,
+            ),
+            *(the.wqe_refetch.dma, the.reply_fetch.dma),
+        )
+        writers = (the.placer.dma, the.ring_writer.dma)
+        for ports, dma in ((readers, the.dma_read), (writers, the.dma_write)):
+            for port, client in zip(ports, dma.clients, strict=True):
+                connect(m, port, client)
+        for prefix, bus in (
+            ("s_axil", registers.bus),
+            ("m_axi", the.dma_read.bus),
+            ("m_axi", the.dma_write.bus),
+        ):
+            for name, member in bus.signature.members.items():
+                pin, inner = getattr(self, f"{prefix}_{name}"), getattr(bus, name)
+                m.d.comb += inner.eq(pin) if member.flow == In else pin.eq(inner)
+
+    def _tables(self, m: Module, parts: dict[str, Any]) -> None:
+        commands, cqs = parts["commands"], parts["completion_queues"]
+        stages = {name: part for name, part in parts.items() if part is not cqs}
+        m.submodules.qp_tables = Tables(
+            {"config": commands.config}
+            | {name: s.update for name, s in stages.items() if hasattr(s, "update")},
+            {name: stage.context for name, stage in stages.items() if hasattr(stage, "context")},
+        )
+        m.submodules.cq_tables = Tables({"config": commands.cq, "state": cqs.update}, {"cqs": cqs.context})
+        m.submodules.region_tables = Tables(
+            {"regions": commands.region}, {name: parts[name].region for name in ("loader", "placer")}
+        )
+
+    def _observe(self, m: Module, parts: dict[str, Any]) -> None:
+        """The counters and the trace port."""
+        own = Signal(counts("stall_link"), name="count")
+        m.d.comb += own.stall_link.eq(self.m_axis_tx_tvalid & ~self.m_axis_tx_tready)
+        m.submodules.counters = counters = Counters(
+            [own, *(p.count for p in parts.values() if hasattr(p, "count"))]
+        )
+        m.d.comb += [
+            port.eq(value) for port, value in zip(parts["registers"].counters, counters.values, strict=True)
+        ]
+        if self._traced:
+            frame = Signal(traces("frame"), name="frame_trace")
+            m.d.comb += copy(frame.frame, parts["ingress"].decided)
+            sources = [frame, *(part.trace for part in parts.values() if hasattr(part, "trace"))]
+            events = {name: source[name] for source in sources for name, _ in source.shape()}
+            m.d.comb += self.trace_events.eq(Cat(events[event.name] for event in TRACE_EVENTS))

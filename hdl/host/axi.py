@@ -1,0 +1,53 @@
+"""The HCA's AXI signals, under their conventional names."""
+
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from verbena.models.spec.registers import ADDRESS_BITS
+
+ID_BITS = 3
+INCR = 1
+SLVERR = 2
+MAX_BURST_BEATS = 256
+BOUNDARY_BYTES = 4096
+"""No burst may cross a multiple of this."""
+
+
+def _channel(prefix: str, forward: bool, **fields: int) -> dict[str, wiring.Member]:
+    along, against = (Out, In) if forward else (In, Out)
+    members = {name: along(width) for name, width in {**fields, "valid": 1}.items()} | {"ready": against(1)}
+    return {prefix + name: member for name, member in members.items()}
+
+
+_ADDRESS = {"id": ID_BITS, "addr": 64, "len": 8, "size": 3, "burst": 2}
+
+
+def read_master(width: int) -> wiring.Signature:
+    return wiring.Signature(
+        _channel("ar", True, **_ADDRESS) | _channel("r", False, id=ID_BITS, data=width, resp=2, last=1)
+    )
+
+
+def write_master(width: int) -> wiring.Signature:
+    return wiring.Signature(
+        _channel("aw", True, **_ADDRESS)
+        | _channel("w", True, data=width, strb=width // 8, last=1)
+        | _channel("b", False, id=ID_BITS, resp=2)
+    )
+
+
+def lite_master() -> wiring.Signature:
+    return wiring.Signature(
+        _channel("aw", True, addr=ADDRESS_BITS, prot=3)
+        | _channel("w", True, data=32, strb=4)
+        | _channel("b", False, resp=2)
+        | _channel("ar", True, addr=ADDRESS_BITS, prot=3)
+        | _channel("r", False, data=32, resp=2)
+    )
+
+
+def stream_master(width: int, *, stallable: bool) -> wiring.Signature:
+    members = _channel("t", True, data=width, keep=width // 8, last=1, user=1)
+    return wiring.Signature(
+        {name: member for name, member in members.items() if stallable or name != "tready"}
+    )

@@ -1,0 +1,80 @@
+"""Takes the QPs' doorbells."""
+
+from enum import Enum
+from typing import Any
+
+from amaranth.hdl import Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from verbena.hdl.contexts import Setup, owner, token, token_event
+from verbena.hdl.descriptors import qp
+from verbena.hdl.records import counts, flow, struct, traces
+from verbena.hdl.stream.flow import address, channel, copy, merge, outbox, post
+from verbena.hdl.stream.table import Visit
+from verbena.models.spec.codes import QpState
+from verbena.models.spec.presets import Parameters
+from verbena.models.spec.rings import INDEX_BITS
+
+
+class Source(Enum):
+    DOORBELL = 0
+    TOKEN = 1
+
+
+class Doorbells(wiring.Component):
+    """Keeps the rings' tails, and tells the scheduler of new sends. A doorbell takes three cycles."""
+
+    def __init__(self, params: Parameters):
+        self._params = params
+        super().__init__(
+            {
+                **owner(params, "tails", "state", "qpn_high", "sq_log", "rq_log"),
+                "i": In(flow(qpn=24, receive=1, index=INDEX_BITS)),
+                "o": Out(flow(qp(params), index=INDEX_BITS)),
+                "setup": token(params),
+                "count": Out(counts("bad_doorbell")),
+                "trace": Out(traces("doorbell")),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        i, o = self.i, self.o
+        rung = channel("rung", struct(qp(self._params), qpn=24, receive=1, index=INDEX_BITS))
+        m.d.comb += [rung.valid.eq(i.valid), i.ready.eq(rung.ready), *copy(rung.p, i.p, slot=i.p.qpn)]
+        events = merge(m, "events", {Source.DOORBELL: rung, Source.TOKEN: token_event(m, self.setup)})
+        visit = Visit(m, events, self.context, self.update)
+        bell, entry = visit.event, visit.entry
+
+        known, added, size = Signal(), Signal(INDEX_BITS), Signal(INDEX_BITS)
+        state_takes_it = Mux(
+            bell.receive, entry.state != QpState.RESET, entry.state.matches(QpState.RTS, QpState.ERR)
+        )
+        outbox(m, o)
+        address(m, o, bell)
+        m.d.comb += copy(self.trace.doorbell, bell)
+        with m.FSM():
+            visit.states("CHECK", SETUP=Source.TOKEN)
+            with visit.step("CHECK", "TAKE"):
+                m.d.sync += [
+                    known.eq(state_takes_it & (entry.qpn_high == bell.qpn[exact_log2(self._params.qps) :])),
+                    added.eq(bell.index - Mux(bell.receive, entry.rq_tail, entry.sq_tail)),
+                    size.eq(1 << Mux(bell.receive, entry.rq_log, entry.sq_log)),
+                ]
+            with visit.step("TAKE", "LOAD", when=~o.valid):
+                with m.If(~known | (added > size)):
+                    m.d.comb += self.count.bad_doorbell.eq(1)
+                with m.Else():
+                    m.d.comb += self.trace.doorbell.valid.eq(1)
+                    with m.If(bell.receive):
+                        m.d.sync += entry.rq_tail.eq(bell.index)
+                    with m.Else():
+                        m.d.sync += entry.sq_tail.eq(bell.index)
+                        post(m, o)
+            with visit.step("SETUP", "LOAD", when=~o.valid):
+                m.d.comb += self.setup.ready.eq(1)
+                with m.If(self.setup.p.action == Setup.CLEAR_QP):
+                    visit.clear()
+        return m

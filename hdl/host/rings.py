@@ -1,0 +1,162 @@
+"""Reading and writing the entries of rings in host memory."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Signal, Value
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from verbena.hdl.contexts import RING_PAGE_BITS, token
+from verbena.hdl.host.dma import read_port, write_port
+from verbena.hdl.records import flow, layout_of, pulses, struct
+from verbena.hdl.stream.fifo import Fifo
+from verbena.hdl.stream.flow import copy, fire, merge, outbox, post, tally
+from verbena.models.spec.presets import Parameters
+from verbena.models.spec.record import Record
+from verbena.models.spec.rings import CQE, MAX_RING_LOG, MIN_RING_LOG, RING_ALIGNMENT, SLOT_BYTES
+
+BLOCK = 1 << MIN_RING_LOG
+"""A fetch stays inside an aligned block of this many slots, so it crosses neither a ring's end nor 4 KiB."""
+
+SMALL_BYTES = CQE.size
+"""The size of all that the HCA writes to rings."""
+
+SMALL_WRITE = {"address": 64, "data": 8 * SMALL_BYTES}
+
+
+def wrap(index: Value, size_log: Value) -> Value:
+    """The slot that a free-running index stands for."""
+    return Cat(index[n] & (size_log > n) if n >= MIN_RING_LOG else index[n] for n in range(MAX_RING_LOG))
+
+
+def entry_address(ring: Value, position: Value, stride: int) -> Value:
+    page_bits = exact_log2(RING_ALIGNMENT)
+    offset = Cat(Const(0, exact_log2(stride)), position)
+    return Cat(offset[:page_bits], (ring + offset[page_bits:])[:RING_PAGE_BITS])
+
+
+def _drain(m: Module, setup: stream.Interface, inside: Value, leaving: Value) -> None:
+    """Takes the token once those that were `inside` when it came have left, whatever has entered since."""
+    waiting, left = Signal(), Signal.like(inside)
+    with m.If(waiting):
+        m.d.comb += setup.ready.eq(left == 0)
+        m.d.sync += [waiting.eq(left != 0), left.eq(left - leaving)]
+    with m.Else():
+        m.d.sync += [waiting.eq(setup.valid), left.eq(inside - leaving)]
+
+
+class RingReader(wiring.Component):
+    """Fetches `1 + more` slots from one block of a ring, and yields the `record` at the start of each.
+
+    It takes a request every other cycle, and has up to `depth` under way. The entries cannot be held back;
+    each carries its request's `tag`, and `nth` counts them from 0.
+    """
+
+    def __init__(self, params: Parameters, record: Record, tag: Mapping[str, Any], depth: int):
+        self._params, self._record, self._tag, self._depth = params, record, tag, depth
+        super().__init__(
+            {
+                "request": In(flow(tag, ring=RING_PAGE_BITS, position=MAX_RING_LOG, more=range(BLOCK))),
+                "o": Out(pulses(tag, entry=layout_of(record), nth=range(BLOCK), last=1, error=1)),
+                "dma": Out(read_port(params.width)),
+                "setup": token(params),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        request, burst, beats, o = self.request, self.dma.burst, self.dma.beats, self.o
+        size = self._params.beat_bytes
+        slot_beats, record_beats = SLOT_BYTES // size, -(-self._record.size // size)
+        m.submodules.tags = tags = Fifo(struct(self._tag), self._depth)
+
+        outbox(m, burst)
+        m.d.comb += [
+            request.ready.eq(~burst.valid & tags.i.ready),
+            tags.i.valid.eq(fire(request)),
+            *copy(tags.i.p, request.p),
+        ]
+        with m.If(fire(request)):
+            address = entry_address(request.p.ring, request.p.position, SLOT_BYTES)
+            post(m, burst, address=address, len=request.p.more * slot_beats + record_beats - 1)
+
+        beat, nth, error = Signal(range(slot_beats)), Signal(range(BLOCK)), Signal()
+        earlier = [Signal(8 * size, name=f"word_{n}", reset_less=True) for n in range(record_beats - 1)]
+        with m.If(beats.valid):
+            m.d.sync += [beat.eq(beat + 1), error.eq(error | beats.p.error)]
+            for n, word in enumerate(earlier):
+                with m.If(beat == n):
+                    m.d.sync += word.eq(beats.p.data)
+            with m.If(beats.p.last | (beat == slot_beats - 1)):
+                m.d.sync += [beat.eq(0), error.eq(0), nth.eq(nth + 1)]
+            with m.If(beats.p.last):
+                m.d.sync += nth.eq(0)
+        m.d.comb += [
+            o.valid.eq(beats.valid & (beat == record_beats - 1)),
+            *copy(o.p, tags.o.p, nth=nth, last=beats.p.last, error=error | beats.p.error),
+            o.p.entry.eq(Cat(*earlier, beats.p.data)),
+            tags.o.ready.eq(beats.valid & beats.p.last),
+        ]
+        _drain(m, self.setup, tally(m, "inside", self._depth + 1, fire(request), tags.o.ready), tags.o.ready)
+        return m
+
+
+class RingWriter(wiring.Component):
+    """Writes 32-byte entries, one every other cycle at best, for clients that take turns.
+
+    When a write's response comes, its client's `done` shows its `tag`, in the order of the writes.
+    """
+
+    def __init__(self, params: Parameters, tag: Mapping[str, Any], clients: int):
+        self._params, self._tag = params, tag
+        super().__init__(
+            {
+                "clients": In(flow(SMALL_WRITE, tag)).array(clients),
+                "done": Out(flow(tag, error=1)).array(clients),
+                "dma": Out(write_port(params.width)),
+                "setup": token(params),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        burst, beats, size = self.dma.burst, self.dma.beats, self._params.beat_bytes
+        depth = self._params.in_flight
+        count, copies = max(1, SMALL_BYTES // size), max(1, size // SMALL_BYTES)
+        m.submodules.tags = tags = Fifo(struct(self._tag, source=range(len(self.clients))), depth)
+        m.submodules.responses = responses = Fifo(struct(error=1), 2 * depth)
+
+        chosen = merge(m, "chosen", dict(enumerate(self.clients)))
+        entry, beat = Signal(8 * SMALL_BYTES, reset_less=True), Signal(range(count))
+        outbox(m, burst)
+        m.d.comb += [
+            chosen.ready.eq(~burst.valid & ~beats.valid & tags.i.ready),
+            tags.i.valid.eq(fire(chosen)),
+            *copy(tags.i.p, chosen.p),
+        ]
+        with m.If(~burst.valid & ~beats.valid):
+            m.d.sync += [entry.eq(chosen.p.data), *copy(burst.p, address=chosen.p.address, len=count - 1)]
+        with m.If(fire(chosen)):
+            m.d.sync += [burst.valid.eq(1), beats.valid.eq(1)]
+        with m.If(fire(beats)):
+            m.d.sync += [beat.eq(beat + 1), beats.valid.eq(~beats.p.last)]
+        part = burst.p.address[exact_log2(SMALL_BYTES) :][: exact_log2(copies)]
+        m.d.comb += copy(
+            beats.p,
+            data=entry.replicate(copies).word_select(beat, 8 * size),
+            mask=Cat((part == n).replicate(size // copies) for n in range(copies)),
+            last=beat == count - 1,
+        )
+
+        m.d.comb += [responses.i.valid.eq(self.dma.response.valid), responses.i.p.eq(self.dma.response.p)]
+        for n, done in enumerate(self.done):
+            m.d.comb += [
+                done.valid.eq(responses.o.valid & (tags.o.p.source == n)),
+                *copy(done.p, tags.o.p, responses.o.p),
+            ]
+        leaving = Cat(fire(done) for done in self.done).any()
+        m.d.comb += [tags.o.ready.eq(leaving), responses.o.ready.eq(leaving)]
+        _drain(m, self.setup, tally(m, "inside", depth + 1, fire(chosen), leaving), leaving)
+        return m

@@ -1,0 +1,385 @@
+"""Matches responses with the WQEs that they answer, and decides on retries."""
+
+from enum import Enum
+from typing import Any
+
+from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.lib import enum, wiring
+from amaranth.lib.wiring import In, Out
+
+from verbena.hdl.contexts import PACKET_BITS, RING_PAGE_BITS, Setup, owner, token, token_event
+from verbena.hdl.descriptors import Task, job, qp, response, send_fault, timeout
+from verbena.hdl.host.rings import BLOCK, wrap
+from verbena.hdl.records import counts, flow, struct, traces
+from verbena.hdl.stream.flow import address, channel, copy, advance_slowly, fire, merge, outbox, post, tally
+from verbena.hdl.stream.table import Visit
+from verbena.hdl.transport import opcodes
+from verbena.hdl.transport.records import record_port, refetch_tag
+from verbena.hdl.transport.segments import Segment, behind, last_packet
+from verbena.models.spec.codes import Access, QpState, WcOpcode, WcStatus, WrOpcode
+from verbena.models.spec.opcodes import PSN_BITS, RNR_RETRY_FOREVER, AethKind, Family, Nak
+from verbena.models.spec.presets import Parameters
+from verbena.models.spec.rings import INDEX_BITS, MAX_RING_LOG
+
+FATAL_NAKS = {
+    Nak.INVALID_REQUEST: WcStatus.REM_INV_REQ_ERR,
+    Nak.REMOTE_ACCESS: WcStatus.REM_ACCESS_ERR,
+    Nak.REMOTE_OPERATION: WcStatus.REM_OP_ERR,
+}
+
+
+class Source(Enum):
+    PACKET = 0
+    TIMEOUT = 1
+    FAULT = 2
+    RESUME = 3
+    TOKEN = 4
+
+
+class Sequel(enum.Enum, shape=3):
+    """What is left to do once the WQEs that an event acknowledges are complete."""
+
+    NOTHING = 0
+    READ_DATA = 1
+    SEQUENCE_NAK = 2
+    IMPLIED_NAK = 3
+    TIMEOUT = 4
+    RNR_NAK = 5
+    FAIL = 6
+    RESEND = 7
+
+
+class Completer(wiring.Component):
+    """An ACK or a READ response takes four cycles, and each further WQE that it completes takes three.
+
+    A response first raises the QP's `claimed` PSNs. The completer then walks the WQEs' records until those are
+    accounted for. If a record must be read from the ring again, an ACK's walk is put aside and resumed when it
+    comes, while other QPs go on. Other events, which have more to do after the walk, wait for it.
+    """
+
+    def __init__(self, params: Parameters):
+        self._params = params
+        config = ("state", "pd", "mtu_shift", "sq_ring", "sq_log", "retry_cnt", "rnr_retry")
+        retries = ("packet_seq_err", "implied_nak_seq_err", "local_ack_timeout_err", "rnr_nak_retry_err")
+        refetch = flow(refetch_tag(params), ring=RING_PAGE_BITS, position=MAX_RING_LOG, more=range(BLOCK))
+        super().__init__(
+            {
+                **owner(params, "progress", *config, "frontier_psn", "frontier_index"),
+                "i": In(flow(response(params))),
+                "timeout": In(flow(timeout(params))),
+                "fault": In(flow(send_fault(params))),
+                "records": Out(record_port(params)),
+                "refetch": Out(refetch),
+                "o": Out(flow(job(params))),
+                "kick": Out(flow(qp(params))),
+                "setup": token(params),
+                "count": Out(counts(*retries, "unexpected_response", "record_cache_miss")),
+                "trace": Out(traces("response", "timer")),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        sources = {
+            Source.PACKET: self.i,
+            Source.TIMEOUT: self.timeout,
+            Source.FAULT: self.fault,
+            Source.RESUME: self.records.resume,
+            Source.TOKEN: token_event(m, self.setup),
+        }
+        self._visit = visit = Visit(m, merge(m, "events", sources), self.context, self.update)
+        self._sequel, self._status = Signal(Sequel, name="sequel"), Signal(WcStatus, name="status")
+        self._payload = Signal(name="holds_payload")
+        self._study(m)
+        self._describe(m)
+
+        # The extra register lets the table take the change before the requester looks at it.
+        self._kick = channel("kicking", self.kick.p.shape())
+        outbox(m, self._kick, self.o, self.refetch)
+        address(m, self._kick, visit.event)
+        with advance_slowly(m, self._kick, self.kick):
+            m.d.sync += self.kick.p.eq(self._kick.p)
+
+        self._deferring, self._can_resume = Signal(name="deferring"), Signal(name="can_resume")
+        deferred = tally(m, "deferred", self._params.in_flight, self._deferring, fire(self.records.resume))
+        m.d.comb += self._can_resume.eq(deferred < self._params.in_flight)
+
+        free = ~self.o.valid & ~self._kick.valid
+        with m.FSM():
+            visit.states("MEASURE", SETUP=Source.TOKEN)
+            with visit.step("MEASURE", "CLAIM"):
+                m.d.comb += self.records.read.valid.eq(1)
+                self._measure(m)
+            with visit.step("CLAIM", "WALK"):
+                self._claim(m)
+            with visit.step("WALK", "WALK", when=free):
+                self._walk(m)
+            with visit.step("MISS", "LOAD", when=~self.refetch.valid):
+                self._miss(m)
+            with visit.step("WAIT", "RECALL", when=self.records.arrived):
+                pass
+            with visit.step("RECALL", "STUDY"):
+                m.d.comb += self.records.read.valid.eq(1)
+            with visit.step("STUDY", "WALK"):
+                m.d.sync += self.records.waiting.eq(0)
+            with visit.step("FOLLOW", "LOAD", when=free):
+                self._follow(m)
+            with visit.step("SETUP", "LOAD", when=free & ~self.refetch.valid):
+                m.d.comb += self.setup.ready.eq(1)
+                with m.If(self.setup.p.action == Setup.CLEAR_QP):
+                    visit.clear()
+                with m.If(self.setup.p.action == Setup.START_SENDING):
+                    m.d.sync += visit.entry.head_psn.eq(self.setup.p.psn)
+        return m
+
+    def _study(self, m: Module) -> None:
+        """Facts about the oldest WQE, a cycle after its record is found."""
+        event, qp, found = self._visit.event, self._visit.entry, self.records.found
+        self._segment = Segment(m, found.length, qp.settled, qp.mtu_shift)
+        self._head = Signal(struct(hit=1, read=1, faulty=1, last_packet=PACKET_BITS), name="head")
+        m.d.comb += copy(self.records.read.p, slot=event.slot, index=qp.head_index)
+        m.d.sync += copy(
+            self._head,
+            hit=(found.slot == event.slot) & (found.index == qp.head_index),
+            read=found.opcode == WrOpcode.RDMA_READ,
+            faulty=qp.faulted & (qp.fault_index == qp.head_index),
+            last_packet=last_packet(found.length, qp.mtu_shift),
+        )
+        self._active = Signal(name="active")
+        m.d.comb += self._active.eq((qp.state == QpState.RTS) & ~qp.finished)
+
+    def _describe(self, m: Module) -> None:
+        """What every job has in common: by default it ends the oldest WQE well and moves nothing."""
+        event, qp, found, segment = self._visit.event, self._visit.entry, self.records.found, self._segment
+        wc_opcode = Signal(WcOpcode, init=WcOpcode.RDMA_WRITE)
+        with m.If(found.opcode.matches(WrOpcode.SEND, WrOpcode.SEND_WITH_IMM)):
+            m.d.comb += wc_opcode.eq(WcOpcode.SEND)
+        with m.If(found.opcode == WrOpcode.RDMA_READ):
+            m.d.comb += wc_opcode.eq(WcOpcode.RDMA_READ)
+        address(
+            m,
+            self.o,
+            slot=event.slot,
+            task=Task.RESPONSE,
+            pd=qp.pd,
+            key=found.lkey,
+            address=found.address + segment.offset,
+            needs=Access.LOCAL_WRITE,
+            span=0,
+            length=0,
+            consumes=0,
+            fatal=0,
+            retires=1,
+            signaled=found.signaled,
+            status=WcStatus.SUCCESS,
+            wc_opcode=wc_opcode,
+            byte_len=found.length,
+        )
+
+    def _measure(self, m: Module) -> None:
+        """Names the event's sequel, and places a packet among the PSNs outstanding."""
+        event, qp, sequel = self._visit.event, self._visit.entry, self._sequel
+        self._distance, self._window = Signal(PSN_BITS, name="distance"), Signal(PSN_BITS, name="window")
+        self._plain_ack, self._understood = Signal(name="plain_ack"), Signal(name="understood")
+        kind, code = event.syndrome[5:], event.syndrome[:5]
+        m.d.sync += [
+            self._distance.eq(event.psn - qp.head_psn),
+            self._window.eq(qp.frontier_psn - qp.head_psn),
+            self._payload.eq((event.source == Source.PACKET) & event.length.any()),
+            self._plain_ack.eq(0),
+            self._understood.eq(1),
+            sequel.eq(Sequel.NOTHING),
+        ]
+        with m.Switch(event.source):
+            with m.Case(Source.PACKET):
+                m.d.comb += copy(self.trace.response, valid=1, slot=event.slot, ignored=~self._active)
+                with m.If(opcodes.is_a(event.opcode, Family.READ_RESPONSE)):
+                    m.d.sync += sequel.eq(Sequel.READ_DATA)
+                with m.Elif(~opcodes.is_a(event.opcode, Family.ACK)):
+                    m.d.sync += self._understood.eq(0)
+                with m.Elif(kind == AethKind.ACK):
+                    m.d.sync += self._plain_ack.eq(1)
+                with m.Elif(kind == AethKind.RNR):
+                    m.d.sync += sequel.eq(Sequel.RNR_NAK)
+                with m.Elif(event.syndrome == opcodes.syndrome(AethKind.NAK, Nak.PSN_SEQUENCE)):
+                    m.d.sync += sequel.eq(Sequel.SEQUENCE_NAK)
+                with m.Else():
+                    m.d.sync += self._understood.eq((kind == AethKind.NAK) & code.matches(*FATAL_NAKS))
+                    m.d.sync += sequel.eq(Sequel.FAIL)
+                    for nak, status in FATAL_NAKS.items():
+                        with m.If(code == nak):
+                            m.d.sync += self._status.eq(status)
+            with m.Case(Source.TIMEOUT), m.If(event.mark == qp.mark):
+                m.d.sync += sequel.eq(Sequel.TIMEOUT)
+            with m.Case(Source.FAULT):
+                # A fault in resending a WQE that has completed since is no error, but it halted those behind.
+                with m.If(behind(event.index, qp.head_index)):
+                    m.d.sync += sequel.eq(Sequel.RESEND)
+                with m.Else():
+                    m.d.sync += [
+                        qp.faulted.eq(1),
+                        qp.fault_index.eq(event.index),
+                        qp.fault_status.eq(event.status),
+                    ]
+            with m.Case(Source.RESUME):
+                m.d.sync += qp.refetching.eq(0)
+
+    def _claim(self, m: Module) -> None:
+        event, qp, distance = self._visit.event, self._visit.entry, self._distance
+        fresh = self._active & self._understood & (distance >= qp.claimed) & (distance < self._window)
+        with m.If(event.source == Source.PACKET):
+            with m.If(fresh):
+                m.d.sync += qp.claimed.eq(distance + self._plain_ack)
+            with m.Else():
+                m.d.sync += self._sequel.eq(Sequel.NOTHING)
+                m.d.comb += self.count.unexpected_response.eq(1)
+        with m.If(~self._active):
+            m.d.sync += self._sequel.eq(Sequel.NOTHING)
+
+    def _walk(self, m: Module) -> None:
+        """One step in matching the claimed PSNs with the oldest WQE."""
+        event, qp, head, segment = self._visit.event, self._visit.entry, self._head, self._segment
+        sequel, level = self._sequel, qp.claimed == qp.settled
+
+        def fail(status: Any) -> None:
+            m.d.sync += [sequel.eq(Sequel.FAIL), self._status.eq(status)]
+            m.next = "FOLLOW"
+
+        def progress() -> None:
+            m.d.sync += [qp.retried.eq(0), qp.retries.eq(0), qp.rnr_retries.eq(0)]
+            with m.If(~qp.rnr_wait):
+                m.d.sync += qp.mark.eq(qp.mark + 1)
+                with m.If(sequel == Sequel.TIMEOUT):
+                    m.d.sync += sequel.eq(Sequel.NOTHING)
+
+        def retire(*, done: Value) -> None:
+            m.d.sync += [
+                qp.head_index.eq(qp.head_index + 1),
+                qp.head_psn.eq(qp.head_psn + head.last_packet + 1),
+                qp.settled.eq(0),
+            ]
+            m.next = "RECALL"
+            with m.If(done & ~qp.faulted):
+                m.next = "LOAD"
+
+        with m.If(self._active & head.faulty):
+            fail(qp.fault_status)
+        with m.Elif(~self._active | level & (sequel != Sequel.READ_DATA)):
+            m.next = "FOLLOW"
+        with m.Elif(~head.hit):
+            m.next = "MISS"
+        with m.Elif(self.records.found.unreadable):
+            fail(WcStatus.GENERAL_ERR)
+        with m.Elif(~head.read & (qp.claimed > head.last_packet)):
+            rest = (qp.claimed - head.last_packet - 1)[:PSN_BITS]
+            post(m, self.o)
+            progress()
+            m.d.sync += qp.claimed.eq(rest)
+            retire(done=(rest == 0) & (sequel == Sequel.NOTHING) & ~self._payload)
+        with m.Elif(~head.read & ~level):
+            progress()
+            m.d.sync += qp.settled.eq(qp.claimed)
+        with m.Elif(~level):  # READ data cannot be acknowledged: some was lost
+            m.d.sync += qp.claimed.eq(qp.settled)
+            with m.If(sequel != Sequel.TIMEOUT):
+                m.d.sync += sequel.eq(Sequel.IMPLIED_NAK)
+            m.next = "FOLLOW"
+        with m.Elif(
+            ~head.read | (opcodes.is_last(event.opcode) != segment.last) | (event.length != segment.size)
+        ):
+            fail(WcStatus.BAD_RESP_ERR)
+        with m.Else():
+            post(
+                m,
+                self.o,
+                span=segment.remaining,
+                length=event.length,
+                consumes=self._payload,
+                retires=segment.last,
+            )
+            progress()
+            m.d.sync += [sequel.eq(Sequel.NOTHING), self._payload.eq(0)]
+            m.d.sync += [qp.settled.eq(qp.settled + 1), qp.claimed.eq(qp.settled + 1)]
+            m.next = "LOAD"
+            with m.If(segment.last):
+                m.d.sync += [qp.claimed.eq(0), qp.reads_done.eq(qp.reads_done + 1)]
+                post(m, self._kick)
+                retire(done=1)
+
+    def _miss(self, m: Module) -> None:
+        """Reads the oldest WQE again, and those sent after it in the same block of the ring."""
+        event, qp = self._visit.event, self._visit.entry
+        may_defer = (self._sequel == Sequel.NOTHING) & ~self._payload
+        with m.If(~(may_defer & qp.refetching)):
+            sent_after = (qp.frontier_index - qp.head_index - 1)[:INDEX_BITS]
+            to_edge = ~qp.head_index[: len(self.refetch.p.more)]
+            m.d.comb += [self.count.record_cache_miss.eq(1), self._deferring.eq(may_defer & self._can_resume)]
+            post(
+                m,
+                self.refetch,
+                slot=event.slot,
+                index=qp.head_index,
+                deferred=self._deferring,
+                ring=qp.sq_ring,
+                position=wrap(qp.head_index, qp.sq_log),
+                more=Mux(sent_after < to_edge, sent_after, to_edge),
+            )
+            with m.If(self._deferring):
+                m.d.sync += qp.refetching.eq(1)
+            with m.Else():
+                m.d.sync += self.records.waiting.eq(1)
+                m.next = "WAIT"
+
+    def _follow(self, m: Module) -> None:
+        """Lets go of a payload that was not placed, then acts on the sequel."""
+        event, qp, sequel = self._visit.event, self._visit.entry, self._sequel
+
+        def fail(status: WcStatus) -> None:
+            m.d.sync += [sequel.eq(Sequel.FAIL), self._status.eq(status)]
+            m.next = "FOLLOW"
+
+        def kick() -> None:
+            m.d.sync += qp.mark.eq(qp.mark + 1)
+            post(m, self._kick)
+
+        def go_back() -> None:
+            m.d.sync += qp.retry.eq(qp.retry + 1)
+            kick()
+
+        def retry(counter: str) -> None:
+            with m.If(qp.retries >= qp.retry_cnt):
+                fail(WcStatus.RETRY_EXC_ERR)
+            with m.Else():
+                m.d.comb += self.count[counter].eq(1)
+                m.d.sync += [qp.retries.eq(qp.retries + 1), qp.retried.eq(1)]
+                go_back()
+
+        with m.If(self._payload):
+            post(m, self.o, task=Task.DISCARD, consumes=1)
+            m.d.sync += self._payload.eq(0)
+            m.next = "FOLLOW"
+        with m.Else(), m.Switch(sequel):
+            with m.Case(Sequel.FAIL):
+                post(m, self.o, fatal=1, status=self._status)
+                m.d.sync += qp.finished.eq(1)
+            with m.Case(Sequel.RESEND):
+                go_back()
+            with m.Case(Sequel.SEQUENCE_NAK), m.If(~qp.rnr_wait & ~qp.retried):
+                retry("packet_seq_err")
+            with m.Case(Sequel.IMPLIED_NAK), m.If(~qp.rnr_wait & ~qp.retried):
+                retry("implied_nak_seq_err")
+            with m.Case(Sequel.TIMEOUT):
+                m.d.comb += copy(self.trace.timer, valid=1, slot=event.slot)
+                with m.If(qp.rnr_wait):
+                    m.d.sync += qp.rnr_wait.eq(0)
+                    kick()
+                with m.Else():
+                    retry("local_ack_timeout_err")
+            with m.Case(Sequel.RNR_NAK), m.If(~qp.rnr_wait):
+                with m.If((qp.rnr_retry != RNR_RETRY_FOREVER) & (qp.rnr_retries >= qp.rnr_retry)):
+                    fail(WcStatus.RNR_RETRY_EXC_ERR)
+                with m.Else():
+                    m.d.comb += self.count.rnr_nak_retry_err.eq(1)
+                    m.d.sync += [qp.rnr_wait.eq(1), qp.rnr_code.eq(event.syndrome[:5])]
+                    m.d.sync += [qp.rnr_retries.eq(qp.rnr_retries + 1), qp.retries.eq(0), qp.retried.eq(0)]
+                    go_back()

@@ -1,0 +1,207 @@
+"""The transmit pipeline's memory half: reads each packet's payload into its lane's buffer."""
+
+from enum import Enum
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out, connect, flipped
+from amaranth.utils import exact_log2
+
+from verbena.hdl.contexts import token
+from verbena.hdl.descriptors import Fault, Fields, loaded, order, tx_beats
+from verbena.hdl.host.dma import read_port
+from verbena.hdl.host.outcomes import Outcomes
+from verbena.hdl.host.regions import region_table
+from verbena.hdl.host.translator import beats_after_first, translator
+from verbena.hdl.records import counts, flow, pulses, struct
+from verbena.hdl.stream.fifo import Fifo
+from verbena.hdl.stream.flow import (
+    address,
+    advance_slowly,
+    channel,
+    copy,
+    fire,
+    fork,
+    join,
+    merge,
+    outbox,
+    post,
+)
+from verbena.hdl.stream.lanes import per_lane
+from verbena.hdl.stream.realigner import LENGTH_BITS
+from verbena.hdl.stream.table import reader
+from verbena.models.spec.presets import MAX_MTU, Parameters
+
+PLENTY = 6
+"""Room for this many packets outlasts all that can be on their way before the count is up to date."""
+
+
+class Source(Enum):
+    REQUESTER = 0
+    REPLIER = 1
+    TOKEN = 2
+
+
+def buffer_place(params: Parameters) -> Fields:
+    return {"bank": range(params.lanes), "beat": range(tx_beats(params))}
+
+
+def release(params: Parameters) -> Fields:
+    return {"lane": range(params.lanes), "beats": range(tx_beats(params))}
+
+
+class Loader(wiring.Component):
+    """Takes a packet every other cycle, and yields each, in order, once its payload has landed.
+
+    The requester and the replier order a packet only while they are shown `room` in its lane, and its place in
+    the buffer and the lane's queue is reserved from then until it is `released`. So nothing here ever waits for
+    the link. When room is short and both want it, they take turns.
+    """
+
+    def __init__(self, params: Parameters):
+        self._params = params
+        super().__init__(
+            {
+                "requests": In(flow(order(params))),
+                "replies": In(flow(order(params))),
+                "requester_wants": In(params.lanes),
+                "replier_wants": In(params.lanes),
+                "request_room": Out(params.lanes),
+                "reply_room": Out(params.lanes),
+                "ack_room": Out(params.lanes),
+                "store": Out(pulses(buffer_place(params), data=params.width)),
+                "o": Out(pulses(loaded(params))),
+                "released": In(pulses(release(params))),
+                "region": Out(reader(params.regions, struct(region_table(params)))),
+                "page_dma": Out(read_port(params.width)),
+                "dma": Out(read_port(params.width)),
+                "setup": token(params),
+                "count": Out(counts("tx_page_miss", "stall_tx_buffer")),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        params = self._params
+        m.submodules.packets = packets = Fifo(struct(loaded(params), barrier=1), 2 * params.in_flight)
+        m.submodules.outcomes = outcomes = Outcomes(2 * params.in_flight)
+        check, pages = translator(m, params, buffer_place(params))
+        connect(m, check.region, flipped(self.region))
+        connect(m, pages.dma, flipped(self.page_dma))
+        m.d.comb += self.count.tx_page_miss.eq(pages.miss)
+
+        self._reserve(m, self._gather(m), packets.i, check.i)
+        self._read(m, pages.o, outcomes)
+
+        ready = channel("ready", struct())
+        join(m, ready, packets.o, outcomes.o)
+        m.d.comb += [
+            ready.ready.eq(1),
+            self.o.valid.eq(ready.valid & ~packets.o.p.barrier),
+            self.setup.ready.eq(ready.valid & packets.o.p.barrier),
+            *copy(self.o.p, outcomes.o.p, packets.o.p),
+        ]
+        return m
+
+    def _gather(self, m: Module) -> stream.Interface:
+        """One stream of packets, with their offsets added and their payloads measured."""
+        params = self._params
+        marker, marked = channel("marker", struct(span=32, length=LENGTH_BITS, fault=Fault)), Signal()
+        m.d.comb += marker.valid.eq(self.setup.valid & ~marked)
+        m.d.sync += marked.eq((marked | fire(marker)) & ~self.setup.ready)
+        sources = {Source.TOKEN: marker, Source.REQUESTER: self.requests, Source.REPLIER: self.replies}
+        chosen = merge(m, "chosen", sources)
+        packets = channel("packets", struct(order(params)))
+        with advance_slowly(m, chosen, packets):
+            p = chosen.p
+            m.d.sync += copy(
+                packets.p,
+                p,
+                address=p.address + p.offset,
+                remote_address=self.requests.p.remote_address + self.requests.p.offset,
+                rkey=self.requests.p.rkey,
+                index=self.requests.p.index,
+                barrier=p.source == Source.TOKEN,
+            )
+        return packets
+
+    def _reserve(self, m: Module, packets: Any, descriptors: Any, accesses: Any) -> None:
+        params, packet = self._params, packets.p
+        size, depth, lanes = params.beat_bytes, tx_beats(params), params.lanes
+        tail = per_lane("tail", lanes, range(depth))
+        beats, beat = Signal(range(depth)), Signal(range(depth))
+        m.d.comb += [
+            beats.eq(Mux(packet.length.any(), beats_after_first(packet.address, packet.length, size) + 1, 0)),
+            beat.eq(tail[packet.lane]),
+            *copy(descriptors.p, packet, start=Cat(packet.address[: exact_log2(size)], beat), beats=beats),
+            *copy(accesses.p, packet, bank=packet.lane, beat=beat),
+        ]
+        fork(m, packets, descriptors, accesses)
+        taken = channel("taken", struct(release(params), reply=1))
+        m.d.sync += [taken.valid.eq(fire(packets) & ~packet.barrier), *copy(taken.p, packet, beats=beats)]
+
+        largest = MAX_MTU // size + 1
+        counted = ~Cat(self.requests.valid, self.replies.valid, packets.valid, taken.valid).any()
+        starved = []
+        for lane in range(lanes):
+            enters, leaves = (link.valid & (link.p.lane == lane) for link in (taken, self.released))
+            used, queued = (
+                Signal(range(depth + 1), name=f"used_{lane}"),
+                Signal(range(params.in_flight + 1), name=f"queued_{lane}"),
+            )
+            reply_next = Signal(name=f"reply_next_{lane}")
+            added = Mux(enters, taken.p.beats, 0)
+            m.d.sync += [
+                tail[lane].eq(tail[lane] + added),
+                used.eq(used + added - Mux(leaves, self.released.p.beats, 0)),
+                queued.eq(queued + enters - leaves),
+            ]
+            few_queued = queued <= params.in_flight - PLENTY
+            with m.If(
+                enters & (taken.p.beats.any() | ~taken.p.reply | ~few_queued)
+            ):  # a spare ACK costs no turn
+                m.d.sync += reply_next.eq(~taken.p.reply)
+            plenty = few_queued & (used <= depth - PLENTY * largest)
+            some = counted & (queued <= params.in_flight - 2) & (used <= depth - 2 * largest)
+            requester, replier = self.requester_wants[lane], self.replier_wants[lane]
+            m.d.sync += [
+                self.request_room[lane].eq(plenty | some & ~(reply_next & replier)),
+                self.reply_room[lane].eq(plenty | some & (reply_next | ~requester)),
+                self.ack_room[lane].eq(few_queued | some & (reply_next | ~requester)),
+            ]
+            starved.append((requester | replier) & ~self.request_room[lane] & ~self.reply_room[lane])
+        m.d.comb += self.count.stall_tx_buffer.eq(Cat(starved).any())
+
+    def _read(self, m: Module, pieces: stream.Interface, outcomes: Outcomes) -> None:
+        """Asks for each piece, and stores the beats that come."""
+        params, burst, beats, piece = self._params, self.dma.burst, self.dma.beats, pieces.p
+        m.submodules.places = places = Fifo(struct(buffer_place(params)), 2 * params.in_flight)
+        reads, following = piece.length.any(), Signal.like(piece.beat)
+        beat = Mux(piece.first, piece.beat, following)
+        more = beats_after_first(piece.address, piece.length, params.beat_bytes)
+        outbox(m, burst)
+        address(m, burst, piece, len=more)
+        m.d.comb += [
+            pieces.ready.eq(~burst.valid & places.i.ready & outcomes.pieces.ready),
+            places.i.valid.eq(fire(pieces) & reads),
+            *copy(places.i.p, piece, beat=beat),
+            outcomes.pieces.valid.eq(fire(pieces)),
+            *copy(outcomes.pieces.p, piece, issued=reads),
+        ]
+        with m.If(fire(pieces)):
+            m.d.sync += following.eq(beat + Mux(reads, more + 1, 0))
+            with m.If(reads):
+                post(m, burst)
+
+        nth, failed = Signal(8), Signal()
+        ended = beats.valid & beats.p.last
+        with m.If(beats.valid):
+            m.d.sync += [nth.eq(Mux(ended, 0, nth + 1)), failed.eq(~ended & (failed | beats.p.error))]
+        m.d.comb += [
+            self.store.valid.eq(beats.valid),
+            *copy(self.store.p, beats.p, bank=places.o.p.bank, beat=places.o.p.beat + nth),
+            places.o.ready.eq(ended),
+            outcomes.responses.valid.eq(ended),
+            outcomes.responses.p.error.eq(failed | beats.p.error),
+        ]

@@ -1,0 +1,254 @@
+"""Sends what the responder owes: READ responses, ACKs and NAKs."""
+
+from enum import Enum
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from verbena.hdl.contexts import OWED_READ, READ_BITS, RING_PAGE_BITS, Setup, owner, token, token_event
+from verbena.hdl.descriptors import Fault, Fields, answer, order, qp
+from verbena.hdl.host.rings import BLOCK, SMALL_WRITE, entry_address
+from verbena.hdl.records import assemble, counts, flow, layout_of, pulses, struct
+from verbena.hdl.stream.fifo import Fifo
+from verbena.hdl.stream.flow import address, copy, fire, merge, outbox, post, tally
+from verbena.hdl.stream.ram import ram
+from verbena.hdl.stream.table import Visit
+from verbena.hdl.transport import opcodes
+from verbena.hdl.transport.records import place
+from verbena.hdl.transport.responder import ACK
+from verbena.hdl.transport.roster import Roster
+from verbena.hdl.transport.segments import Segment, ends_batch
+from verbena.hdl.transport.states import answers_reads
+from verbena.models.spec.codes import Access, QpState
+from verbena.models.spec.opcodes import Family, Operation
+from verbena.models.spec.presets import Parameters
+from verbena.models.spec.rings import MAX_RING_LOG, REPLY, REPLY_RING_LOG, SLOT_BYTES
+
+FETCHES = 32
+"""Owed READs that may be on their way back from reply rings."""
+
+
+class Source(Enum):
+    ANSWER = 0
+    FETCHED = 1
+    TURN = 2
+    TOKEN = 3
+
+
+def reply_tag(params: Parameters) -> Fields:
+    return {**qp(params), "read_index": READ_BITS}
+
+
+class Replier(wiring.Component):
+    """Takes an ACK in three cycles and a READ in seven, whether or not its lane can move.
+
+    A pending ACK is a flag in the QP's entry, so ACKs merge while they cannot leave. A READ is written to the
+    QP's reply ring and to a cache that all QPs share. The one being answered is copied into the QP's entry; if
+    the cache has lost it by then, the QP steps aside until it has been read back from the ring.
+    """
+
+    def __init__(self, params: Parameters):
+        self._params = params
+        config = ("state", "cause", "generation", "pd", "lane", "mtu_shift", "reply_ring")
+        super().__init__(
+            {
+                **owner(params, "reply", *config),
+                "i": In(flow(answer(params))),
+                "write": Out(flow(SMALL_WRITE, qp(params))),
+                "written": In(flow(qp(params), error=1)),
+                "fetch": Out(
+                    flow(reply_tag(params), ring=RING_PAGE_BITS, position=MAX_RING_LOG, more=range(BLOCK))
+                ),
+                "fetched": In(pulses(reply_tag(params), entry=layout_of(REPLY), error=1)),
+                "o": Out(flow(order(params))),
+                "room": In(params.lanes),
+                "ack_room": In(params.lanes),
+                "wants": Out(params.lanes),
+                "setup": token(params),
+                "count": Out(counts("reply_cache_miss")),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        params = self._params
+        self._roster = roster = Roster(m, params, self.room)
+        m.submodules.arrivals = arrivals = Fifo(struct(reply_tag(params), OWED_READ, unreadable=1), FETCHES)
+        fetched = self.fetched.p
+        m.d.comb += [
+            arrivals.i.valid.eq(self.fetched.valid),
+            *copy(arrivals.i.p, fetched, fetched.entry, unreadable=fetched.error),
+            self.wants.eq(roster.lists.occupied),
+        ]
+        sources = {
+            Source.ANSWER: self.i,
+            Source.FETCHED: arrivals.o,
+            Source.TURN: roster.turns,
+            Source.TOKEN: token_event(m, self.setup),
+        }
+        self._visit = visit = Visit(m, merge(m, "events", sources), self.context, self.update)
+        event, qp = visit.event, visit.entry
+        roster.follow(event, is_turn=event.source == Source.TURN, lane=qp.lane, listed=qp.replying)
+
+        self._owes, self._served = Signal(name="owes_reads"), Signal(name="served")
+        m.d.comb += self._owes.eq(qp.reply_head != qp.reply_tail)
+        fetches = tally(m, "fetches", FETCHES, fire(self.fetch), fire(arrivals.o))
+        self._remember(m)
+        self._describe(m)
+        with m.FSM():
+            visit.states("NOTE", SETUP=Source.TOKEN)
+            with visit.step("NOTE", "NEXT", when=~self.write.valid | ~self._new_read):
+                self._note(m)
+            with visit.step("NEXT", "LOAD"):
+                self._next(m)
+            with visit.step("RECALL", "NEXT"):
+                self._recall(m, may_fetch=~self.fetch.valid & (fetches < FETCHES))
+            with visit.step("RESPOND", "NEXT", when=~self.o.valid), m.If(self.room.bit_select(qp.lane, 1)):
+                self._respond(m)
+            with visit.step("SETUP", "LOAD", when=~self.o.valid & ~self.write.valid & ~self.fetch.valid):
+                m.d.comb += self.setup.ready.eq(1)
+                with m.If(self.setup.p.action == Setup.CLEAR_QP):
+                    visit.clear(keep=("replying",))
+        return m
+
+    def _remember(self, m: Module) -> None:
+        """The cache and the reply ring, whose writes are numbered so that a fetch can wait for its QP's."""
+        event, qp, entries = self._visit.event, self._visit.entry, self._params.replies
+        layout = struct(reply_tag(self._params), reply=qp.reply.shape())
+        self._store, self._cached = store, cached = ram(m, "cache", layout, entries)
+        self._new_read = Signal(name="new_read")
+        m.d.comb += [
+            self._new_read.eq((event.source == Source.ANSWER) & event.read),
+            store.addr.eq(place(event.slot, event.read_index, entries)),
+            *copy(store.data, event),
+            *copy(store.data.reply, event, unreadable=event.unreadable & (event.source == Source.FETCHED)),
+            cached.addr.eq(place(event.slot, qp.reply_head, entries)),
+        ]
+
+        outbox(m, self.write, self.fetch)
+        address(
+            m,
+            self.write,
+            slot=event.slot,
+            address=entry_address(qp.reply_ring, event.read_index[:REPLY_RING_LOG], SLOT_BYTES),
+            data=assemble(REPLY, **{name: event[name] for name in OWED_READ}),
+        )
+        address(
+            m,
+            self.fetch,
+            slot=event.slot,
+            read_index=qp.reply_head,
+            ring=qp.reply_ring,
+            position=qp.reply_head[:REPLY_RING_LOG],
+        )
+        self._ticket, landed = (
+            Signal.like(qp.reply_ticket, name="ticket"),
+            Signal.like(qp.reply_ticket, name="landed"),
+        )
+        self._ring_ready = Signal(name="ring_ready")
+        bits = len(landed)
+        m.d.comb += self.written.ready.eq(1)
+        m.d.sync += [
+            landed.eq(landed + self.written.valid),
+            self._ring_ready.eq((qp.reply_ticket - landed)[:bits] >= (self._ticket - landed)[:bits]),
+        ]
+
+    def _describe(self, m: Module) -> None:
+        """The packet that would go now: a READ response if any is owed, else the pending ACK."""
+        event, qp = self._visit.event, self._visit.entry
+        read, responding = qp.reply, qp.reply_loaded
+        self._segment = segment = Segment(m, read.length, qp.reply_packet, qp.mtu_shift)
+        opcode = Signal(Operation, init=Operation.ACKNOWLEDGE)
+        with m.If(responding):
+            opcodes.choose(m, opcode, Family.READ_RESPONSE, first=segment.first, last=segment.last)
+        outbox(m, self.o)
+        address(
+            m,
+            self.o,
+            qp,
+            slot=event.slot,
+            reply=1,
+            opcode=opcode,
+            psn=Mux(responding, read.psn + qp.reply_packet, qp.ack_psn),
+            word=Mux(responding, Cat(read.msn, Const(ACK, 8)), Cat(qp.ack_msn, qp.ack_syndrome)),
+            key=read.rkey,
+            address=read.va,
+            offset=segment.offset,
+            span=Mux(responding, segment.remaining, 0),
+            length=Mux(responding, segment.size, 0),
+            needs=Access.REMOTE_READ,
+            fault=Mux(responding & read.unreadable, Fault.BUS, Fault.NONE),
+        )
+
+    def _note(self, m: Module) -> None:
+        """Records what the event brings."""
+        event, qp = self._visit.event, self._visit.entry
+        m.d.sync += self._served.eq(0)
+        with m.If(self._new_read):
+            m.d.comb += self._store.en.eq(1)
+            post(m, self.write)
+            m.d.sync += [qp.reply_tail.eq(event.read_index + 1), qp.reply_ticket.eq(self._ticket)]
+            m.d.sync += self._ticket.eq(self._ticket + 1)
+            with m.If(event.restart):
+                m.d.sync += [qp.reply_head.eq(event.read_index), qp.reply_loaded.eq(0)]
+            with m.If(~event.duplicate):
+                m.d.sync += qp.ack_pending.eq(0)
+        with m.Elif(event.source == Source.ANSWER):
+            with m.If(~(event.duplicate & qp.ack_pending & (qp.ack_syndrome != ACK))):
+                m.d.sync += [qp.ack_pending.eq(1), qp.ack_syndrome.eq(event.syndrome)]
+                m.d.sync += [qp.ack_psn.eq(event.psn), qp.ack_msn.eq(event.msn)]
+        with m.Elif(event.source == Source.FETCHED):
+            m.d.comb += self._store.en.eq(1)
+            m.d.sync += qp.reply_fetching.eq(0)
+        with m.Elif(self._roster.stale):
+            m.next = "LOAD"
+
+    def _next(self, m: Module) -> None:
+        qp, roster = self._visit.entry, self._roster
+        with m.If((qp.state == QpState.RESET) | qp.reply_fetching | ~self._owes & ~qp.ack_pending):
+            roster.leave(again=0)
+        with m.Elif(~self._owes):
+            with m.If(~self.ack_room.bit_select(qp.lane, 1)):
+                roster.wait()
+            with m.Elif(self.o.valid):
+                m.next = "NEXT"
+            with m.Else():
+                post(m, self.o)
+                m.d.sync += qp.ack_pending.eq(0)
+                roster.leave(again=0)
+        with m.Elif(~answers_reads(qp.state, qp.cause)):
+            m.d.sync += [qp.reply_head.eq(qp.reply_tail), qp.reply_loaded.eq(0)]
+            m.next = "NEXT"
+        with m.Elif(self._served):
+            roster.leave(again=1)
+        with m.Elif(~qp.reply_loaded):
+            m.next = "RECALL"
+        with m.Elif(roster.may_serve & self.room.bit_select(qp.lane, 1)):
+            m.next = "RESPOND"
+        with m.Else():
+            roster.wait()
+
+    def _recall(self, m: Module, *, may_fetch: Any) -> None:
+        """Finds the oldest READ owed."""
+        event, qp, cached = self._visit.event, self._visit.entry, self._cached.data
+        m.d.sync += [qp.reply.eq(cached.reply), qp.reply_packet.eq(0)]
+        with m.If((cached.slot == event.slot) & (cached.read_index == qp.reply_head)):
+            m.d.sync += qp.reply_loaded.eq(1)
+        with m.Elif(may_fetch & self._ring_ready):
+            m.d.comb += self.count.reply_cache_miss.eq(1)
+            m.d.sync += qp.reply_fetching.eq(1)
+            post(m, self.fetch)
+        with m.Else():
+            m.d.sync += self._served.eq(1)
+
+    def _respond(self, m: Module) -> None:
+        qp = self._visit.entry
+        post(m, self.o)
+        m.d.sync += [
+            qp.reply_packet.eq(qp.reply_packet + 1),
+            self._served.eq(self._segment.last | ends_batch(qp.reply_packet)),
+        ]
+        with m.If(self._segment.last):
+            m.d.sync += [qp.reply_head.eq(qp.reply_head + 1), qp.reply_loaded.eq(0)]

@@ -1,0 +1,49 @@
+"""The lists of QPs that wait for a turn, one for each lane."""
+
+from typing import Any
+
+from amaranth.hdl import Module, Signal, Value
+
+from verbena.hdl.descriptors import qp
+from verbena.hdl.records import struct
+from verbena.hdl.stream.flow import copy
+from verbena.hdl.stream.lanes import LaneQueues
+from verbena.models.spec.presets import Parameters
+
+
+class Roster:
+    """Keeps a `Visit` stage's QPs in order. `turns` are its events, and a flag in its table says who is listed."""
+
+    def __init__(self, m: Module, params: Parameters, eligible: Value):
+        self._m = m
+        m.submodules.lists = self.lists = LaneQueues(struct(qp(params)), params.lanes, params.qps)
+        self.turns = self.lists.o
+        m.d.comb += self.lists.eligible.eq(eligible)
+
+    def follow(self, event: Any, *, is_turn: Value, lane: Value, listed: Value) -> None:
+        """Ties the lists to the stage's present event, and to that QP's lane and flag."""
+        m, lists = self._m, self.lists
+        self._is_turn, self._listed = is_turn, listed
+        m.d.comb += [*copy(lists.judged, event), *copy(lists.i.p, slot=event.slot, lane=lane)]
+        self.stale = Signal(name="stale_turn")
+        """The event is a turn that was read ahead and will come again."""
+        self.may_serve = Signal(name="may_serve")
+        """It is this QP's turn, or nobody waits."""
+        m.d.comb += [
+            self.stale.eq(is_turn & ~lists.current),
+            self.may_serve.eq(is_turn | ~listed & ~lists.occupied.bit_select(lane, 1)),
+        ]
+
+    def leave(self, *, again: Any) -> None:
+        """Ends the QP's turn, if this was one. With `again` it is listed afterwards."""
+        m = self._m
+        with m.If(self._is_turn | ~self._listed):
+            m.d.comb += [self.lists.pop.eq(self._is_turn), self.lists.i.valid.eq(again)]
+            m.d.sync += self._listed.eq(again)
+
+    def wait(self) -> None:
+        """The QP has work that cannot go now. It keeps its place, or takes the last."""
+        with self._m.If(self._is_turn):
+            self._m.d.comb += self.lists.put_back.eq(1)
+        with self._m.Else():
+            self.leave(again=1)

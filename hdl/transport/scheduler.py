@@ -1,0 +1,140 @@
+"""Decides whose send WQEs are fetched next."""
+
+from enum import Enum
+from typing import Any
+
+from amaranth.hdl import Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from verbena.hdl.contexts import GENERATION_BITS, RING_PAGE_BITS, Setup, owner, token, token_event
+from verbena.hdl.descriptors import Fields, qp, seek
+from verbena.hdl.host.rings import BLOCK, wrap
+from verbena.hdl.records import flow, pulses
+from verbena.hdl.stream.flow import address, merge, outbox, post
+from verbena.hdl.stream.lanes import per_lane
+from verbena.hdl.stream.table import Visit
+from verbena.hdl.transport.roster import Roster
+from verbena.models.spec.codes import QpState
+from verbena.models.spec.presets import Parameters
+from verbena.models.spec.rings import INDEX_BITS, MAX_RING_LOG
+
+
+class Source(Enum):
+    DOORBELL = 0
+    SEEK = 1
+    TURN = 2
+    TOKEN = 3
+
+
+def fetch_tag(params: Parameters) -> Fields:
+    return {**qp(params), "lane": range(params.lanes), "generation": GENERATION_BITS, "index": INDEX_BITS}
+
+
+class Scheduler(wiring.Component):
+    """Serves the QPs of each lane in turn, up to a block of WQEs at a time. An event takes three cycles.
+
+    It runs ahead of the requester, as far as a lane's `in_flight` places for fetched WQEs allow; `freed` gives
+    one back. When the requester drops what was fetched it says where to go on with `seek`. `contended` marks
+    the lanes where the oldest fetched WQE's QP has another waiting behind it. No event waits for host memory.
+    """
+
+    def __init__(self, params: Parameters):
+        self._params = params
+        super().__init__(
+            {
+                **owner(params, "schedule", "state", "generation", "lane", "sq_ring", "sq_log"),
+                "doorbell": In(flow(qp(params), index=INDEX_BITS)),
+                "seek": In(flow(seek(params))),
+                "fetch": Out(
+                    flow(fetch_tag(params), ring=RING_PAGE_BITS, position=MAX_RING_LOG, more=range(BLOCK))
+                ),
+                "freed": In(pulses(lane=range(params.lanes))),
+                "contended": Out(params.lanes),
+                "setup": token(params),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        fetch, room = self.fetch, Signal(self._params.lanes)
+        burst = min(BLOCK, self._params.in_flight // 4)
+        roster = Roster(m, self._params, room)
+        sources = {
+            Source.DOORBELL: self.doorbell,
+            Source.SEEK: self.seek,
+            Source.TURN: roster.turns,
+            Source.TOKEN: token_event(m, self.setup),
+        }
+        visit = Visit(m, merge(m, "events", sources), self.context, self.update)
+        event, qp = visit.event, visit.entry
+        roster.follow(event, is_turn=event.source == Source.TURN, lane=qp.lane, listed=qp.scheduled)
+
+        pending, to_edge = Signal(INDEX_BITS), Signal(range(burst + 1))
+        count, beyond, fetching = Signal.like(to_edge), Signal(), Signal()
+        m.d.comb += [beyond.eq(pending > to_edge), count.eq(Mux(beyond, to_edge, pending))]
+        outbox(m, fetch)
+        address(
+            m,
+            fetch,
+            qp,
+            slot=event.slot,
+            index=qp.fetch_index,
+            ring=qp.sq_ring,
+            position=wrap(qp.fetch_index, qp.sq_log),
+            more=count - 1,
+        )
+        with m.FSM():
+            visit.states("NOTE", SETUP=Source.TOKEN)
+            with visit.step("NOTE", "SERVE"):
+                tail = Mux(event.source == Source.DOORBELL, event.index, qp.fetch_tail)
+                index = Mux(event.source == Source.SEEK, event.index, qp.fetch_index)
+                m.d.sync += [qp.fetch_tail.eq(tail), qp.fetch_index.eq(index)]
+                m.d.sync += [pending.eq(tail - index), to_edge.eq(burst - (index & burst - 1))]
+                with m.If(event.source == Source.SEEK):
+                    m.d.sync += qp.asleep.eq(event.asleep)
+                with m.If(roster.stale):
+                    m.next = "LOAD"
+            with visit.step("SERVE", "LOAD"):
+                with m.If((qp.state != QpState.RTS) | qp.asleep | (pending == 0)):
+                    roster.leave(again=0)
+                with m.Elif(roster.may_serve & room.bit_select(qp.lane, 1) & ~fetch.valid):
+                    m.d.comb += fetching.eq(1)
+                    m.d.sync += qp.fetch_index.eq(qp.fetch_index + count)
+                    post(m, fetch)
+                    roster.leave(again=beyond)
+                with m.Else():
+                    roster.wait()
+            with visit.step("SETUP", "LOAD", when=~fetch.valid):
+                m.d.comb += self.setup.ready.eq(1)
+                with m.If(self.setup.p.action == Setup.CLEAR_QP):
+                    visit.clear(keep=("scheduled",))
+        self._account(m, roster, fetching, room, burst)
+        return m
+
+    def _account(self, m: Module, roster: Roster, fetching: Signal, room: Signal, burst: int) -> None:
+        """Counts each lane's fetched WQEs, and how many of the newest are of one QP."""
+        lanes, depth, lists = self._params.lanes, self._params.in_flight, roster.lists
+        fetch, fetched = self.fetch.p, Signal()
+        m.d.sync += fetched.eq(fetching)
+        held, run = (per_lane(name, lanes, range(depth + burst + 1)) for name in ("held", "run"))
+        last_fetched, last_listed = (per_lane(name, lanes, len(fetch.slot)) for name in ("fetched", "listed"))
+        for lane in range(lanes):
+            added = Signal(range(burst + 1), name=f"added_{lane}")
+            with m.If(fetched & (fetch.lane == lane)):
+                m.d.comb += added.eq(fetch.more + 1)
+                m.d.sync += last_fetched[lane].eq(fetch.slot)
+                with m.If(fetch.slot != last_fetched[lane]):
+                    m.d.sync += run[lane].eq(added)
+                with m.Elif(run[lane] < depth):
+                    m.d.sync += run[lane].eq(run[lane] + added)
+            with m.If(lists.i.valid & (lists.i.p.lane == lane)):
+                m.d.sync += last_listed[lane].eq(lists.i.p.slot)
+            rival_listed = lists.several[lane] | lists.occupied[lane] & (
+                last_listed[lane] != last_fetched[lane]
+            )
+            m.d.sync += [
+                held[lane].eq(held[lane] + added - (self.freed.valid & (self.freed.p.lane == lane))),
+                room[lane].eq(held[lane] <= depth - burst),
+                self.contended[lane].eq(rival_listed | (held[lane] > run[lane])),
+            ]
