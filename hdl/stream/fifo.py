@@ -36,7 +36,7 @@ class Fifo(wiring.Component):
         m = Module()
         depth = 1 << self._bits
         shallow = depth <= SHALLOW
-        write, read = ram(m, "ram", self._width, depth, registered=not shallow)
+        write, read = ram(m, "ram", max(self._width, 1), depth, registered=not shallow)
         head, tail = Signal(self._bits), Signal(self._bits)
         stored, pop = Signal(), Signal()
         push = fire(self.i)
