@@ -1,7 +1,9 @@
 """A CRC as linear algebra over GF(2), and the register that takes one beat a cycle."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
@@ -19,6 +21,8 @@ class Crc:
     bits: int
     polynomial: int
     """Reflected."""
+    taps: tuple[int, ...] = ()
+    """A sparse multiple of the polynomial: bits of a message that, inverted together, leave its CRC alone."""
 
     @property
     def size(self) -> int:
@@ -41,22 +45,66 @@ class Crc:
         """The register after any message, its right CRC, and `zeros` bits of 0."""
         return self.advance(self.ones, self.bits + zeros)
 
-    def advanced(self, value: Value, zeros: int) -> Value:
-        """`advance` in hardware. A `value` wider than the register is a message that an empty one takes."""
-        columns = [self.advance(1, zeros)]
-        while len(columns) < len(value):
-            columns.append(self.advance(columns[-1], -1))
-        return _product(columns, self.bits, value)
+    def columns(self, count: int, zeros: int) -> list[int]:
+        """What each of `count` bits adds to the register, `zeros` steps after the first of them went in."""
+        return list(
+            accumulate(range(count - 1), lambda was, _: self.advance(was, -1), initial=self.advance(1, zeros))
+        )
+
+    def advanced(self, state: Value, zeros: int) -> Value:
+        """`advance` in hardware."""
+        return _product(self.columns(self.bits, zeros), self.bits, list(state))
 
 
-ICRC = Crc(32, 0xEDB88320)
+ICRC = Crc(32, 0xEDB88320, taps=(0, 145, 183, 211, 300))
 VCRC = Crc(16, 0xD008)
 
+_LUT_INPUTS = 6
 
-def _product(columns: Sequence[int], rows: int, value: Value) -> Value:
-    """The XOR of the columns that the bits of `value` select."""
-    masks = (sum((column >> row & 1) << n for n, column in enumerate(columns)) for row in range(rows))
-    return Cat((value & mask).xor() for mask in masks)
+
+def _parity(bits: list[Value]) -> Value:
+    while len(bits) > _LUT_INPUTS:
+        bits = [*bits[_LUT_INPUTS:], Cat(bits[:_LUT_INPUTS]).xor()]
+    return Cat(bits).xor()
+
+
+def _product(columns: Sequence[int], rows: int, bits: Sequence[Value]) -> Value:
+    """The XOR of the columns that `bits` select.
+
+    Rows are made a few at a time. Bits that reach the same ones among those are summed once and shared, which
+    takes under half the gates of a tree for each row.
+    """
+    together = 3 if len(bits) <= 64 else 4 if len(bits) <= 256 else 5
+    result = []
+    for low in range(0, rows, together):
+        count = min(together, rows - low)
+        alike = defaultdict(list)
+        for column, bit in zip(columns, bits, strict=True):
+            alike[column >> low & (1 << count) - 1].append(bit)
+        sums = {reach: _parity(group) for reach, group in alike.items() if reach}
+        result += [
+            _parity([part for reach, part in sums.items() if reach >> row & 1]) for row in range(count)
+        ]
+    return Cat(result)
+
+
+def _fold(message: Value, taps: Sequence[int]) -> tuple[Value, int]:
+    """A shorter message with the same CRC, and the bit of `message` at which it starts.
+
+    A bit at one of the `taps` counts the same as a bit at each of the others. So both ends fold into the
+    middle with a few shifts of whole words, which costs a simulator far less than the gates that it saves.
+    """
+    if not taps or len(message) <= taps[-1]:
+        return message, 0
+    span = taps[-1]
+    head = min(taps[1], len(message) - span)
+    size = max(span, len(message) - head - (span - taps[-2]))
+    folded = message[head : head + size]
+    for tap in taps[1:]:
+        folded ^= message[:head].shift_left(tap - head)
+    for tap in taps[:-1]:
+        folded ^= message[head + size :].shift_left(size - span + tap)
+    return folded, head
 
 
 class CrcRegister(wiring.Component):
@@ -74,9 +122,12 @@ class CrcRegister(wiring.Component):
         m = Module()
         crc = self._crc
         before = Signal(crc.bits)
-        m.d.comb += before.eq(Mux(self.first, 0, self.state))
+        message, start = _fold(self.data, crc.taps)
+        folded = Signal(len(message))
+        m.d.comb += [before.eq(Mux(self.first, 0, self.state)), folded.eq(message)]
+        columns = crc.columns(len(folded), self._width - self._rewind - start) + crc.columns(
+            crc.bits, self._width
+        )
         with m.If(self.en):
-            m.d.sync += self.state.eq(
-                crc.advanced(before, self._width) ^ crc.advanced(self.data, self._width - self._rewind)
-            )
+            m.d.sync += self.state.eq(_product(columns, crc.bits, [*folded, *before]))
         return m

@@ -48,7 +48,8 @@ def _masked_beats(framings: Collection[Framing], width: int) -> int:
 def _covered(m: Module, beat: data.View, index: Value, framings: tuple[Framing, ...]) -> Value:
     """Beat number `index` of a frame, as the ICRC sees it."""
     size = len(beat.keep)
-    clear, invert = Signal(8 * size), Signal(8 * size)
+    clear = Signal(8 * size)
+    invert = Signal(8 * size)
     with m.Switch(beat.framing):
         for framing in framings:
             # The last framing is the default, so that with only one there is nothing to decode.

@@ -57,7 +57,9 @@ class CrcInserter(wiring.Component):
         rewind = self._width - 8 * self._last_start
         m.submodules.register = register = CrcRegister(crc, self._width, rewind=rewind)
 
-        held, holding, first = Signal(self.i.p.shape()), Signal(), Signal(init=1)
+        held = Signal(self.i.p.shape())
+        holding = Signal()
+        first = Signal(init=1)
         # Only the next beat can tell whether the CRC starts in this one's last two bytes.
         may_straddle = 8 * self._last_start + crc.bits > self._width
         straddles = ~held.last & self.i.p.last & ~self.i.p.keep[2] & may_straddle
@@ -83,7 +85,7 @@ class CrcInserter(wiring.Component):
             summed.valid.eq(moves),
             summed.starts.eq(moves & Mux(held.last, held.keep[crc.size - 1], straddles)),
             summed.steps.eq(steps),
-            summed.slot.eq(Mux(held.last, kept & ~kept.shift_right(crc.size // 2), straddles << lanes - 1)),
+            summed.slot.eq(Mux(held.last, kept ^ kept.shift_right(crc.size // 2), straddles << lanes - 1)),
         ]
         return summed, register.state
 
@@ -115,7 +117,8 @@ class CrcInserter(wiring.Component):
         """Fills the slot. A beat that `o` refuses waits in a skid register while the pipeline stands."""
         slot = Cat(Mux(lane, 0xFFFF, 0) for lane in beat.slot)
         filled = beat.data | value.replicate(self._width // len(value)) & slot
-        skid, skidding = Signal(self.o.p.shape(), reset_less=True), Signal()
+        skid = Signal(self.o.p.shape(), reset_less=True)
+        skidding = Signal()
         m.d.comb += [
             self.i.ready.eq(~skidding),
             self.o.valid.eq(skidding | beat.valid),

@@ -39,7 +39,8 @@ class FreePages(wiring.Component):
         # On the first lap each place stands for the page of its own number, so nothing needs clearing.
         place = data.StructLayout({"index": range(self._pages), "lapped": 1})
         head, mark = (Signal(place, init={"index": 1}, name=name) for name in ("head", "mark"))
-        upcoming, after = Signal(place), head.index + 1
+        upcoming = Signal(place)
+        after = head.index + 1
         m.d.comb += [
             upcoming.eq(Mux(self.undo, mark, Mux(self.take, Cat(after[:-1], head.lapped | after[-1]), head))),
             read.addr.eq(upcoming.index),
@@ -50,7 +51,8 @@ class FreePages(wiring.Component):
             m.d.sync += mark.eq(upcoming)
 
         # The reader sees a write one cycle late, so it is told one cycle late.
-        tail, seen_tail = Signal.like(self.page), Signal.like(self.page)
+        tail = Signal.like(self.page)
+        seen_tail = Signal.like(self.page)
         m.d.comb += [write.en.eq(self.release.valid), write.addr.eq(tail), write.data.eq(self.release.p)]
         m.d.sync += [tail.eq(tail + self.release.valid), seen_tail.eq(tail)]
         m.d.comb += [

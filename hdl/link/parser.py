@@ -1,8 +1,9 @@
 """Turns each frame into one summary of its headers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
@@ -20,6 +21,7 @@ from verbena.hdl.link.framing import (
     read,
 )
 from verbena.hdl.stream.beats import beat_index, beat_layout, delayed, top_byte
+from verbena.hdl.stream.flow import copy
 from verbena.models.spec import headers as h
 from verbena.models.spec.headers import EtherType, Framing, LinkNextHeader
 from verbena.models.spec.opcodes import OPCODES, Opcode
@@ -34,6 +36,9 @@ _ETHERTYPES = {
 }
 _LINK_NEXT_HEADERS = {Framing.IB_LOCAL: LinkNextHeader.BTH, Framing.IB_GLOBAL: LinkNextHeader.GRH}
 
+_LENGTHS = {h.LRH: ("pkt_len", 4, 0), h.IPV4: ("length", 1, 0), h.IPV6: ("length", 1, h.IPV6.size)}
+"""The field that leads to the ICRC's end, its unit in bytes, and how much of its header it leaves out."""
+
 _EXTENSION_FIELDS: dict[str, tuple[Record, ...]] = {
     "va": (h.RETH, h.ATOMIC_ETH),
     "rkey": (h.RETH, h.ATOMIC_ETH),
@@ -45,6 +50,10 @@ _EXTENSION_FIELDS: dict[str, tuple[Record, ...]] = {
     "src_qp": (h.DETH,),
 }
 """The fields that a summary takes from behind the BTH, and the headers that have them."""
+
+
+def _big_endian_pair(beat: Value, at: int) -> Value:
+    return Cat(beat.word_select(at + 1, 8), beat.word_select(at, 8))
 
 
 def _extension_size(opcode: Opcode) -> int:
@@ -99,6 +108,7 @@ class _Captured:
     vlan: Value
     end: Value
     """The offset of the frame's last byte. A giant's is only known to be too high."""
+    icrc_end: Value
 
 
 class Parser(wiring.Component):
@@ -131,22 +141,22 @@ class Parser(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         captured = self._capture(m)
-        icrc_end = self._mark(m, captured)
+        self._mark(m, captured)
         self._take_route(m, captured)
         self._check_ip_sum(m, captured)
-        flawed = (self._check_infiniband if self._infiniband else self._check_roce)(m, captured, icrc_end)
-        self._take_transport(m, captured, icrc_end, flawed | (captured.end >= MAX_FRAME_BYTES))
+        flawed = (self._check_infiniband if self._infiniband else self._check_roce)(m, captured)
+        self._take_transport(m, captured, flawed | (captured.end >= MAX_FRAME_BYTES))
         m.d.comb += self.o.valid.eq(delayed(m, self.i.valid & self.i.p.last, self.LATENCY, name="ended"))
         return m
 
-    def _by_framing(self, captured: _Captured, choice: Callable[[Framing], Value | int]) -> Value:
+    def _by_framing(self, framing: Value, choice: Callable[[Framing], Value | int]) -> Value:
         value = Value.cast(choice(self._framings[-1]))
-        for framing in self._framings[:-1]:
-            value = Mux(captured.framing == framing, choice(framing), value)
+        for other in self._framings[:-1]:
+            value = Mux(framing == other, choice(other), value)
         return value
 
     def _capture(self, m: Module) -> _Captured:
-        """Collects the headers, and learns the framing from the very beat that tells it."""
+        """Collects the headers from however many beats they take."""
         beat, size = self.i.p, self._width // 8
         link = network_offset(self._framings[0], False)
         longest = link + h.VLAN.size + max(map(network_size, Framing)) + _TRANSPORT_BYTES
@@ -158,9 +168,20 @@ class Parser(wiring.Component):
         end = Signal(OFFSET_BITS, name="frame_end")
         m.d.sync += end.eq(Cat(top_byte(beat.keep), index))
 
-        framing, known, vlan = Signal(Framing, init=self._framings[0]), Signal(), Signal()
+        framing, known, vlan = self._classify(m, index)
+        frame = Cat(words)[: 8 * longest]
+        network = Signal(8 * (longest - link - h.VLAN.size))
+        m.d.comb += network.eq(Mux(vlan, frame[8 * (link + h.VLAN.size) :], frame[8 * link :]))
+        return _Captured(frame, network, framing, known, vlan, end, self._find_icrc(m, index, framing, vlan))
 
-        def classify(code: Value, codes: dict[Framing, EtherType] | dict[Framing, LinkNextHeader]) -> None:
+    def _classify(self, m: Module, index: Value) -> tuple[Value, Value, Value]:
+        """Learns the framing from the very beat that tells it. Returns it, whether it is known, and `vlan`."""
+        beat, size = self.i.p, self._width // 8
+        framing = Signal(Framing, init=self._framings[0])
+        known = Signal()
+        vlan = Signal()
+
+        def choose(code: Value, codes: Mapping[Framing, int]) -> None:
             m.d.sync += known.eq(0)
             for candidate in self._framings:
                 with m.If(code == codes[candidate]):
@@ -168,62 +189,68 @@ class Parser(wiring.Component):
 
         if self._infiniband:
             with m.If(self.i.valid & (index == 0)):
-                classify(read(h.LRH, beat.data).lnh, _LINK_NEXT_HEADERS)
-        else:
-            (outer_beat, outer), (inner_beat, inner) = (
-                (at // size, Cat(beat.data.word_select((at + n) % size, 8) for n in (1, 0)))
-                for at in (link - 2, link + h.VLAN.size - 2)
-            )
-            tagged = outer == EtherType.VLAN
-            with m.If(self.i.valid & (index == outer_beat)):
-                m.d.sync += vlan.eq(tagged)
-                classify(outer, _ETHERTYPES)
-            with m.If(self.i.valid & (index == inner_beat) & (tagged if inner_beat == outer_beat else vlan)):
-                classify(inner, _ETHERTYPES)
+                choose(read(h.LRH, beat.data).lnh, _LINK_NEXT_HEADERS)
+            return framing, known, vlan
 
-        frame = Cat(words)[: 8 * longest]
-        network = Signal(8 * (longest - link - h.VLAN.size))
-        m.d.comb += network.eq(Mux(vlan, frame[8 * (link + h.VLAN.size) :], frame[8 * link :]))
-        return _Captured(frame, network, framing, known, vlan, end)
+        outer, inner = h.ETH.size - 2, h.ETH.size + h.VLAN.size - 2
+        ethertype = _big_endian_pair(beat.data, outer % size)
+        with m.If(self.i.valid & (index == outer // size)):
+            m.d.sync += vlan.eq(ethertype == EtherType.VLAN)
+            choose(ethertype, _ETHERTYPES)
+        tagged = ethertype == EtherType.VLAN if inner // size == outer // size else vlan
+        with m.If(self.i.valid & (index == inner // size) & tagged):
+            choose(_big_endian_pair(beat.data, inner % size), _ETHERTYPES)
+        return framing, known, vlan
 
-    def _mark(self, m: Module, captured: _Captured) -> Value:
-        """Drives `marked`. Returns the offset of the ICRC's last byte, wide enough for any length field."""
-        if self._infiniband:
-            last_word, top, told_at = (read(h.LRH, captured.frame).pkt_len - 1)[:11], 3, 5
-        else:
-            ipv4, ipv6 = read(h.IPV4, captured.network), read(h.IPV6, captured.network)
-            words = self._by_framing(captured, lambda f: ipv4.length if f == _V4 else ipv6.length)
-            uncounted = self._by_framing(captured, lambda f: 0 if f == _V4 else h.IPV6.size // 4)
-            before, top = divmod(h.ETH.size - 1, 4)
-            last_word = words[2:] + Mux(captured.vlan, uncounted + before + 1, uncounted + before)
-            told_at = h.ETH.size + h.VLAN.size + 5
+    def _find_icrc(self, m: Module, index: Value, framing: Value, vlan: Value) -> Value:
+        """The offset of the ICRC's last byte, wide enough for any length field.
+
+        Every place where the length could be is added up as it arrives, which leaves only a choice to make.
+        """
+        size = self._width // 8
+
+        @cache
+        def by_length(header: Record, start: int) -> Value:
+            name, unit, uncounted = _LENGTHS[header]
+            at = start + (header.bits - header[name].offset - header[name].width) // 8
+            length = _big_endian_pair(self.i.p.data, at % size)[: header[name].width]
+            words, top = divmod(start + uncounted - 1, 4)
+            last_word = Signal(15, name=f"icrc_word_by_{header.name.lower()}_at_{start}")
+            with m.If(self.i.valid & (index == at // size)):
+                m.d.sync += last_word.eq(length[exact_log2(4 // unit) :] + words)
+            with m.Elif(self.i.valid & (index == 0)):
+                m.d.sync += last_word.eq(-1)  # Until the length is known, the ICRC is still to come.
+            return Cat(Const(top, 2), last_word)
+
+        def of(kind: Framing) -> Value:
+            if kind in INFINIBAND:
+                return by_length(h.LRH, 0)
+            header = h.IPV4 if kind == _V4 else h.IPV6  # A GRH has its length where IPv6 does.
+            return Mux(vlan, *(by_length(header, network_offset(kind, tagged)) for tagged in (True, False)))
+
         icrc_end = Signal(17)
-        m.d.comb += icrc_end.eq(Cat(Const(top, 2), last_word))
-
-        marked, size = self.marked, self._width // 8
-        m.d.sync += marked.valid.eq(self.i.valid)
-        index = captured.end[exact_log2(size) :]
-        # Until the length field arrives, the last frame's is still there. No ICRC ends that early.
-        too_early = index < told_at // size if told_at >= size else 0
-        m.d.comb += [
-            *(
-                marked.p[name].eq(delayed(m, self.i.p[name], 1, name=name))
-                for name in ("data", "keep", "last")
-            ),
-            marked.p.index.eq(index),
-            marked.p.framing.eq(self._by_framing(captured, int)),
-            marked.p.vlan.eq(captured.vlan),
-            marked.p.icrc_end.eq(icrc_end | too_early << OFFSET_BITS - 1),
-        ]
+        m.d.comb += icrc_end.eq(self._by_framing(framing, of))
         return icrc_end
+
+    def _mark(self, m: Module, captured: _Captured) -> None:
+        marked = self.marked
+        m.d.sync += marked.valid.eq(self.i.valid)
+        m.d.comb += copy(
+            marked.p,
+            delayed(m, self.i.p, 1, name="beat"),
+            index=captured.end[exact_log2(self._width // 8) :],
+            framing=self._by_framing(captured.framing, int),
+            vlan=captured.vlan,
+            icrc_end=captured.icrc_end,
+        )
 
     def _take_route(self, m: Module, captured: _Captured) -> None:
         """Copies the fields in front of the BTH."""
         ipv4, ipv6 = read(h.IPV4, captured.network), read(h.IPV6, captured.network)
-        fields = {"framing": self._by_framing(captured, int), "sgid": ipv6.src, "dgid": ipv6.dst}
+        fields = {"framing": self._by_framing(captured.framing, int), "sgid": ipv6.src, "dgid": ipv6.dst}
         fields |= {
             name: self._by_framing(
-                captured, {**dict.fromkeys(Framing, ipv6[name]), _V4: ipv4[name]}.__getitem__
+                captured.framing, {**dict.fromkeys(Framing, ipv6[name]), _V4: ipv4[name]}.__getitem__
             )
             for name in ("dscp", "ecn")
         }
@@ -249,10 +276,10 @@ class Parser(wiring.Component):
         total = halves[0] + halves[1]
         # Adding the carries back in gives all ones only if they are the complement of the rest.
         wrong = ~total[:16] != total[16:]
-        is_ipv4 = delayed(m, self._by_framing(captured, lambda f: f == _V4), 1, name="is_ipv4")
+        is_ipv4 = delayed(m, self._by_framing(captured.framing, lambda f: f == _V4), 1, name="is_ipv4")
         self._report(m, "ip_checksum_error", is_ipv4 & wrong, cycles=1)
 
-    def _check_roce(self, m: Module, captured: _Captured, icrc_end: Value) -> Value:
+    def _check_roce(self, m: Module, captured: _Captured) -> Value:
         """Reports whether the frame is RoCE. Returns whether its network headers are malformed."""
         ipv4, ipv6 = read(h.IPV4, captured.network), read(h.IPV6, captured.network)
         udp4, udp6 = read(h.UDP, captured.network, h.IPV4.size), read(h.UDP, captured.network, h.IPV6.size)
@@ -271,7 +298,9 @@ class Parser(wiring.Component):
             & holds(h.IPV6.size + 4)
             & (udp6.dport == h.ROCE_UDP_PORT),
         }
-        self._report(m, "rdma", captured.known & self._by_framing(captured, rdma.__getitem__), cycles=2)
+        self._report(
+            m, "rdma", captured.known & self._by_framing(captured.framing, rdma.__getitem__), cycles=2
+        )
 
         global_flaw = (ipv6.version != 6) | (ipv6.length[:2] != 0)
         flaws = {
@@ -283,9 +312,9 @@ class Parser(wiring.Component):
             | (udp4.length + h.IPV4.size != ipv4.length),
             Framing.ROCE_V2_IPV6: global_flaw | (udp6.length != ipv6.length),
         }
-        return self._by_framing(captured, flaws.__getitem__) | (icrc_end > captured.end)
+        return self._by_framing(captured.framing, flaws.__getitem__) | (captured.icrc_end > captured.end)
 
-    def _check_infiniband(self, m: Module, captured: _Captured, icrc_end: Value) -> Value:
+    def _check_infiniband(self, m: Module, captured: _Captured) -> Value:
         """Reports whether the packet has a BTH. Returns whether its routing headers are malformed."""
         lrh, grh = read(h.LRH, captured.frame), read(h.GRH, captured.network)
         self._report(m, "rdma", captured.known, cycles=2)
@@ -298,9 +327,9 @@ class Parser(wiring.Component):
                 m.d.comb += flaw.eq(lrh.pkt_len < (h.LRH.size + h.IPV6.size) // 4)
             with m.Case(LinkNextHeader.GRH):
                 m.d.comb += flaw.eq((grh.version != 6) | (grh.length + routing != lrh.pkt_len << 2))
-        return flaw | (icrc_end + h.VCRC_BYTES > captured.end)
+        return flaw | (captured.icrc_end + h.VCRC_BYTES > captured.end)
 
-    def _take_transport(self, m: Module, captured: _Captured, icrc_end: Value, flawed: Value) -> None:
+    def _take_transport(self, m: Module, captured: _Captured, flawed: Value) -> None:
         """Brings the BTH to one place, then reads what its opcode says follows it."""
 
         def from_bth(framing: Framing) -> Value:
@@ -312,9 +341,9 @@ class Parser(wiring.Component):
             )
             return Mux(captured.vlan, tagged, untagged)
 
-        transport = delayed(m, self._by_framing(captured, from_bth), 1, name="transport")
-        after_bth = delayed(m, self._by_framing(captured, bth_end), 1, name="after_bth")
-        icrc_start = delayed(m, icrc_end[:OFFSET_BITS] - (h.ICRC_BYTES - 1), 1, name="icrc_start")
+        transport = delayed(m, self._by_framing(captured.framing, from_bth), 1, name="transport")
+        after_bth = delayed(m, self._by_framing(captured.framing, bth_end), 1, name="after_bth")
+        icrc_start = delayed(m, captured.icrc_end[:OFFSET_BITS] - (h.ICRC_BYTES - 1), 1, name="icrc_start")
         flawed = delayed(m, flawed, 1, name="flawed")
         has_bth = delayed(m, captured.known, 1, name="has_bth")
 

@@ -81,8 +81,10 @@ class ReceivePool(wiring.Component):
         leaves that beat's write for the link from the frame before.
         """
         beat = self.i.p
-        page, first_page = Signal(range(self._pages)), Signal(range(self._pages))
-        row, overflowed = Signal(range(self._page_beats)), Signal()
+        page = Signal(range(self._pages))
+        first_page = Signal(range(self._pages))
+        row = Signal(range(self._page_beats))
+        overflowed = Signal()
         ends = self.i.valid & beat.last
         turns = self.i.valid & ~beat.last & (row == self._page_beats - 1)
 
@@ -127,7 +129,8 @@ class ReceivePool(wiring.Component):
         lists: LaneLists,
     ) -> Value:
         """Walks the small tables a cycle ahead of the big one, and returns the lane that it is in."""
-        walking, lane = Signal(), Signal(range(self._lanes))
+        walking = Signal()
+        lane = Signal(range(self._lanes))
         page, row = (
             Signal(range(self._pages), name="read_page"),
             Signal(range(self._page_beats), name="read_row"),
@@ -158,7 +161,9 @@ class ReceivePool(wiring.Component):
         with m.If(between_frames):
             m.d.sync += [walking.eq(lists.pop.valid), lane.eq(lists.pop.p.lane)]
 
-        keep, last, out_lane = Signal(self._width // 8), Signal(), Signal(4)
+        keep = Signal(self._width // 8)
+        last = Signal()
+        out_lane = Signal(4)
         with m.If(output_free):
             m.d.sync += [
                 self.o.valid.eq(walking),
