@@ -65,19 +65,18 @@ class Host:
         self.pd, self.cq = verbs.PD(self.node), verbs.CQ(self.node)
         self._registered: dict[int, tuple[Buffer, verbs.MR]] = {}
         self._remote = _lay_out(accesses)
-        self._written: set[Buffer] = set()
+        self._used: set[Buffer] = set()
 
     def buffer(self, reth: Header) -> Buffer | None:
         """The buffer that a RETH reaches. An empty or impossible access has none."""
         if not _needs_memory(reth):
             return None
         buffers = self._remote[reth.rkey]
-        buffer = buffers[bisect_right(buffers, reth.va, key=lambda buffer: buffer.address) - 1]
-        self._written.add(buffer)
-        return buffer
+        return buffers[bisect_right(buffers, reth.va, key=lambda buffer: buffer.address) - 1]
 
     def register(self, buffer: Buffer) -> None:
         """Makes `buffer` a region. Keys that share a table entry take turns in it, so any keys will do."""
+        self._used.add(buffer)
         entry = buffer.key % self.testbed.params.regions
         holder, region = self._registered.get(entry, (None, None))
         if holder is not buffer:
@@ -88,8 +87,8 @@ class Host:
 
     def wake(self) -> None:
         """The recorded host's program has run, so it may have changed what WRITEs left in its memory."""
-        while self._written:
-            self._written.pop().written = None
+        while self._used:
+            self._used.pop().written = None
 
 
 def _needs_memory(reth: Header) -> bool:

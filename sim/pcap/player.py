@@ -1,5 +1,6 @@
 """Plays one conversation's requests into a QP, and checks its memory and completions against them."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from ipaddress import IPv4Address
 
@@ -142,18 +143,17 @@ class Player:
         """Whether the packet expected is one that the responder got and the capture does not have."""
         if self._failed or request.psn <= self._expected:
             return False
-        attempts = self._attempts.get(self._expected, ())
-        if self._expected in self.transcript.played or any(a.number > request.number for a in attempts):
-            return False
-        return all(nak.number < request.number for nak in self._naks.get(self._expected, ()))
+        psn = self._expected
+        to_come = _after(request, self._attempts.get(psn)) or _after(request, self._naks.get(psn))
+        return psn not in self.transcript.played and not to_come
 
     def _recorded_fate(self, request: Recorded) -> int | None:
         """RNR_NAK if this attempt drew one, SEQUENCE_NAK if it was lost, and None if it was taken."""
-        nak = next((nak for nak in self._naks.get(request.psn, ()) if nak.number > request.number), None)
+        nak = _after(request, self._naks.get(request.psn))
         if nak is None:
             return None
-        again = next((a.number for a in self._attempts[request.psn] if a.number > request.number), None)
-        if nak.nak == RNR_NAK and (again is None or nak.number < again):
+        again = _after(request, self._attempts[request.psn])
+        if nak.nak == RNR_NAK and (again is None or nak.number < again.number):
             return RNR_NAK
         if again is None and request.psn in self._withheld:
             return None  # This one crossed the NAK on the wire.
@@ -238,6 +238,12 @@ class Player:
         else:
             counts.messages += 1
             counts.bytes += self._length
+
+
+def _after(request: Recorded, packets: list[Recorded] | None) -> Recorded | None:
+    """The first of `packets` that the capture has after `request`."""
+    index = bisect_right(packets or (), request.number, key=lambda packet: packet.number)
+    return packets[index] if packets and index < len(packets) else None
 
 
 def _takes_receive(request: Recorded) -> bool:

@@ -2,6 +2,7 @@ import copy
 import doctest
 import pickle
 from ipaddress import IPv4Address
+from pathlib import Path
 
 import pytest
 
@@ -114,3 +115,11 @@ def test_difference_misses_no_bit(framing):
     for bit in range(8 * len(frame)):
         other = (int.from_bytes(frame) ^ 1 << bit).to_bytes(len(frame))
         assert difference(frame, other, link_of(framing))
+
+
+def test_the_manual_s_example(tmp_path, monkeypatch):
+    manual = (Path(wire.__file__).parents[2] / "docs/captures.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(manual.split("```python")[1].split("```")[0], names)
+    assert names["bad"].packet.bth.psn == 1

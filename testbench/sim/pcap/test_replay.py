@@ -75,6 +75,7 @@ SOUND = {
         {"messages": 3, "bytes": 6, "compared": 1},
     ),
     "an ACK unasked": ([*long_send(0), ack(1), ack(2)], {"messages": 1, "bytes": 515, "compared": 2}),
+    "an empty SEND": ([send(0, payload=b""), ack(0)], {"messages": 1, "compared": 1}),
     "a lost ACK": ([put(0), ack(0), put(0), ack(0)], {"messages": 1, "bytes": 3, "compared": 2}),
     "a lost packet": (
         [*long_send(0), ack(1, SEQUENCE), *long_send(0)[1:], ack(2)],
