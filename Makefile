@@ -37,12 +37,8 @@ unit: $(READY) ## Run the tests that pytest drives
 waves: $(READY) ## Trace one test and open it in Surfer or GTKWave. Takes TEST= SEED= PRESET=
 	@$(BIN)/python -m verbena.testbench.waves $(TEST_OPTION) $(SEED_OPTION) $(PRESET_OPTION)
 
-bench: $(READY) ## Measure the RTL's goodput, message rate and latency. Takes PRESET=
-	for operation in write read send; do \
-		$(BIN)/verbena bench $$operation --engine rtl --size 65536 --bidirectional $(PRESET_OPTION) || exit; \
-	done
-	$(BIN)/verbena bench write --engine rtl --size 64 $(PRESET_OPTION)
-	$(BIN)/verbena bench write --engine rtl --size 64 --latency $(PRESET_OPTION)
+bench: $(READY) ## Measure the RTL's goodput, message rate and latency, and fail if one is over budget
+	$(BIN)/python -m verbena.sim.bench
 
 synth: $(READY) ## Synthesise the HCA, and fail if it is over its budgets. Takes PRESET=
 	$(BIN)/verbena synth hca --target xcup --max-luts 40000 --max-levels 10 $(PRESET_OPTION)

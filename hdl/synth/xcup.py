@@ -9,11 +9,25 @@ from verbena.hdl.synth.netlist import REGISTER_MARK, Bit, Cell
 # count, and without pads or clock buffers it is that of a block inside a larger design.
 OPTIONS = "-family xcup -flatten -nodsp -noiopad -noclkbuf"
 
+# Yosys's recipe for ABC thinks a wire cheaper than a LUT's slower pins, so it strings small LUTs together,
+# and it spends LUTs on wide multiplexers. This one makes every level costly, as routing does.
+_MAPPER = "+&sweep;&synch2;&if,-W,5000"
+
 _LUTS = {
     **dict.fromkeys(["INV", "LUT1", "LUT2", "LUT3", "LUT4", "LUT5", "LUT6", "SRL16E", "SRLC32E"], 1),
-    **{"RAM64X1S": 1, "RAM128X1S": 2, "RAM256X1S": 4, "RAM512X1S": 8},
-    **{"RAM64X1D": 2, "RAM128X1D": 4, "RAM256X1D": 8},
-    **{"RAM32M": 4, "RAM64M": 4, "RAM32M16": 8, "RAM64M8": 8, "RAM32X16DR8": 8, "RAM64X8SW": 8},
+    "RAM64X1S": 1,
+    "RAM128X1S": 2,
+    "RAM256X1S": 4,
+    "RAM512X1S": 8,
+    "RAM64X1D": 2,
+    "RAM128X1D": 4,
+    "RAM256X1D": 8,
+    "RAM32M": 4,
+    "RAM64M": 4,
+    "RAM32M16": 8,
+    "RAM64M8": 8,
+    "RAM32X16DR8": 8,
+    "RAM64X8SW": 8,
 }
 _FLIP_FLOPS = {"FDRE", "FDSE", "FDCE", "FDPE"}
 _BLOCK_RAMS = {"RAMB18E2": 0.5, "RAMB36E2": 1.0}
@@ -23,9 +37,13 @@ _CARRY_CHAINS = {"CARRY4", "CARRY8"}
 KNOWN_CELLS = {*_LUTS, *_FLIP_FLOPS, *_BLOCK_RAMS, *_WIDE_MULTIPLEXERS, *_CARRY_CHAINS}
 
 
-def stages(top: str) -> dict[str, list[str]]:
-    """The commands that turn design.v into memories.json and netlist.json, by what they are doing."""
-    synth = f"synth_xilinx {OPTIONS} -top {top}"
+def stages(top: str, *, stock: bool = False) -> dict[str, list[str]]:
+    """The commands that turn design.v into memories.json and netlist.json, by what they are doing.
+
+    `stock` leaves the mapping to LUTs as Yosys ships it.
+    """
+    synth = f"synth_xilinx {OPTIONS} -top {top}{'' if stock else ' -nowidelut'}"
+    tuning = [] if stock else [f"scratchpad -set abc9.script {_MAPPER}", "scratchpad -set abc9.verify 0"]
     return {
         "reading the Verilog": [
             "read_verilog design.v",
@@ -36,7 +54,7 @@ def stages(top: str) -> dict[str, list[str]]:
         ],
         "flattening and optimising": [f"{synth} -run prepare:map_memory", "json -o memories.json t:$mem_v2"],
         "mapping memories and arithmetic": [f"{synth} -run map_memory:map_luts"],
-        "mapping logic to LUTs": [f"{synth} -run map_luts:check"],
+        "mapping logic to LUTs": [*tuning, f"{synth} -run map_luts:check"],
         "writing the netlist": ["delete t:$scopeinfo", f"json -o netlist.json {top}"],
     }
 

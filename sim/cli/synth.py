@@ -13,7 +13,7 @@ from verbena.hdl.synth.report import Block, Report
 from verbena.models.spec.presets import DEFAULT_PRESET, Parameters
 from verbena.sim.cli import common
 from verbena.sim.errors import InputError
-from verbena.sim.generate import hca_design
+from verbena.sim.generate.hca import hca_design
 from verbena.sim.toolchain import Design, progress
 from verbena.sim.toolchain.synthesis import synthesise
 
@@ -36,21 +36,31 @@ def command(
     target: Annotated[Target, typer.Option(help="The FPGA family.")] = Target.XCUP,
     depth: Annotated[int, typer.Option(min=0, help="How many levels of blocks the tables show.")] = 2,
     paths: Annotated[bool, typer.Option("--paths", help="Show the deepest path into every block.")] = False,
+    stock: Annotated[bool, typer.Option("--stock", help="Use Yosys's default LUT mapping.")] = False,
     max_luts: Annotated[int | None, typer.Option(min=0, help="Fail with more LUTs than this.")] = None,
     max_levels: Annotated[int | None, typer.Option(min=0, help="Fail with a deeper path than this.")] = None,
     as_json: common.JsonOption = False,
 ) -> None:
     """Synthesise with Yosys, and report area by block, the memories and the longest path."""
     params = common.parameters(preset, settings)
-    report, folder = synthesise(hca_design(params) if name == "hca" else _component(name, params))
+    design = hca_design(params) if name == "hca" else _component(name, params)
+    report, folder = synthesise(design, stock=stock)
     progress(f"Yosys's script, log and netlist are in {folder}")
     total = report.total
     if as_json:
         common.print_json(
             {
-                **{"design": name, "preset": preset, "parameters": asdict(params), "target": target},
-                **{"luts": total.luts, "ram_luts": total.ram_luts, "ffs": total.ffs, "bram": total.bram},
-                **{"lut_levels": total.path.levels, "fmax_mhz": None, "longest_path": total.path.steps},
+                "design": name,
+                "parameters": asdict(params),
+                "target": target,
+                "stock": stock,
+                "luts": total.luts,
+                "ram_luts": total.ram_luts,
+                "ffs": total.ffs,
+                "bram": total.bram,
+                "lut_levels": total.path.levels,
+                "fmax_mhz": None,
+                "longest_path": total.path.steps,
                 "blocks": [asdict(block) for block in report.blocks],
                 "memories": [asdict(memory) for memory in report.memories],
             }

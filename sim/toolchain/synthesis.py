@@ -16,12 +16,12 @@ from verbena.sim.toolchain.verilog import Design
 _STAGE = "stage: "
 
 
-def synthesise(design: Design) -> tuple[Report, Path]:
+def synthesise(design: Design, *, stock: bool = False) -> tuple[Report, Path]:
     """The report, and the folder that has Yosys's script, log and netlist."""
     tool, verilog = yosys(), design.verilog()
     script = "\n".join(
         line
-        for stage, commands in xcup.stages(design.name).items()
+        for stage, commands in xcup.stages(design.name, stock=stock).items()
         for line in (f"log -stderr {_STAGE}{stage}", *commands)
     )
 

@@ -53,7 +53,7 @@ class Requirement:
         return f"{self.name}-{self.pinned}"
 
 
-VERILATOR = Requirement("verilator", "5.036", "5.052", ("ccache", "lz4-c", "zlib"), ("make", "c++"))
+VERILATOR = Requirement("verilator", "5.040", "5.052", ("ccache", "lz4-c", "zlib"), ("make", "c++"))
 YOSYS = Requirement("yosys", "0.69", "0.69")
 
 

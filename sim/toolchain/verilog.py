@@ -18,6 +18,7 @@ _ZEROED_MEMORY = re.compile(
     r"  initial begin\n    (?P<memory>\S+ ?)\[0\] = (?P<zero>\d+'[hd]0+);\n"
     r"(?:    (?P=memory)\[(?P<last>\d+)\] = (?P=zero);\n)++  end\n"
 )
+_EMPTY_WIRE = re.compile(r"  wire \[-1:0\] .*\n")
 _ESCAPED_NAME = re.compile(r"\\(\S+) ")
 
 
@@ -36,20 +37,30 @@ def to_verilog(component: Any, name: str) -> str:
     ports = {
         "__".join(map(str, path)): (signal, directions[member.flow])
         for path, member, value in component.signature.flatten(component)
-        if isinstance(signal := Value.cast(value), Signal)
+        if isinstance(signal := Value.cast(value), Signal) and len(signal)
     }
     # Left to itself, Amaranth prefers any Yosys on PATH, and each version writes different text.
     os.environ.setdefault("AMARANTH_USE_YOSYS", "builtin")
     text = verilog.convert(component, name=name, ports=ports, emit_src=False, strip_internal_attrs=True)
-    return _ZEROED_MEMORY.sub(_zeroing_loop, _ESCAPED_NAME.sub(_plainer_name, text))
+    return _ZEROED_MEMORY.sub(_zeroing_loop, _with_plain_names(_EMPTY_WIRE.sub("", text)))
 
 
-def _plainer_name(match: re.Match[str]) -> str:
-    if match[1].startswith("$"):
-        # An unnamed wire. Verilator leaves those that start with an underscore out of waveforms.
-        return re.sub(r"\W", "_", re.sub(r"auto\$.*\$", "always", match[1]))
-    # Yosys's LUT mapper fails if a wire is named like a bit of another.
-    return re.sub(r"\[(\d+)\]", r".\1", match[0])
+def _with_plain_names(text: str) -> str:
+    """Respells escaped names: Yosys's LUT mapper takes `x[1]` for a bit, and viewers take `x.y` for a path.
+
+    Fields become `x__y`. Unnamed wires get a leading underscore, which keeps them out of waveforms.
+    """
+    taken = set(re.findall(r"\w+", text))
+    spellings = {}
+    for name in dict.fromkeys(_ESCAPED_NAME.findall(text)):
+        plain = re.sub(r"[.\[]", "__", re.sub(r"^\$auto\$.*\$", "$always", name)).replace("]", "")
+        plain = re.sub(r"\W", "_", plain, flags=re.ASCII)
+        if plain != name:  # If not, it is escaped because it is a keyword.
+            while plain in taken:
+                plain += "_"
+            taken.add(plain)
+            spellings[name] = plain
+    return _ESCAPED_NAME.sub(lambda match: spellings.get(match[1], match[0]), text)
 
 
 def _zeroing_loop(match: re.Match[str]) -> str:
