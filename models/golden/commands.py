@@ -9,7 +9,7 @@ from verbena.models.spec import registers as r
 from verbena.models.spec.codes import QP_TRANSITIONS, QpState
 from verbena.models.spec.opcodes import MTU_BYTES
 from verbena.models.spec.registers import Command, Outcome
-from verbena.models.spec.rings import MAX_READ_DEPTH
+from verbena.models.spec.rings import MAX_READ_DEPTH, MIN_RING_LOG
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,9 @@ class Commands:
             case Command.SET_REGION:
                 return Outcome.OK
             case Command.SET_CQ:
-                return Outcome.OK if order.cq["cqn"] < self.shared.params.cqs else Outcome.BAD_ARGUMENT
+                cq = order.cq
+                too_small = cq["valid"] and cq["size_log"] < MIN_RING_LOG
+                return Outcome.BAD_ARGUMENT if too_small or cq["cqn"] >= self.shared.params.cqs else Outcome.OK
         return Outcome.BAD_COMMAND
 
     def carry_out(self, order: Order) -> None:
@@ -80,6 +82,7 @@ class Commands:
         params = self.shared.params
         return (
             max(qp.send_cq, qp.recv_cq) < params.cqs
+            and min(qp.sq_log, qp.rq_log) >= MIN_RING_LOG
             and qp.lane < params.lanes
             and max(qp.max_rd_atomic, qp.max_dest_rd_atomic) <= MAX_READ_DEPTH
             and (qp.state == QpState.INIT or qp.mtu in MTU_BYTES)

@@ -125,7 +125,7 @@ class Hca:
         if qp.state is not QpState.RTS or completer.rnr_wait_ns is not None:
             return None
         if requester.index < qp.sends.retired:
-            qp.rewind(completer.unacknowledged)
+            requester.seek(completer.unacknowledged)
         if requester.obstacle(completer.unacknowledged) or qp.sends[requester.index].error:
             return None
         return qp.issue_request()
@@ -133,8 +133,9 @@ class Hca:
     def _settle(self, qp: QueuePair) -> None:
         """Does all that has become possible for a QP, short of sending."""
         completer = qp.completer
-        while completer.rewinds:
-            qp.rewind(completer.unacknowledged)
+        if completer.rewinds:
+            completer.rewinds.clear()
+            qp.requester.seek(completer.unacknowledged)
         while qp.receives.ended:
             qp.receives.retire()
         while not qp.cause and qp.state is QpState.RTS and completer.can_retire:

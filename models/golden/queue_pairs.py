@@ -63,14 +63,8 @@ class QueuePair(Context):
             return "rx_wrong_peer"
         return None
 
-    def rewind(self, psn: int) -> None:
-        """The requester acts on the completer's oldest retry, or skips what has completed meanwhile."""
-        if self.completer.rewinds:
-            self.completer.rewinds.popleft()
-        self.requester.seek(psn)
-
     def issue_request(self) -> Packet | None:
-        if self.completer.unacknowledged == self.requester.issued:
+        if self.requester.psn == self.completer.unacknowledged:
             self.completer.restart_timer()
         return self.requester.issue()
 

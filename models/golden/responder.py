@@ -125,17 +125,14 @@ class Responder:
         if packet.bth.opcode != Operation.READ_REQUEST:
             outcome.answer = Acknowledge(self.expected - 1, self.msn, duplicate=True)
             return
-        source = _reth(packet)
-        end = outcome.psn + packets(source.length, self.qp.attributes.mtu_bytes)
-        if (
-            end <= self.expected
-            and self._allowed(Family.READ)
-            and self._fits(packet, Message(Family.READ, source))
-        ):
+        message = Message(Family.READ, _reth(packet))
+        end = outcome.psn + packets(message.target.length, self.qp.attributes.mtu_bytes)
+        if end <= self.expected and self._allowed(Family.READ) and self._fits(packet, message):
             cancels = self._reads_end is not None and outcome.psn < self._reads_end
-            outcome.answer = Read(outcome.psn, end, self.msn, source, duplicate=True, cancels=cancels)
+            outcome.answer = Read(outcome.psn, end, self.msn, message.target, duplicate=True, cancels=cancels)
             self._reads_end = end
             self._new_reads.clear()
+            self._execute(outcome, message)
 
     def _out_of_sequence(self, outcome: Outcome) -> None:
         self.qp.count("out_of_sequence")

@@ -128,7 +128,7 @@ class Scoreboard(Observer):
     def _issue(self, slot, reply, discarded, psn):
         if discarded:
             watch = self._world.watches.get(slot)
-            if watch and not reply and watch.qp.state is QpState.RTS:
+            if not reply and watch and watch.qp.state in (QpState.RTS, QpState.ERR):
                 watch.sending.discard(psn)
             return
         watch = self._watch(slot)

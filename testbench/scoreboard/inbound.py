@@ -75,11 +75,10 @@ class Inbound:
 
     def response(self, slot, ignored):
         packet, watch = self._take(self._responses, slot, "completer")
-        if watch.qp.state is QpState.RTR:
+        starting = watch.qp.state is QpState.RTR
+        if ignored or starting:
+            require(starting or watch.may_rest, "a response is ignored although the QP is sending")
             self._world.count("unexpected_response")
-        elif ignored:
-            require(watch.may_rest, "a response is ignored although the QP is sending")
-            self._world.inexact.add("unexpected_response")
         else:
             require(watch.may_work, "a response is taken up although the QP is not sending")
             watch.sending.response(packet)

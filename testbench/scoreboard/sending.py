@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from verbena.models.golden.psn import MODULUS, unwrap
+from verbena.models.golden.queue_pairs import REFUSAL_COUNTERS
 from verbena.models.golden.requester import local_status
 from verbena.models.spec.codes import Cause, QpState, WcStatus
 from verbena.testbench.scoreboard.mismatch import require
@@ -20,6 +21,8 @@ class Sending:
         """For each READ that has not retired."""
         self._earliest_start = 0
         """Of the timer. The RTL may start it with a packet that is still far from the wire."""
+        self._retry_due = False
+        """The requester has not gone back since the last retry. One rewind can serve for several."""
         self._held = False
         """The requester has acted on an RNR NAK."""
         self._ended = False
@@ -54,24 +57,29 @@ class Sending:
 
     def discard(self, psn):
         """A packet that never reached the wire still counts as issued."""
-        self._world.inexact.add("retransmitted_pkts")
         requester = self._requester
-        requester.issued = max(requester.issued, unwrap(psn, requester.issued) + 1)
+        psn = unwrap(psn, requester.issued)
+        if psn < requester.issued:
+            self._qp.count("retransmitted_pkts")
+        requester.issued = max(requester.issued, psn + 1)
 
     def rewind(self, psn):
-        completer = self._completer
+        """Back, to where some retry asked for or beyond. Or forward, over what has been acknowledged."""
+        completer, asked = self._completer, self._completer.rewinds
         psn = unwrap(psn, completer.unacknowledged)
-        oldest = completer.rewinds[0] if completer.rewinds else self._requester.psn
+        retries = asked and asked[0] <= psn
         require(
-            oldest <= psn <= completer.unacknowledged,
-            f"the requester goes to PSN {psn % MODULUS:#x}, with {len(completer.rewinds)} retries asked for "
+            (retries or self._requester.psn < psn) and psn <= completer.unacknowledged,
+            f"the requester goes to PSN {psn % MODULUS:#x}, with {len(asked)} retries asked for "
             f"and {completer.unacknowledged % MODULUS:#x} the oldest unacknowledged",
         )
-        self._qp.rewind(psn)
-        while completer.rewinds and completer.rewinds[0] < psn:
-            completer.rewinds.popleft()
-        self._held = completer.rnr_wait_ns is not None and not completer.rewinds
-        completer.restart_timer()
+        self._requester.seek(psn)
+        if retries:
+            asked.popleft()
+            self._retry_due = False
+        while asked and asked[0] < psn:
+            asked.popleft()
+        self._held = completer.rnr_wait_ns is not None and not asked
 
     # The completer
 
@@ -84,6 +92,7 @@ class Sending:
         if (placement := world.placement(self)).promises:
             index = self._queue.holder(completer.unacknowledged - 1, self._queue.retired)
             self._placements[self._queue[index]].append(placement)
+        self._retry_due |= len(completer.rewinds) > before[1]
         if not waiting and before != (completer.unacknowledged, len(completer.rewinds)):
             self._earliest_start = world.cycle
 
@@ -98,6 +107,7 @@ class Sending:
         least = world.cycles(period)
         require(elapsed + 1 > least, f"a timer of {least:.0f} cycles fires after {elapsed}")
         require(not self._overdue(), f"a timer of {least:.0f} cycles fires only after {elapsed}")
+        self._retry_due |= completer.rnr_wait_ns is None
         completer.expire()
         self._earliest_start, self._held = world.cycle, False
 
@@ -128,6 +138,8 @@ class Sending:
         require(not self._ended, "a send after one that failed is not flushed")
         work = queue[queue.retired]
         self._ended = bool(self._error(work))
+        if self._ended and self._qp.state is not QpState.ERR and self._qp.cause in REFUSAL_COUNTERS:
+            self._qp.cause = Cause.NONE  # the RTL has come to this error before the responder's
         require(self._completer.can_retire, f"send {work.index} completes before it is acknowledged")
         landed = all(placement.landed for placement in self._placements.pop(work, ()))
         require(landed or work.error, f"READ {work.index} completes before its data has landed")
@@ -154,7 +166,7 @@ class Sending:
             or completer.rnr_wait_ns is not None
         ):
             return None
-        if completer.rewinds and requester.psn > completer.unacknowledged:
+        if self._retry_due:
             return "a retry"
         if requester.obstacle(completer.unacknowledged):
             return None
@@ -167,7 +179,8 @@ class Sending:
 
     def _overdue(self):
         completer, world = self._completer, self._world
-        if completer.deadline_ns is None:
+        unsent = completer.rnr_wait_ns is None and self._requester.psn <= completer.unacknowledged
+        if completer.deadline_ns is None or unsent:
             return False
         latest_ns = completer.timer_started_ns + _LATEST_TIMEOUT * completer.timer_ns
         return world.cycle > world.cycles(latest_ns) + world.longest_pause

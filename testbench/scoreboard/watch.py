@@ -76,6 +76,8 @@ class Watch:
         left = [promise for promise in shadow.promises() if promise.owner in owners]
         require(not any(promise.is_cqe for promise in left), "a move to RESET ends before a CQE is written")
         shadow.withdraw(left)
+        if self.qp.requester.psn < self.qp.requester.issued:  # some of the resends may be in a buffer
+            self._world.inexact.add("retransmitted_pkts")
 
     def debt(self):
         qp = self.qp
