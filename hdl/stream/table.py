@@ -11,7 +11,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.stream.flow import advance, channel, copy, fields_of
+from verbena.hdl.stream.flow import advance, channel, copy, fields_of, fire
 from verbena.hdl.stream.ram import ram
 
 
@@ -82,8 +82,11 @@ class Visit:
         self.own = list(fields_of(update.data.shape()))
         m.d.comb += [update.slot.eq(self.event.slot), *copy(update.data, self.entry)]
 
-    def states(self, first: str, **by_source: Any) -> None:
-        """Call this first inside the FSM. An event starts in state `first`, or in the one named for its source."""
+    def states(self, first: str, *, when: Any = 1, **by_source: Any) -> None:
+        """Call this first inside the FSM. It takes an event only `when` that holds.
+
+        An event starts in state `first`, or in the state named for its source.
+        """
         m, waiting, event, entry = self._m, self._waiting, self.event, self.entry
         loaded = Signal()
         with m.State("CLEAR"):
@@ -92,9 +95,9 @@ class Visit:
             with m.If(event.slot.all()):
                 m.next = "LOAD"
         with m.State("LOAD"):
-            m.d.comb += [self._update.en.eq(loaded), waiting.ready.eq(1)]
-            m.d.sync += loaded.eq(waiting.valid)
-            with m.If(waiting.valid):
+            m.d.comb += [self._update.en.eq(loaded), waiting.ready.eq(when)]
+            m.d.sync += loaded.eq(fire(waiting))
+            with m.If(fire(waiting)):
                 m.d.sync += event.eq(waiting.p)
                 for name in fields_of(entry.shape()):
                     if name not in self.own:

@@ -96,13 +96,12 @@ class Gate(wiring.Component):
         self._describe(m, packet, qp, faulty=faulty, discard=discard)
 
         with m.FSM():
-            visit.states("PASS", SETUP=Source.TOKEN)
+            # Waiting for the link here, and not in PASS, keeps the entry fresh. A token does not wait for it.
+            visit.states("PASS", when=~o.valid | o.ready | self.setup.valid, SETUP=Source.TOKEN)
             with visit.step("PASS", "LOAD"), m.If(queues.current):
                 blocked = o.valid | self.fault.valid | self.failure.valid
-                with m.If(self.paused.bit_select(packet.lane, 1) | blocked & self.setup.valid):
+                with m.If(self.paused.bit_select(packet.lane, 1) | blocked):
                     m.d.comb += queues.put_back.eq(1)
-                with m.Elif(blocked):
-                    m.next = "PASS"
                 with m.Else():
                     post(m, o)
                     m.d.comb += [
