@@ -7,8 +7,10 @@ from ipaddress import IPv4Address
 from verbena.models.golden.psn import MODULUS, unwrap
 from verbena.models.spec.codes import QpState, WcOpcode, WcStatus
 from verbena.models.spec.opcodes import Family
+from verbena.models.spec.presets import MAX_MTU
 from verbena.models.wire import Verdict, inspect
 from verbena.sim import verbs
+from verbena.sim.engines import wire_ns
 from verbena.sim.pcap.host import MAC, Buffer, Host
 from verbena.sim.pcap.outcome import Replayed, Transcript
 from verbena.sim.pcap.recording import RNR_NAK, SEQUENCE_NAK, Conversation, Recorded
@@ -19,6 +21,8 @@ _UNKNOWN_PEER_QP = 2
 _DOORBELL_NS = 200
 _ROUND_TRIPS = 6
 """A SEND needs four trips to host memory: for its WQE, its page list, its data and its completion."""
+_COPIES = 4
+"""More than the buffers that a payload passes through whole."""
 
 
 class Player:
@@ -62,7 +66,7 @@ class Player:
         fate = self._recorded_fate(request) if request.psn == self._expected else None
         if fate == SEQUENCE_NAK:
             return
-        if packet.bth.ack_req or request.opcode.family is Family.READ:
+        if _asks(request):
             transcript.asked = max(request.psn, request.psn if transcript.asked is None else transcript.asked)
         if self._failed:
             return
@@ -90,7 +94,8 @@ class Player:
         if not self._unsettled:
             return
         host, request = self._host, self._unsettled[-1]
-        frames = host.wire.drain(_ROUND_TRIPS * host.testbed.bus.latency_ns)
+        moving_ns = wire_ns(max(len(self._unsettled) * self._talk.mtu, MAX_MTU), host.testbed.params)
+        frames = host.wire.drain(_ROUND_TRIPS * host.testbed.bus.latency_ns + _COPIES * moving_ns)
         answers = [answer for frame in frames if (answer := self._decode(frame.data, request))]
         self.transcript.answers += answers
         completions = host.cq.poll()
@@ -100,12 +105,14 @@ class Player:
             problems = []  # Whether it was right to refuse shows when the answers are compared.
         elif completions != (due := self._completions_due(request)):
             problems.append(f"expected the completions {due}, got {completions}")
+        elif self._finishing and _asks(request) and not any(answer.opcode.last for answer in answers):
+            problems.append("the HCA did not answer it in full")
         problems += map(str, host.node.memory.faults)
         host.node.memory.faults.clear()
         if problems:
             self._result.mismatch(request, *problems)
         elif self._finishing and not self._failed:
-            self._count(request, answers)
+            self._count(request)
         if completions:
             host.wake()
         self._unsettled, self._checked, self._finishing = [], self._offset, False
@@ -231,10 +238,10 @@ class Player:
         )
         return [completion]
 
-    def _count(self, request: Recorded, answers: list[Recorded]) -> None:
+    def _count(self, request: Recorded) -> None:
         counts = self._result.counts
         if request.opcode.family is Family.READ:
-            counts.reads += any(a.opcode.family is Family.READ_RESPONSE and a.opcode.last for a in answers)
+            counts.reads += 1
         else:
             counts.messages += 1
             counts.bytes += self._length
@@ -244,6 +251,10 @@ def _after(request: Recorded, packets: list[Recorded] | None) -> Recorded | None
     """The first of `packets` that the capture has after `request`."""
     index = bisect_right(packets or (), request.number, key=lambda packet: packet.number)
     return packets[index] if packets and index < len(packets) else None
+
+
+def _asks(request: Recorded) -> bool:
+    return bool(request.packet.bth.ack_req) or request.opcode.family is Family.READ
 
 
 def _takes_receive(request: Recorded) -> bool:

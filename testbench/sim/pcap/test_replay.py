@@ -3,6 +3,7 @@ import random
 import numpy as np
 import pytest
 
+from verbena.models import golden
 from verbena.models.spec.opcodes import Operation as Op
 from verbena.models.wire import Framing, Verdict, inspect
 from verbena.sim import Testbed, verbs
@@ -167,6 +168,19 @@ def test_sound_conversations_have_no_mismatch(tmp_path, engine, story):
     packets, counts = SOUND[story]
     result = report("replay", write(tmp_path / "a.pcap", packets), engine)
     expect(result, mismatches=0, warnings=[], **ZERO | counts)
+
+
+@engines
+def test_the_slowest_build_is_given_time_for_full_packets(tmp_path, engine):
+    full = DATA * 4
+    packets = [put(0, full), send(1, payload=full), ack(1), get(2, len(full)), got(2, full)]
+    result = report("replay", write(tmp_path / "a.pcap", packets), engine, "--preset", "roce10")
+    expect(result, mismatches=0, messages=2, reads=1, compared=2)
+
+
+def test_a_silent_hca_is_a_mismatch_even_if_no_answer_is_recorded(tmp_path, monkeypatch):
+    monkeypatch.setattr(golden.Hca, "transmit", lambda hca: None)
+    expect(report("replay", write(tmp_path / "a.pcap", [get(0)])), status=1, mismatches=1, reads=0)
 
 
 @engines
