@@ -175,7 +175,7 @@ class Parser(wiring.Component):
         return _Captured(frame, network, framing, known, vlan, end, self._find_icrc(m, index, framing, vlan))
 
     def _classify(self, m: Module, index: Value) -> tuple[Value, Value, Value]:
-        """Learns the framing from the very beat that tells it. Returns it, whether it is known, and `vlan`."""
+        """Learns the framing from the very beat that tells it. Returns `framing`, `known` and `vlan`."""
         beat, size = self.i.p, self._width // 8
         framing = Signal(Framing, init=self._framings[0])
         known = Signal()

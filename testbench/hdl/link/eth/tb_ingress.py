@@ -1,0 +1,122 @@
+"""The Ethernet receive port: each frame's counter, its lane, and that only good ones come out."""
+
+import random
+
+import cocotb
+
+from verbena.hdl.link.eth.ingress import FATES, EthernetIngress
+from verbena.hdl.link.framing import ETHERNET
+from verbena.hdl.link.pool import PAGE_BYTES
+from verbena.models.spec.headers import Framing
+from verbena.models.spec.opcodes import Operation
+from verbena.models.spec.presets import MAX_MTU
+from verbena.models.wire import Verdict, inspect
+from verbena.testbench.hdl.link import frames, rig
+from verbena.testbench.hdl.link.streams import at_every_width, bursts, half, never
+from verbena.testbench.runner import Bench
+
+BENCHES = [Bench(rig.design, name="rig")]
+
+MAC, IPV4, LANE_MAP = 0x02_11_22_33_44_55, 0x0A_01_02_03, 0xF4_3210_21
+OURS = {"eth_dst": MAC, "ipv4_dst": IPV4}
+V4 = Framing.ROCE_V2_IPV4
+COUNTERS = {
+    Verdict.NOT_RDMA: "rx_not_rdma",
+    Verdict.MALFORMED: "rx_malformed",
+    Verdict.IP_CHECKSUM: "rx_ip_checksum_error",
+    Verdict.ICRC: "rx_icrc_error",
+}
+
+
+def good(size=0, opcode=Operation.SEND_ONLY, *, vlan=False, **fields):
+    return frames.packet(V4, vlan, size, opcode, **OURS | fields).encode()
+
+
+def fate(frame, bad, lanes):
+    """The counter and the lane of a frame that finds room."""
+    found = inspect(frame)
+    if bad or found.verdict in COUNTERS:
+        return "rx_mac_error" if bad else COUNTERS[found.verdict], None
+    packet = found.packet
+    if packet.framing != V4 or (packet.eth.dst, packet.ipv4.dst) != (MAC, IPV4):
+        return "rx_wrong_address", None
+    lane = LANE_MAP >> 4 * (packet.ipv4.dscp >> 3) & 15
+    return "rcvd_pkts", lane if lane < lanes else 0
+
+
+async def run(block, offered, idle=never, stall=never, *, overflows=()):
+    """Checks everything about pairs of a frame and `bad`. `overflows` are those that must find no room."""
+    block.mac.value, block.ipv4.value, block.lane_map.value = MAC, IPV4, LANE_MAP
+    lanes, counts, decisions, received = rig.LANES[block.width], [], [], []
+    tasks = [
+        cocotb.start_soon(block.watch(block.count, block.count, counts)),
+        cocotb.start_soon(block.watch(block.decided, block.decided, decisions, mask=1)),
+        cocotb.start_soon(block.receive(received, stall)),
+    ]
+    ends = await block.send(offered, idle)
+    await block.drain()
+    for task in tasks:
+        task.cancel()
+
+    fates = [fate(frame, bad, lanes) for frame, bad in offered]
+    for number in overflows:
+        fates[number] = "rx_buffer_overflow", None
+    for (frame, _), (counter, lane), (at, count), (when, decided) in zip(
+        offered, fates, counts, decisions, strict=True
+    ):
+        assert count == 1 << FATES.index(counter), f"not {counter}: {frame[:128].hex()}"
+        assert at == when
+        assert (decided >> 2 if decided & 2 else None) == lane
+    for lane in range(lanes):
+        expected = [frame for (frame, _), (_, goes_to) in zip(offered, fates, strict=True) if goes_to == lane]
+        assert [got.data for got in received if got.extra == lane] == expected
+    assert len(received) == sum(lane is not None for _, lane in fates)
+    assert not int(block.occupancy.value)
+    return {counter for counter, _ in fates}, ends, received
+
+
+@cocotb.test()
+async def every_fate(dut):
+    async def test(block):
+        frame = good(7)
+        batch = [good(size, vlan=size % 3 == 0).ljust(60, b"\0") for size in range(4 * block.size + 1)]
+        batch += [frames.flipped(frame, 8 * at + random.randrange(8)) for at in range(len(frame))]
+        batch += [*frames.spoiled(V4, random.random() < 0.5, **OURS), *frames.chatter()]
+        batch += [good(ipv4_dst=IPV4 ^ 1 << bit) for bit in (0, 31)]
+        batch += [good(eth_dst=0, icrc=0), good(ipv4_checksum=0, icrc=0), *frames.giants(V4, **OURS)]
+        batch += [frames.packet(*shape, eth_dst=MAC).encode() for shape in frames.shapes(ETHERNET)]
+        for idle, stall in (never, never), (half, bursts):
+            offered = [(frame, random.random() < 0.05) for frame in random.sample(batch, len(batch))]
+            counters, _, _ = await run(block, offered, idle, stall)
+            assert counters == set(FATES) - {"rx_buffer_overflow"}
+
+    await at_every_width(dut, "ingress", test)
+
+
+@cocotb.test()
+async def acks_back_to_back(dut):
+    async def test(block):
+        acks = [good(0, Operation.ACKNOWLEDGE) for _ in range(block.width + 100)]
+        _, ends, received = await run(block, [(ack, 0) for ack in acks])
+        assert [got.first_cycle for got in received] == [end + EthernetIngress.LATENCY for end in ends]
+        assert received[-1].last_cycle - received[0].first_cycle + 1 == block.count_beats(acks)
+
+    await at_every_width(dut, "ingress", test)
+
+
+@cocotb.test()
+async def overflow(dut):
+    async def test(block):
+        big = [good(MAX_MTU) for _ in range(9)]
+        fit = (rig.INGRESS_KIB * 1024 // PAGE_BYTES - 1) // -(-len(big[0]) // PAGE_BYTES)
+        # A small frame still finds room after that, and a bad one is counted as bad.
+        batch = [*big, good(), frames.flipped(big[0], 999), good(100)]
+
+        def until_all_arrived():
+            yield from [True] * (block.count_beats(batch) + 10)
+            yield from never()
+
+        await run(block, [(frame, 0) for frame in batch], never, until_all_arrived, overflows=range(fit, 9))
+        await run(block, [(big[0], 0)])
+
+    await at_every_width(dut, "ingress", test)

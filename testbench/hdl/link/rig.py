@@ -1,0 +1,68 @@
+"""Every link and CRC block at every width in one top, so that all their benches share one build."""
+
+from amaranth.hdl import Const, Module, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from verbena.hdl.crc.icrc import IcrcInserter
+from verbena.hdl.crc.vcrc import VcrcInserter
+from verbena.hdl.link.eth.ingress import EthernetIngress
+from verbena.hdl.link.framing import INFINIBAND
+from verbena.hdl.link.parser import Parser
+from verbena.hdl.link.pool import ReceivePool
+from verbena.hdl.stream.beats import WIDTHS
+from verbena.models.spec.headers import Framing
+from verbena.models.spec.presets import preset
+from verbena.sim.inspector.judge import Judge
+from verbena.sim.toolchain import Design
+
+LANES = {64: 2, 128: 1, 256: 4, 512: 3}
+POOL_BYTES = 1024
+INGRESS_KIB = 32
+
+# One link layer's framings give another circuit than both. The HCA's own choice is at the presets' widths.
+NARROWED = {64: [Framing.ROCE_V2_IPV4], 128: INFINIBAND, 256: INFINIBAND, 512: [Framing.ROCE_V2_IPV4]}
+NARROWED_OPCODES = range(0x13)
+
+
+def _blocks(width):
+    lanes = LANES[width]
+    return {
+        "judge": Judge(width),
+        "parser": Parser(width, framings=NARROWED[width], opcodes=NARROWED_OPCODES),
+        "icrc": IcrcInserter(width),
+        "narrowed_icrc": IcrcInserter(width, framings=NARROWED[width]),
+        "vcrc": VcrcInserter(width),
+        "pool": ReceivePool(width, size=POOL_BYTES, lanes=lanes),
+        "ingress": EthernetIngress(preset("roce10", width=width, lanes=lanes, rx_pool_kib=INGRESS_KIB)),
+    }
+
+
+class Rig(wiring.Component):
+    """A block's `i.valid` at 64 bits is the port `NAME_64_i_valid`."""
+
+    def __init__(self):
+        self._blocks = {
+            f"{name}_{width}": block for width in WIDTHS for name, block in _blocks(width).items()
+        }
+        self._ports = {
+            "_".join((name, *path)): (member.flow, Value.cast(value))
+            for name, block in self._blocks.items()
+            for path, member, value in block.signature.flatten(block)
+            if not isinstance(value, Const) and path[0] != "marked"
+        }
+        super().__init__({name: flow(len(value)) for name, (flow, value) in self._ports.items()})
+
+    def elaborate(self, platform):
+        m = Module()
+        for name, block in self._blocks.items():
+            m.submodules[name] = block
+        for name, (flow, inner) in self._ports.items():
+            outer = getattr(self, name)
+            m.d.comb += {In: inner.eq(outer), Out: outer.eq(inner)}[flow]
+        return m
+
+
+def design(params):
+    """The rig has its own parameters, whatever the preset."""
+    return Design("link_rig", Rig)
