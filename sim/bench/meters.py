@@ -10,28 +10,36 @@ from verbena.sim.engines import Observer
 from verbena.sim.engines.native import NativeDevice, latency_cycles
 from verbena.sim.host.memory import HostMemory
 
-WARM_UP = 0.1
+WARM_UP = (0.1, 0.25)
+"""The warm-up ends between these shares of the payload."""
+_FEWEST_STARTS = 4
 _PREAMBLE_AND_FCS = 12
 
 
 class RateMeter:
-    """Times payload as it lands in a region, from when a tenth of it has landed to when the last does."""
+    """Times payload as it lands in a region, from the end of the warm-up to the last byte.
+
+    Payload lands in spurts, so a clock started just before one would show more than the wire can carry. Of
+    the possible starts, the one that gives the lowest rate is taken.
+    """
 
     def __init__(self, sink: verbs.MR, total_bytes: int) -> None:
         device = sink.pd.context.driver.device
         assert isinstance(device, NativeDevice)
         self._device, self._sink, self._total = device, sink, total_bytes
-        self._start: tuple[int, int] | None = None
+        self._starts: set[tuple[int, int]] = set()
 
     def sample(self) -> None:
-        if not self._start and (landed := self._device.landed(self._sink.dma))[1] >= WARM_UP * self._total:
-            self._start = landed
+        cycle, landed = self._device.landed(self._sink.dma)
+        if WARM_UP[0] <= landed / self._total <= WARM_UP[1]:
+            self._starts.add((cycle, landed))
 
     def bytes_per_cycle(self) -> float | None:
         """None if the run was over too soon to have a steady part."""
-        if not self._start or 2 * self._start[1] > self._total:
+        if len(self._starts) < _FEWEST_STARTS:
             return None
-        return (self._total - self._start[1]) / (self._device.landed(self._sink.dma)[0] - self._start[0])
+        end, _ = self._device.landed(self._sink.dma)
+        return min((self._total - landed) / (end - cycle) for cycle, landed in self._starts)
 
 
 @dataclass

@@ -108,7 +108,8 @@ def test_unusable_options_are_refused_in_one_line(capsys, arguments, cause):
 def test_large_messages_reach_the_wire_limit(bench, operation, ways):
     result = bench(operation, "--size", 65536, "--iters", 48, *ways)
     assert (result["engine"], result["steady"], result["retransmits"]) == ("rtl", True, 0)
-    assert 0.97 <= result["wire_fraction"] < 1.005
+    assert result["wire_fraction"] >= 0.97
+    assert result["goodput_gbps"] < 98.1, "no more than a wire of nothing but full packets"
 
 
 def test_a_small_write_takes_at_most_eight_cycles(bench):
