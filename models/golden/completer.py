@@ -184,7 +184,3 @@ class Completer:
             return False
         work = self.queue[self.queue.retired]
         return work.error is not None or work.end <= self.unacknowledged
-
-    def retire(self) -> None:
-        self.queue.retire()
-        self.queue.forget(min([self.requester.psn, *self.rewinds]))

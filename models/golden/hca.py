@@ -139,7 +139,8 @@ class Hca:
         while qp.receives.ended:
             qp.receives.retire()
         while not qp.cause and qp.state is QpState.RTS and completer.can_retire:
-            completer.retire()
+            qp.sends.retire()
+            qp.sends.forget(qp.requester.psn)
         if qp.cause and qp.state is not QpState.RESET:
             self._qps.fail(qp)
             for queue in (qp.sends, qp.receives):

@@ -126,14 +126,13 @@ class Scoreboard(Observer):
             raise mismatch(f"{watch}'s request with PSN {request.packet.bth.psn:#x} differs", lines)
 
     def _issue(self, slot, reply, discarded, psn):
-        if discarded:
-            watch = self._world.watches.get(slot)
-            if not reply and watch and watch.qp.state in (QpState.RTS, QpState.ERR):
-                watch.sending.discard(psn)
-            return
-        watch = self._watch(slot)
-        require(reply or watch.may_work, f"{watch} sends a request in {watch.qp.state.name}")
-        self._issued.append((watch, None if reply else watch.sending.issue(psn)))
+        if not discarded:
+            watch = self._watch(slot)
+            require(reply or watch.may_send, f"{watch} sends a request in {watch.qp.state.name}")
+            self._issued.append((watch, None if reply else watch.sending.issue(psn)))
+        elif not reply and (watch := self._world.watches.get(slot)) and watch.qp.state >= QpState.RTS:
+            watch.sending.discard(psn)
+        self._world.last_issue = self._world.cycle
 
     def _watch(self, slot):
         require(slot in self._world.watches, f"the QP in slot {slot} acts although it is in RESET")

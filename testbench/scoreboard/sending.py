@@ -1,5 +1,6 @@
 """Follows one QP's requester, completer and send queue."""
 
+import math
 from collections import defaultdict
 
 from verbena.models.golden.psn import MODULUS, unwrap
@@ -23,6 +24,10 @@ class Sending:
         """Of the timer. The RTL may start it with a packet that is still far from the wire."""
         self._retry_due = False
         """The requester has not gone back since the last retry. One rewind can serve for several."""
+        self._straggler = (0, -math.inf)
+        """The PSN that was next when the requester last rewound, and that cycle."""
+        self._repeatable = None
+        """A PSN that may have been sent as a straggler, and so may come again."""
         self._held = False
         """The requester has acted on an RNR NAK."""
         self._ended = False
@@ -42,12 +47,29 @@ class Sending:
 
     def issue(self, psn):
         """The packet that the RTL must now send."""
-        requester = self._requester
+        requester, repeatable, self._repeatable = self._requester, self._repeatable, None
+        straggler, rewound_at = self._straggler
+        if self._world.may_straggle(rewound_at) and psn == straggler % MODULUS:
+            resume = requester.psn
+            requester.seek(straggler)
+            expected = self._next_packet(psn)
+            self._straggler = (requester.psn, rewound_at)
+            if straggler == resume:
+                self._repeatable = resume
+            else:
+                requester.seek(resume)
+            return expected
+        if repeatable is not None and psn == repeatable % MODULUS:
+            requester.seek(repeatable)
         due = requester.psn % MODULUS
         require(psn == due, f"a request has PSN {psn:#x}, and the next is {due:#x}")
+        require(not self._held, f"PSN {psn:#x} is sent during an RNR wait")
+        return self._next_packet(psn)
+
+    def _next_packet(self, psn):
+        requester = self._requester
         obstacle = requester.obstacle(self._completer.unacknowledged)
         require(not obstacle, f"PSN {psn:#x} is sent although {obstacle}")
-        require(not self._held, f"PSN {psn:#x} is sent during an RNR wait")
         work = self._queue[requester.index]
         require(not work.error or self._completer.failed, f"PSN {psn:#x} is sent for a faulty WQE")
         self._world.regions.begin(self._posted_at.get(work.index, 0))
@@ -73,6 +95,8 @@ class Sending:
             f"the requester goes to PSN {psn % MODULUS:#x}, with {len(asked)} retries asked for "
             f"and {completer.unacknowledged % MODULUS:#x} the oldest unacknowledged",
         )
+        if not self._world.may_straggle(self._straggler[1]):
+            self._straggler = (self._requester.psn, self._world.cycle)
         self._requester.seek(psn)
         if retries:
             asked.popleft()
@@ -144,7 +168,10 @@ class Sending:
         landed = all(placement.landed for placement in self._placements.pop(work, ()))
         require(landed or work.error, f"READ {work.index} completes before its data has landed")
         self._posted_at.pop(work.index - (1 << self._qp.attributes.sq_log), None)
-        self._completer.retire()
+        queue.retire()
+        straggler, rewound_at = self._straggler
+        stragglers = [straggler] if self._world.may_straggle(rewound_at) else []
+        queue.forget(min([self._requester.psn - 1, *self._completer.rewinds, *stragglers]))
 
     def flush(self):
         require(

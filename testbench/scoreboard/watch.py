@@ -29,6 +29,10 @@ class Watch:
         return self.qp.state in RECEIVING or self._world.cycle < self._stopped_at + FEW_CYCLES
 
     @property
+    def may_send(self):
+        return self.qp.state is QpState.RTS or self._world.may_straggle(self._stopped_at)
+
+    @property
     def may_rest(self):
         """Whether a stage can already find that it is not."""
         qp = self.qp

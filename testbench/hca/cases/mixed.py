@@ -36,7 +36,7 @@ class Flow:
             self.end.receive(*self._unposted.popleft())
         if self._completions or self._arrivals:
             for wc in self.end.cq.poll():
-                assert wc.status is WcStatus.SUCCESS
+                assert wc.status is WcStatus.SUCCESS, f"{wc} with {self.end.node.counters()}"
                 if wc.opcode in RECEIVES:
                     assert (wc.byte_len, wc.imm_data) == self._arrivals.popleft()
                 else:
