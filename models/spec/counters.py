@@ -40,7 +40,8 @@ COUNTERS: dict[str, str] = {
     "req_cqe_error": "Send completions in error, flushes aside.",
     "req_cqe_flush_error": "Send work requests flushed.",
     # The host interface
-    "bad_doorbell": "Doorbells for a QP that does not exist or whose state takes no such work.",
+    "bad_doorbell": "Doorbells ignored: no such QP or CQ, a state that takes no such work, "
+    "or an index that moves by more than the ring's size.",
     "cq_overflow": "Completions lost to a CQ that was full or destroyed.",
     "dma_error": "AXI bursts answered with an error.",
     "event_overflow": "Events lost because the event queue was full.",

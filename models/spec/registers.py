@@ -1,6 +1,7 @@
 """The register map. The RTL's decoder, the driver, the C header and the reference page all come from it.
 
-Registers are 32 bits wide and are written whole. Other addresses read as 0 and ignore writes.
+Registers are 32 bits wide. A write of fewer bytes is ignored and answered with SLVERR. Other addresses read
+as 0 and ignore writes.
 """
 
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ EVENT_QUEUE_DEPTH = 32
 
 @dataclass(frozen=True)
 class Register:
-    """`count` consecutive words with the same fields. Writable ones reset to 0 unless `doc` says otherwise."""
+    """`count` consecutive words with the same fields. Writable ones reset to 0 unless they say so."""
 
     offset: int
     access: Literal["ro", "rw", "wo"]
@@ -44,7 +45,7 @@ def _register(
 
 
 class Command(IntEnum):
-    """Each takes its arguments from the mailbox and ends once no earlier work can still use the old values."""
+    """Each takes its arguments from the mailbox, and ends once no work can still use the old values."""
 
     MODIFY_QP = 1
     """Takes a QP record. Moves the QP to `state` and, for INIT, RTR and RTS, loads its attributes."""
@@ -63,7 +64,7 @@ class Outcome(IntEnum):
     WRONG_QP = 3
     """Another QP, with the same low bits in its number, is in use."""
     BAD_ARGUMENT = 4
-    """A CQ number, lane, MTU code or READ depth is out of range."""
+    """A CQ number, ring size, lane, MTU code or READ depth is out of range."""
 
 
 # fmt: off
@@ -79,8 +80,7 @@ BUILD = _register(
 )
 STATUS = _register(
     "STATUS", 0x008, "ro", "The state of the last command.",
-    ("busy", 1, "A command is running, or the tables are being cleared after reset. "
-                "Writes to COMMAND and MAILBOX are ignored meanwhile."),
+    ("busy", 1, "A command or the clearing after reset is running. COMMAND and MAILBOX ignore writes."),
     (None, 3),
     ("outcome", 4, "An `Outcome`."),
     ("state", 3, "After a QP command, its `QpState`."),
@@ -101,13 +101,13 @@ TICK = _register(
     "TICK", 0x014, "rw", "The timers' prescaler. Tests shorten it.",
     ("cycles", 16, f"Clock cycles in a tick, at least 1. Resets to the number in {TICK_NS} ns."),
 )
-MAC_LOW = _register("MAC_LOW", 0x020, "rw", "The port's MAC address.", ("address", 32, "Its last four bytes."))
-MAC_HIGH = _register("MAC_HIGH", 0x024, "rw", "The port's MAC address.", ("address", 16, "Its first two bytes."))
+MAC_LOW = _register("MAC_LOW", 0x020, "rw", "The port's MAC address.", ("address", 32, "Bytes 2 to 5."))
+MAC_HIGH = _register("MAC_HIGH", 0x024, "rw", "The port's MAC address.", ("address", 16, "Bytes 0 and 1."))
 IPV4_ADDRESS = _register(
     "IPV4_ADDRESS", 0x028, "rw", "The port's IPv4 address.", ("address", 32, "192.0.2.1 is 0xc0000201."),
 )
 LANE_MAP = _register(
-    "LANE_MAP", 0x030, "rw", "Chooses the lane of an arriving packet by its priority, the top three DSCP bits.",
+    "LANE_MAP", 0x030, "rw", "Gives an arriving packet's lane by its priority, the top three DSCP bits.",
     ("lanes", 32, "Four bits for each priority, 0 lowest. A lane that is not built means lane 0."),
 )
 LANE_PAUSE = _register(

@@ -43,7 +43,7 @@ TRACE_EVENTS = (
         _SLOT,
     ),
     _event(
-        "rewind", "The requester went to the oldest unacknowledged packet that the completer had told it of.",
+        "rewind", "The requester went to the oldest unacknowledged packet that it knew of.",
         _SLOT, ("psn", 24),
     ),
     _event(
