@@ -154,7 +154,7 @@ class Task(enum.Enum, shape=3):
 
 PLACEMENT: Fields = {
     "consumes": 1,  # it stands for the next payload in the staging buffer
-    "receive": 1,  # the buffer is a receive WQE's: `address` is that WQE's, and `span` the offset in the buffer
+    "receive": 1,  # into a receive: `address` is its WQE's, and `span` the offset in its buffer
     "fatal": 1,  # no later job of its QP may touch memory
     "revive": 1,  # a new QP in this slot may
 }

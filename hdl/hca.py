@@ -61,11 +61,12 @@ def _named(prefix: str, signature: wiring.Signature) -> dict[str, wiring.Member]
 class Hca(wiring.Component):
     """An RDMA adapter for RoCE v2, on one clock with a synchronous reset.
 
-    `s_axil` holds the registers and doorbells, `m_axi` reaches host memory, and the two AXI4-Stream ports carry
-    frames without their FCS from and to the MAC. With `trace` it also has the port that scoreboards listen to.
+    `s_axil` holds the registers and doorbells, `m_axi` reaches host memory, and the two AXI4-Stream ports
+    carry frames without their FCS from and to the MAC. With `trace` it also has the port that scoreboards
+    listen to.
     """
 
-    def __init__(self, params: Parameters, *, trace: bool = False):
+    def __init__(self, params: Parameters, *, trace: bool = False) -> None:
         self._params, self._traced = params, trace
         super().__init__(
             {

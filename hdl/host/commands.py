@@ -29,11 +29,11 @@ class Commands(wiring.Component):
     """One command at a time, while traffic goes on.
 
     `waves` gives the number of stages in each wave of the token, in the order that work flows. A wave starts
-    when the one before has handed on everything older than the token, so after the last nothing older is left.
-    Starting to receive or send cancels no work, and needs only the first wave.
+    when the one before has handed on everything older than the token, so after the last nothing older is
+    left. Starting to receive or send cancels no work, and needs only the first wave.
     """
 
-    def __init__(self, params: Parameters, waves: Sequence[int]):
+    def __init__(self, params: Parameters, waves: Sequence[int]) -> None:
         self._params, self._waves = params, waves
         super().__init__(
             {

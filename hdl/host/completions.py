@@ -30,7 +30,7 @@ class Source(Enum):
 class CompletionQueues(wiring.Component):
     """Writes a CQE every three cycles. One that is lost, to a full CQ or on the bus, fails its QP."""
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         super().__init__(
             {

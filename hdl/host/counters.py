@@ -11,9 +11,9 @@ from verbena.models.spec.counters import COUNTERS
 
 
 class Counters(wiring.Component):
-    """Adds up the pulses of every block's `count` port, by name. A counter that nothing raises is an error."""
+    """Adds up the pulses of every block's `count` port, by name. Every counter must have a source."""
 
-    def __init__(self, sources: Sequence[data.View]):
+    def __init__(self, sources: Sequence[data.View]) -> None:
         self._pulses = {
             name: [source[name] for source in sources if name in source.shape().members] for name in COUNTERS
         }

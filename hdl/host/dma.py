@@ -1,4 +1,4 @@
-"""Shares the AXI master among its clients. Each has an ID of its own, so its answers come in its own order."""
+"""Shares the AXI master among its clients. Each has its own ID, so its answers come in order."""
 
 from typing import Any
 
@@ -57,7 +57,7 @@ def _address_channel(m: Module, bus: Any, prefix: str, width: int, clients: Any,
 class DmaRead(wiring.Component):
     """One burst a cycle, with a register on each channel. `rready` is always high."""
 
-    def __init__(self, width: int, clients: int):
+    def __init__(self, width: int, clients: int) -> None:
         self._width = width
         super().__init__(
             {
@@ -91,7 +91,7 @@ class DmaRead(wiring.Component):
 class DmaWrite(wiring.Component):
     """One beat a cycle, with a register on each channel. Data goes in the order of the addresses."""
 
-    def __init__(self, width: int, clients: int):
+    def __init__(self, width: int, clients: int) -> None:
         self._width = width
         super().__init__(
             {

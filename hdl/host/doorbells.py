@@ -26,7 +26,7 @@ class Source(Enum):
 class Doorbells(wiring.Component):
     """Keeps the rings' tails, and tells the scheduler of new sends. A doorbell takes three cycles."""
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         super().__init__(
             {

@@ -13,9 +13,9 @@ from verbena.hdl.stream.flow import channel, copy, fire, join, outbox, post
 
 
 class Outcomes(wiring.Component):
-    """Takes every piece and the response to each that was `issued`. Yields each access's first fault, in order."""
+    """Takes every piece, and a response for each one `issued`. Yields each access's first fault."""
 
-    def __init__(self, depth: int):
+    def __init__(self, depth: int) -> None:
         self._depth = depth
         super().__init__(
             {

@@ -30,7 +30,7 @@ class PageCache(wiring.Component):
     therefore just setting their number to 0, and no memory here needs clearing.
     """
 
-    def __init__(self, params: Parameters, tag: Mapping[str, Any]):
+    def __init__(self, params: Parameters, tag: Mapping[str, Any]) -> None:
         self._params, self._tag = params, tag
         super().__init__(
             {

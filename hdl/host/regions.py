@@ -51,7 +51,7 @@ class RegionCheck(wiring.Component):
     An access that fails the check, or has a fault already, or moves no bytes, yields one empty piece.
     """
 
-    def __init__(self, params: Parameters, tag: Mapping[str, Any]):
+    def __init__(self, params: Parameters, tag: Mapping[str, Any]) -> None:
         self._params, self._tag = params, tag
         super().__init__(
             {
@@ -69,7 +69,8 @@ class RegionCheck(wiring.Component):
         common = {
             **self._tag,
             **{name: ACCESS[name] for name in ("length", "fault", "barrier")},
-            **{"huge": 1, "page_list": LINE_BITS},
+            "huge": 1,
+            "page_list": LINE_BITS,
             "position": SIZE_BITS + 1,  # from the start of the region's first page
         }
 

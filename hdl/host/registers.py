@@ -32,7 +32,7 @@ class Registers(wiring.Component):
     A doorbell waits for nothing outside the HCA, so a posted write never holds up a read's completion.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         super().__init__(
             {

@@ -54,7 +54,7 @@ class RingReader(wiring.Component):
     each carries its request's `tag`, and `nth` counts them from 0.
     """
 
-    def __init__(self, params: Parameters, record: Record, tag: Mapping[str, Any], depth: int):
+    def __init__(self, params: Parameters, record: Record, tag: Mapping[str, Any], depth: int) -> None:
         self._params, self._record, self._tag, self._depth = params, record, tag, depth
         super().__init__(
             {
@@ -109,7 +109,7 @@ class RingWriter(wiring.Component):
     When a write's response comes, its client's `done` shows its `tag`, in the order of the writes.
     """
 
-    def __init__(self, params: Parameters, tag: Mapping[str, Any], clients: int):
+    def __init__(self, params: Parameters, tag: Mapping[str, Any], clients: int) -> None:
         self._params, self._tag = params, tag
         super().__init__(
             {

@@ -21,7 +21,7 @@ class Fifo(wiring.Component):
     one, which is in block RAM. `level` counts those in the RAM. `i.ready` and `o.valid` are registers.
     """
 
-    def __init__(self, shape: Any, depth: int):
+    def __init__(self, shape: Any, depth: int) -> None:
         self._bits = exact_log2(depth)
         self._width = Shape.cast(shape).width
         super().__init__(

@@ -25,7 +25,7 @@ class LaneQueues(wiring.Component):
     The writer makes sure of room. An item is offered two cycles after it was written.
     """
 
-    def __init__(self, layout: data.StructLayout, lanes: int, depth: int):
+    def __init__(self, layout: data.StructLayout, lanes: int, depth: int) -> None:
         self._layout, self._lanes, self._bits = layout, lanes, exact_log2(depth)
         place = {"lane": range(lanes), "position": self._bits + 1}
         super().__init__(

@@ -26,15 +26,15 @@ def spread(mask: Value) -> Value:
 class Realigner(wiring.Component):
     """A buffer of `banks` rings of `depth` beats, and the shifter that reads it.
 
-    A command yields `lead` zero bytes, `length` bytes from byte `source` of its ring, and zeros up to `extent`
-    bytes in all; `mask` marks those that came from the ring. With an `extent` of 0 it yields nothing. Beats
-    start three cycles after their command, one a cycle, and at most one idle cycle precedes them. A command's
-    `tag` shows on `done` once the ring is no longer needed for it.
+    A command yields `lead` zero bytes, `length` bytes from byte `source` of its ring, and zeros up to
+    `extent` bytes in all; `mask` marks those that came from the ring. With an `extent` of 0 it yields
+    nothing. Beats start three cycles after their command, one a cycle, and at most one idle cycle precedes
+    them. A command's `tag` shows on `done` once the ring is no longer needed for it.
 
     `o`'s payload is not a register, so that the next stage's multiplexer can share its LUTs.
     """
 
-    def __init__(self, width: int, depth: int, banks: int, tag: Any):
+    def __init__(self, width: int, depth: int, banks: int, tag: Any) -> None:
         self._width, self._depth, self._banks = width, depth, banks
         size = width // 8
         place = {"bank": range(banks), "beat": range(depth)}

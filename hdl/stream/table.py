@@ -27,7 +27,7 @@ def writer(entries: int, layout: data.Layout) -> wiring.Signature:
 class Tables(wiring.Component):
     """The memories between some writers and readers of the same entries. No two writers share a field."""
 
-    def __init__(self, writers: Mapping[str, Any], readers: Mapping[str, Any]):
+    def __init__(self, writers: Mapping[str, Any], readers: Mapping[str, Any]) -> None:
         self._writers, self._readers = writers, readers
         written = [name for port in writers.values() for name in fields_of(port.data.shape())]
         for label, port in readers.items():
@@ -74,7 +74,7 @@ class Visit:
     fields, which is all the forwarding needed. An event costs the stage's own states and one cycle more.
     """
 
-    def __init__(self, m: Module, events: stream.Interface, context: Any, update: Any):
+    def __init__(self, m: Module, events: stream.Interface, context: Any, update: Any) -> None:
         self._m, self._context, self._update = m, context, update
         self._waiting = look_up(m, "waiting", events, context)
         self.event = Signal(events.p.shape(), name="event")
@@ -114,7 +114,7 @@ class Visit:
 
     @contextmanager
     def step(self, state: str, then: str, *, when: Any = 1) -> Iterator[None]:
-        """A state that waits for `when`, does its body once and goes on to `then`, unless the body says otherwise."""
+        """A state that waits for `when`, then does its body and, by default, goes on to `then`."""
         m = self._m
         with m.State(state), m.If(when):
             m.next = then

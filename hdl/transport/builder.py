@@ -27,7 +27,7 @@ class Builder(wiring.Component):
     zero bytes, where the ICRC belongs.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         super().__init__(
             {

@@ -11,7 +11,7 @@ from verbena.hdl.contexts import PACKET_BITS, RING_PAGE_BITS, Setup, owner, toke
 from verbena.hdl.descriptors import Task, job, qp, response, send_fault, timeout
 from verbena.hdl.host.rings import BLOCK, wrap
 from verbena.hdl.records import counts, flow, struct, traces
-from verbena.hdl.stream.flow import address, channel, copy, advance_slowly, fire, merge, outbox, post, tally
+from verbena.hdl.stream.flow import address, advance_slowly, channel, copy, fire, merge, outbox, post, tally
 from verbena.hdl.stream.table import Visit
 from verbena.hdl.transport import opcodes
 from verbena.hdl.transport.records import record_port, refetch_tag
@@ -52,12 +52,12 @@ class Sequel(enum.Enum, shape=3):
 class Completer(wiring.Component):
     """An ACK or a READ response takes four cycles, and each further WQE that it completes takes three.
 
-    A response first raises the QP's `claimed` PSNs. The completer then walks the WQEs' records until those are
-    accounted for. If a record must be read from the ring again, an ACK's walk is put aside and resumed when it
-    comes, while other QPs go on. Other events, which have more to do after the walk, wait for it.
+    A response first raises the QP's `claimed` PSNs. The completer then walks the WQEs' records until those
+    are accounted for. If a record must be read from the ring again, an ACK's walk is put aside and resumed
+    when it comes, while other QPs go on. Other events, which have more to do after the walk, wait for it.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         config = ("state", "pd", "mtu_shift", "sq_ring", "sq_log", "retry_cnt", "rnr_retry")
         retries = ("packet_seq_err", "implied_nak_seq_err", "local_ack_timeout_err", "rnr_nak_retry_err")

@@ -46,7 +46,7 @@ class Gate(wiring.Component):
     reported to the completer, such a READ response becomes a NAK, and either stops the packets behind it.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         super().__init__(
             {

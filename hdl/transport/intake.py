@@ -41,11 +41,11 @@ class Intake(wiring.Component):
     """Takes a beat a cycle and a frame every other cycle.
 
     Whole frames go into the staging buffer, a ring. Each packet with a payload that is passed on is announced
-    on `payloads`, and must be `consumed` in that order, which frees the ring up to there. The ring's other frames
-    are free as soon as no payload is ahead of them.
+    on `payloads`, and must be `consumed` in that order, which frees the ring up to there. The ring's other
+    frames are free as soon as no payload is ahead of them.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         super().__init__(
             {

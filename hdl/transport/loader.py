@@ -10,6 +10,7 @@ from amaranth.utils import exact_log2
 
 from verbena.hdl.contexts import token
 from verbena.hdl.descriptors import Fault, Fields, loaded, order, tx_beats
+from verbena.hdl.host.axi import MAX_BURST_BEATS
 from verbena.hdl.host.dma import read_port
 from verbena.hdl.host.outcomes import Outcomes
 from verbena.hdl.host.regions import region_table
@@ -27,6 +28,7 @@ from verbena.hdl.stream.flow import (
     merge,
     outbox,
     post,
+    tally,
 )
 from verbena.hdl.stream.lanes import per_lane
 from verbena.hdl.stream.realigner import LENGTH_BITS
@@ -35,6 +37,11 @@ from verbena.models.spec.presets import MAX_MTU, Parameters
 
 PLENTY = 6
 """Room for this many packets outlasts all that can be on their way before the count is up to date."""
+
+
+def read_window(params: Parameters) -> int:
+    """Payload beats asked for at once. More would add no speed, and every other read queues behind them."""
+    return max(MAX_BURST_BEATS, 4 * params.in_flight)
 
 
 class Source(Enum):
@@ -54,12 +61,12 @@ def release(params: Parameters) -> Fields:
 class Loader(wiring.Component):
     """Takes a packet every other cycle, and yields each, in order, once its payload has landed.
 
-    The requester and the replier order a packet only while they are shown `room` in its lane, and its place in
-    the buffer and the lane's queue is reserved from then until it is `released`. So nothing here ever waits for
-    the link. When room is short and both want it, they take turns.
+    The requester and the replier order a packet only while they are shown `room` in its lane, and its place
+    in the buffer and the lane's queue is reserved from then until it is `released`. So nothing here ever
+    waits for the link. When room is short and both want it, they take turns.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         super().__init__(
             {
@@ -180,10 +187,14 @@ class Loader(wiring.Component):
         reads, following = piece.length.any(), Signal.like(piece.beat)
         beat = Mux(piece.first, piece.beat, following)
         more = beats_after_first(piece.address, piece.length, params.beat_bytes)
+        asked = Mux(fire(burst), burst.p.len + 1, 0)
+        awaited = tally(m, "awaited", 2 * read_window(params), asked, beats.valid)
         outbox(m, burst)
         address(m, burst, piece, len=more)
         m.d.comb += [
-            pieces.ready.eq(~burst.valid & places.i.ready & outcomes.pieces.ready),
+            pieces.ready.eq(
+                ~burst.valid & (awaited < read_window(params)) & places.i.ready & outcomes.pieces.ready
+            ),
             places.i.valid.eq(fire(pieces) & reads),
             *copy(places.i.p, piece, beat=beat),
             outcomes.pieces.valid.eq(fire(pieces)),

@@ -47,11 +47,11 @@ class Placer(wiring.Component):
     """Takes a job every other cycle, and yields each, in order, when its writes have been answered.
 
     A job passes three round trips to host memory, with up to `in_flight` others in each: for its receive WQE,
-    its pages, and the write itself. Its payload waits in the staging buffer meanwhile. Flushes and the commands'
-    token enter as chores, so they come out behind everything that they must follow.
+    its pages, and the write itself. Its payload waits in the staging buffer meanwhile. Flushes and the
+    commands' token enter as chores, so they come out behind everything that they must follow.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         super().__init__(
             {

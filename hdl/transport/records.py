@@ -23,7 +23,7 @@ def refetch_tag(params: Parameters) -> Fields:
 
 
 def place(slot: Value, index: Value, entries: int) -> Value:
-    """Where a ring's entry is cached. Each QP's run of places starts as far from its neighbours' as can be."""
+    """Where a ring's entry is cached. A QP's places start as far from its neighbours' as can be."""
     bits = exact_log2(entries)
     return (Cat(slot, Const(0, bits))[:bits][::-1] + index)[:bits]
 
@@ -44,12 +44,13 @@ def record_port(params: Parameters) -> wiring.Signature:
 class RecordCache(wiring.Component):
     """A direct-mapped cache that all QPs share, filled by the requester and, after a miss, from the ring.
 
-    A record is never freed, only overwritten, so a dead peer holds nothing. The requester writes one before its
-    packet can be answered, so a hit is never an older WQE's. While the completer is `waiting` the requester is
-    held back, which keeps what arrives from being overwritten and the window from outgrowing the cache.
+    A record is never freed, only overwritten, so a dead peer holds nothing. The requester writes one before
+    its packet can be answered, so a hit is never an older WQE's. While the completer is `waiting` the
+    requester is held back, which keeps what arrives from being overwritten and the window from outgrowing the
+    cache.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         fetched = pulses(refetch_tag(params), entry=layout_of(SEND_WQE), nth=range(BLOCK), last=1, error=1)
         super().__init__(

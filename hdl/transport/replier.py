@@ -45,11 +45,11 @@ class Replier(wiring.Component):
     """Takes an ACK in three cycles and a READ in seven, whether or not its lane can move.
 
     A pending ACK is a flag in the QP's entry, so ACKs merge while they cannot leave. A READ is written to the
-    QP's reply ring and to a cache that all QPs share. The one being answered is copied into the QP's entry; if
-    the cache has lost it by then, the QP steps aside until it has been read back from the ring.
+    QP's reply ring and to a cache that all QPs share. The one being answered is copied into the QP's entry;
+    if the cache has lost it by then, the QP steps aside until it has been read back from the ring.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         config = ("state", "cause", "generation", "pd", "lane", "mtu_shift", "reply_ring")
         super().__init__(

@@ -43,13 +43,13 @@ class Source(Enum):
 class Requester(wiring.Component):
     """Issues a message's first packet in three cycles, and each further one in two.
 
-    Fetched WQEs wait in a queue for each lane. One stays at the head until it is sent, and is dropped if it is
-    not the one that its QP needs next, so going back takes only a `seek` to the scheduler. The completer's
-    table says when to go back, or forward past WQEs that have completed, and a `kick` makes the requester look.
-    A lane without `room` holds up neither the other lanes nor kicks.
+    Fetched WQEs wait in a queue for each lane. One stays at the head until it is sent, and is dropped if it
+    is not the one that its QP needs next, so going back takes only a `seek` to the scheduler. The completer's
+    table says when to go back, or forward past WQEs that have completed, and a `kick` makes the requester
+    look. A lane without `room` holds up neither the other lanes nor kicks.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         config = ("state", "generation", "pd", "mtu_shift", "max_rd_atomic")
         progress = ("head_index", "head_psn", "settled", "reads_done", "retry", "rnr_wait")

@@ -32,11 +32,11 @@ class Source(Enum):
 class Responder(wiring.Component):
     """Takes a request every three cycles, and never waits for memory or for the transmit side.
 
-    It knows nothing of regions or receive WQEs. It assumes that they will be in order and moves on; the stages
-    behind it stop a QP's later jobs if one was not.
+    It knows nothing of regions or receive WQEs. It assumes that they will be in order and moves on; the
+    stages behind it stop a QP's later jobs if one was not.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         config = (
             "state",

@@ -33,7 +33,7 @@ class Retirer(wiring.Component):
     ignored, and flush jobs complete whatever the rings still hold. `flushed` and `synced` pulse as those end.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         super().__init__(
             {
                 **owner(params, "retired", "state", "qpn_high", "send_cq", "recv_cq", "sq_tail", "rq_tail"),

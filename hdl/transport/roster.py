@@ -12,9 +12,9 @@ from verbena.models.spec.presets import Parameters
 
 
 class Roster:
-    """Keeps a `Visit` stage's QPs in order. `turns` are its events, and a flag in its table says who is listed."""
+    """Keeps a `Visit` stage's QPs in order. `turns` are its events; a flag in its table marks those listed."""
 
-    def __init__(self, m: Module, params: Parameters, eligible: Value):
+    def __init__(self, m: Module, params: Parameters, eligible: Value) -> None:
         self._m = m
         m.submodules.lists = self.lists = LaneQueues(struct(qp(params)), params.lanes, params.qps)
         self.turns = self.lists.o

@@ -34,12 +34,13 @@ def fetch_tag(params: Parameters) -> Fields:
 class Scheduler(wiring.Component):
     """Serves the QPs of each lane in turn, up to a block of WQEs at a time. An event takes three cycles.
 
-    It runs ahead of the requester, as far as a lane's `in_flight` places for fetched WQEs allow; `freed` gives
-    one back. When the requester drops what was fetched it says where to go on with `seek`. `contended` marks
-    the lanes where the oldest fetched WQE's QP has another waiting behind it. No event waits for host memory.
+    It runs ahead of the requester, as far as a lane's `in_flight` places for fetched WQEs allow; `freed`
+    gives one back. When the requester drops what was fetched it says where to go on with `seek`. `contended`
+    marks the lanes where the oldest fetched WQE's QP has another waiting behind it. No event waits for host
+    memory.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         super().__init__(
             {

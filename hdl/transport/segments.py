@@ -32,10 +32,11 @@ def ends_batch(packet: Value) -> Value:
 class Segment:
     """Packet number `packet` of a message of `length` bytes, as those stood in the cycle before.
 
-    `size` is never above `remaining`, whatever the inputs, so a check of `remaining` bytes covers the payload.
+    `size` is never above `remaining`, whatever the inputs, so a check of `remaining` bytes covers the
+    payload.
     """
 
-    def __init__(self, m: Module, length: Value, packet: Value, mtu_shift: Value):
+    def __init__(self, m: Module, length: Value, packet: Value, mtu_shift: Value) -> None:
         self.offset, self.remaining = Signal(32, name="offset"), Signal(32, name="remaining")
         self.first, self.last = Signal(name="first"), Signal(name="last")
         self.size = Signal(LENGTH_BITS, name="size")

@@ -29,7 +29,7 @@ def may_move(state: Value, target: Value) -> Value:
 
 
 def answers_reads(state: Value, cause: Value) -> Value:
-    """A NAK must follow the responses to earlier READs, so those outlive an error that the responder found."""
+    """A NAK must follow the responses to earlier READs, so those outlive the responder's own error."""
     return state.matches(QpState.RTR, QpState.RTS) | (state == QpState.ERR) & cause.matches(*REFUSALS)
 
 
@@ -39,9 +39,9 @@ class Source(Enum):
 
 
 class QpStates(wiring.Component):
-    """Moves QPs at the driver's wish, or into error at any stage's, in two cycles and without ever waiting."""
+    """Moves QPs at the driver's wish, or into error at any stage's, in two cycles. It never waits."""
 
-    def __init__(self, params: Parameters, reporters: int):
+    def __init__(self, params: Parameters, reporters: int) -> None:
         super().__init__(
             {
                 **owner(params, "state", "qpn_high"),

@@ -19,12 +19,12 @@ from verbena.models.spec.registers import TICK_NS
 class Timers(wiring.Component):
     """Looks at one QP a cycle.
 
-    No stage starts or stops a timer. The scanner sees that a QP is waiting, notes the time and the completer's
-    `mark`, and reports if the mark is the same once the time is up. So a timer is never early, and is late by up
-    to two sweeps. A report that finds its outbox full is made again on the next sweep.
+    No stage starts or stops a timer. The scanner sees that a QP is waiting, notes the time and the
+    completer's `mark`, and reports if the mark is the same once the time is up. So a timer is never early,
+    and is late by up to two sweeps. A report that finds its outbox full is made again on the next sweep.
     """
 
-    def __init__(self, params: Parameters):
+    def __init__(self, params: Parameters) -> None:
         self._params = params
         sending = (
             "timeout",
