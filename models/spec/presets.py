@@ -1,6 +1,6 @@
 """Build parameters, and the named sets of them."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 
 MAX_MTU = 4096
 MAX_FRAME_BYTES = MAX_MTU + 128
@@ -106,7 +106,7 @@ def preset(name: str = DEFAULT_PRESET, /, **overrides: float | str) -> Parameter
     """The preset `name` with some parameters changed. Values may be text, as `--set` gives them."""
     if name not in PRESETS:
         raise ParameterError(f"there is no preset {name!r}; choose from {', '.join(PRESETS)}")
-    kinds = {field.name: type(field.default) for field in fields(Parameters)}
+    kinds = {name: type(value) for name, value in asdict(Parameters()).items()}
     values = {}
     for key, value in overrides.items():
         if key not in kinds:

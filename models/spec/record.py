@@ -30,7 +30,9 @@ class Record:
     list theirs from the top bit of the first byte, as the standards draw them.
     """
 
-    def __init__(self, name: str, *rows: Row, order: Literal["little", "big"] = "little", doc: str = "") -> None:
+    def __init__(
+        self, name: str, *rows: Row, order: Literal["little", "big"] = "little", doc: str = ""
+    ) -> None:
         self.name, self.order, self.doc = name, order, doc
         self.bits = sum(row[1] for row in rows)
         if self.bits % 8:
