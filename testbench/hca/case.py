@@ -5,9 +5,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 
+from verbena.models.spec.presets import PRESETS, preset
 from verbena.testbench.hca import cases
 
 BOTH = ("roce100", "roce10")
+NARROW = ("roce10",)
+TINY = ("tiny",)
+
+BUILDS = PRESETS | {
+    "tiny": preset(
+        "roce10", records=16, replies=4, in_flight=16, page_lines=32, rx_pool_kib=16, rx_staging_kib=8
+    )
+}
+"""The presets, and a build with the smallest tables and buffers, which a short case can overflow."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,7 @@ class Case:
     sides: str
     presets: tuple[str, ...]
     model: bool
+    watched: bool
     tick: int | None
     bus: Mapping = field(default_factory=dict)
 
@@ -25,19 +36,22 @@ class Case:
         return self.function.__name__
 
 
-def case(function=None, /, *, cocotb=(), sides="a", presets=BOTH, model=True, tick=None, bus=None):
+def case(
+    function=None, /, *, cocotb=(), sides="a", presets=BOTH, model=True, watched=True, tick=None, bus=None
+):
     """Declares `function(rig)` a case.
 
     cocotb   The presets at which `make sim` runs it.
     sides    Which of the nodes "a" and "b" cocotb makes the RTL. With "ab" it runs the case twice.
-    presets  Those at which pytest runs it, with every node the model and then with every node the RTL.
+    presets  The `BUILDS` at which pytest runs it, with every node the model and then with every node the RTL.
     model    False if it needs something that only the RTL has, such as a pool that can overflow.
+    watched  False if it is too long to run under the scoreboard.
     tick     A value for every node's TICK register.
     bus      Fields of `HostBus` that it depends on.
     """
 
     def declare(function):
-        return Case(function, tuple(cocotb), sides, tuple(presets), model, tick, bus or {})
+        return Case(function, tuple(cocotb), sides, tuple(presets), model, watched, tick, bus or {})
 
     return declare(function) if function else declare
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from verbena.models.spec import registers
 from verbena.models.spec.codes import QpState, WcStatus, WrOpcode
-from verbena.models.spec.opcodes import Operation
+from verbena.models.spec.opcodes import AethKind, Nak, Operation
 from verbena.models.wire import Framing, Packet, decode
 from verbena.sim import Testbed, verbs
 from verbena.sim.verbs.context import ip_number, mac_number
@@ -21,11 +21,11 @@ _SETTLING_ROUNDS = 200
 class End:
     """A QP with a PD, a CQ and a region of its own. The region starts out full of random bytes."""
 
-    def __init__(self, rig, node, size, depth):
-        self.node, self.pd, self.cq = node, verbs.PD(node), verbs.CQ(node, 2 * depth)
+    def __init__(self, rig, node, size, depth, cq=None):
+        self.node, self.pd, self.cq = node, verbs.PD(node), cq or verbs.CQ(node, 2 * depth)
         self.mr = verbs.MR(self.pd, rig.noise(size), addr=rig.random.randrange(1 << 12, 1 << 63))
         self.qp = verbs.QP(self.pd, self.cq, max_send_wr=depth, max_recv_wr=depth)
-        self.data = self.mr.array
+        self.data, self._expected = self.mr.array, bytearray(self.mr.array)
         self.peer = None
 
     def wr(self, opcode, length, at=0, to=0, **fields):
@@ -56,6 +56,25 @@ class End:
         assert [wc.status for wc in done] == [WcStatus.SUCCESS] * count
         return done
 
+    def holds(self, *changes):
+        """Checks that these (offset, bytes), and those of earlier calls, are the region's only changes."""
+        for at, data in changes:
+            self._expected[at : at + len(data)] = bytes(data)
+        wrong = np.flatnonzero(self.data != np.frombuffer(self._expected, np.uint8))
+        assert not len(wrong), f"{len(wrong)} bytes are wrong, from offset {wrong[0]} to {wrong[-1]}"
+
+    def untouched(self):
+        self.holds()
+
+
+def gist(packet):
+    """A packet in a few words: "WRITE_ONLY 7", "ACK 7", "RNR 7" or "NAK REMOTE_ACCESS 7"."""
+    name = Operation(packet.bth.opcode).name
+    if packet.bth.opcode == Operation.ACKNOWLEDGE:
+        kind, code = divmod(packet.aeth.syndrome, 32)
+        name = f"NAK {Nak(code).name}" if kind == AethKind.NAK else AethKind(kind).name
+    return f"{name} {packet.bth.psn}"
+
 
 class RawPeer:
     """The far end of an open wire, posing as the peer of one QP. PSNs are taken modulo 2**24."""
@@ -64,6 +83,15 @@ class RawPeer:
 
     def __init__(self, end, wire, quiet_ns):
         self.end, self.wire, self.quiet_ns = end, wire, quiet_ns
+
+    def connect(self, psn=0, state=QpState.RTS, **attrs):
+        """Takes the QP from RESET to `state`. Both directions start at `psn`, and `timeout` defaults to 0."""
+        path = verbs.AHAttr(dgid=self.IP, dmac=self.MAC)
+        usual = {"ah_attr": path, "dest_qp_num": self.QPN, "sq_psn": psn, "rq_psn": psn, "timeout": 0}
+        self.end.qp.modify(QpState.INIT, **usual | attrs)
+        for step in (QpState.RTR, QpState.RTS):
+            if step <= state:
+                self.end.qp.modify(step)
 
     def packet(self, opcode, psn, **fields):
         """A good packet, then changed as by `Packet.replace`."""
@@ -88,6 +116,41 @@ class RawPeer:
     def ack(self, psn, syndrome=0x1F):
         self.send(Operation.ACKNOWLEDGE, psn, syndrome=syndrome)
 
+    def nak(self, psn, code):
+        self.ack(psn, AethKind.NAK << 5 | code)
+
+    def rnr(self, psn, timer_code):
+        self.ack(psn, AethKind.RNR << 5 | timer_code)
+
+    def writing(self, psn, payload=b"", at=0, **fields):
+        """A WRITE Only that asks for an ACK."""
+        usual = {"ack_req": 1, "payload": payload, **self.reth(len(payload), at)}
+        return self.packet(Operation.WRITE_ONLY, psn, **usual | fields)
+
+    def write(self, psn, payload=b"", at=0, **fields):
+        self.wire.send(self.writing(psn, payload, at, **fields))
+
+    def read(self, psn, length, at=0, **fields):
+        self.send(Operation.READ_REQUEST, psn, **self.reth(length, at) | fields)
+
+    def hears(self, *gists):
+        """Waits for the next packets, which must have these `gist`s, and returns them."""
+        packets = []
+        for due in gists:
+            packets.append(self.recv())
+            assert gist(packets[-1]) == due, f"{gist(packets[-1])} is sent where {due} is due"
+        return packets
+
+    def hears_only(self, *gists):
+        """The same, and then silence."""
+        packets = self.hears(*gists)
+        self.hears_nothing()
+        return packets
+
+    def hears_nothing(self):
+        extra = [gist(packet) for packet in self.drain()]
+        assert not extra, f"{extra[:8]} are sent where silence is due"
+
     def recv(self):
         return decode(self.wire.recv().data)
 
@@ -99,11 +162,11 @@ class RawPeer:
 class Rig:
     """Nodes `a` and `b` come into being when first used. `rtl` names those that are not the model."""
 
-    def __init__(self, testbed, rtl, tick):
+    def __init__(self, testbed, rtl, tick, watched=True):
         self.tb, self.params = testbed, testbed.params
         self.random = random.Random(testbed.seed)
         self.scoreboards = {}
-        self._rtl, self._tick = rtl, tick
+        self._rtl, self._tick, self._watched = rtl, tick, watched
         bus = testbed.bus
         round_trip_ns = max(bus.latency_ns, bus.write_latency_ns or 0) * (2 if bus.reorder else 1)
         self._cycle_ns = 1000 / self.params.clock_mhz
@@ -126,9 +189,9 @@ class Rig:
     def noise(self, length):
         return np.frombuffer(self.random.randbytes(length), np.uint8).copy()
 
-    def end(self, node, size=1 << 14, depth=32):
+    def end(self, node, size=1 << 14, depth=32, cq=None):
         """A QP in RESET."""
-        return End(self, node, size, depth)
+        return End(self, node, size, depth, cq)
 
     def pair(self, size=1 << 14, depth=32, **attrs):
         """Connected QPs on `a` and `b`. `attrs` are those of `verbs.connect`."""
@@ -138,15 +201,11 @@ class Rig:
         verbs.connect(a.qp, b.qp, **attrs)
         return a, b
 
-    def raw(self, size=1 << 14, depth=32, psn=0, **attrs):
-        """A QP in RTS on `a`, and its peer. Both directions start at `psn`, and `timeout` defaults to 0."""
-        end = self.end(self.a, size, depth)
+    def raw(self, size=1 << 14, depth=32, cq=None, **attrs):
+        """A QP on `a`, and its peer. `attrs` are those of `RawPeer.connect`."""
+        end = self.end(self.a, size, depth, cq)
         peer = RawPeer(end, self.a.wire or self.tb.open_wire(self.a), self.quiet_ns)
-        path = verbs.AHAttr(dgid=peer.IP, dmac=peer.MAC)
-        usual = {"ah_attr": path, "dest_qp_num": peer.QPN, "sq_psn": psn, "rq_psn": psn, "timeout": 0}
-        end.qp.modify(QpState.INIT, **usual | attrs)
-        end.qp.modify(QpState.RTR)
-        end.qp.modify(QpState.RTS)
+        peer.connect(**attrs)
         return end, peer
 
     def settle(self):
@@ -162,9 +221,9 @@ class Rig:
 
     def _node(self, name):
         board = None
-        if name in self._rtl:
+        if name in self._rtl and self._watched:
             board = Scoreboard(name, bus=self.tb.bus)
-        node = self.tb.add_node(name, model=board is None, observer=board)
+        node = self.tb.add_node(name, model=name not in self._rtl, observer=board)
         if board:
             self.scoreboards[node] = board
         if self._tick:
@@ -173,10 +232,10 @@ class Rig:
 
 
 @contextmanager
-def rigged(engine, params, *, rtl, tick=None, **options):
+def rigged(engine, params, *, rtl, tick=None, watched=True, **options):
     """A rig that ends by bringing its nodes to rest and checking their counters and stray accesses."""
     with Testbed(engine, params, **options) as testbed:
-        rig = Rig(testbed, rtl, tick)
+        rig = Rig(testbed, rtl, tick, watched)
         yield rig
         rig.settle()
         for node in rig.scoreboards:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from verbena.sim.host.bus import HostBus
-from verbena.testbench.hca.case import all_cases
+from verbena.testbench.hca.case import BUILDS, all_cases
 from verbena.testbench.hca.rig import rigged
 
 SEED = int(os.environ.get("SEED") or 1)
@@ -24,7 +24,7 @@ def runs(cases):
 
 @pytest.mark.parametrize(("case", "preset"), runs(case for case in all_cases() if case.model))
 def test_model(case, preset):
-    with rigged("model", preset, rtl="", tick=case.tick, seed=SEED) as rig:
+    with rigged("model", BUILDS[preset], rtl="", tick=case.tick, seed=SEED) as rig:
         case.function(rig)
 
 
@@ -35,7 +35,7 @@ def test_rtl(case, preset, request):
         options["waves"] = Path("build/cases") / f"{case.name}-{preset}.fst"
         options["waves"].parent.mkdir(parents=True, exist_ok=True)
     try:
-        with rigged("rtl", preset, rtl="ab", tick=case.tick, **options) as rig:
+        with rigged("rtl", BUILDS[preset], rtl="ab", tick=case.tick, watched=case.watched, **options) as rig:
             case.function(rig)
     except Exception as error:
         error.add_note(

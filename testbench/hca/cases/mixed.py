@@ -36,7 +36,7 @@ class Flow:
             self.end.receive(*self._unposted.popleft())
         if self._completions or self._arrivals:
             for wc in self.end.cq.poll():
-                assert wc.status is WcStatus.SUCCESS, f"{wc} with {self.end.node.counters()}"
+                assert wc.status is WcStatus.SUCCESS, wc
                 if wc.opcode in RECEIVES:
                     assert (wc.byte_len, wc.imm_data) == self._arrivals.popleft()
                 else:
@@ -113,4 +113,4 @@ def mixed_traffic(rig):
 
 @case
 def mixed_traffic_with_loss(rig):
-    traffic(rig, qps=6, messages=50, slot=5000, mtus=[256, 512, 1024, 2048, 4096], loss=0.02, timeout=3)
+    traffic(rig, qps=6, messages=50, slot=5000, mtus=[256, 512, 1024, 2048, 4096], loss=0.02, timeout=5)

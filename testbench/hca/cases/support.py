@@ -1,0 +1,124 @@
+"""Checks that many cases make."""
+
+from contextlib import contextmanager
+
+from verbena.models.spec import registers
+from verbena.models.spec.codes import Cause, QpState, WcStatus
+from verbena.models.spec.opcodes import Nak, Operation
+from verbena.sim import verbs
+
+MTU = 256
+FLUSHED = WcStatus.WR_FLUSH_ERR
+
+_REFUSALS = {
+    Nak.INVALID_REQUEST: (Cause.INVALID_REQUEST, "resp_invalid_request"),
+    Nak.REMOTE_ACCESS: (Cause.REMOTE_ACCESS, "resp_remote_access_errors"),
+    Nak.REMOTE_OPERATION: (Cause.REMOTE_OPERATION, "resp_remote_op_errors"),
+}
+
+
+@contextmanager
+def row(name):
+    """Says which row of a table a failure belongs to."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"  row    {name}")
+        raise
+
+
+@contextmanager
+def counting(node, **rises):
+    """Checks that these counters rise by exactly so much."""
+    before = node.counters(*rises)
+    yield
+    risen = {name: value - before[name] for name, value in node.counters(*rises).items()}
+    assert risen == rises, f"the counters rise by {risen}, not {rises}"
+
+
+def count(node, name):
+    return node.counters(name)[name]
+
+
+def state(end):
+    return end.qp.query().qp_state
+
+
+def hold(node, *lanes):
+    """Pauses these lanes and releases the others."""
+    node.driver.write(registers.LANE_PAUSE, lanes=sum(1 << lane for lane in lanes))
+    node.driver.read(registers.LANE_PAUSE)
+
+
+def release(node):
+    hold(node)
+
+
+def has_failed(rig, end, cause):
+    """Checks that the QP enters ERR by itself, and takes its event."""
+    rig.tb.run_until(lambda: end.node.driver.device.irq)
+    event, attr = end.node.get_async_event(), end.qp.query()
+    assert (event.qp_num, event.cause) == (end.qp.qp_num, cause)
+    assert (attr.qp_state, attr.cause) == (QpState.ERR, cause)
+
+
+@contextmanager
+def refusal(rig, peer, nak):
+    """Checks that the responder refuses one request with `nak`, and so fails."""
+    cause, counter = _REFUSALS[nak]
+    with counting(rig.a, **{counter: 1}):
+        yield
+        has_failed(rig, peer.end, cause)
+
+
+def train(family, first, packets):
+    """The gists of a whole message, such as `train("WRITE", 5, 2) == ["WRITE_FIRST 5", "WRITE_LAST 6"]`."""
+    places = ["ONLY"] if packets == 1 else ["FIRST", *["MIDDLE"] * (packets - 2), "LAST"]
+    return [f"{family}_{place} {first + number}" for number, place in enumerate(places)]
+
+
+def respond(peer, psn, data):
+    """Sends all the responses to a READ."""
+    pieces = [data[at : at + MTU] for at in range(0, len(data) or 1, MTU)]
+    for number, due in enumerate(train("READ_RESPONSE", psn, len(pieces))):
+        peer.send(Operation[due.split()[0]], psn + number, payload=pieces[number])
+
+
+def payloads(packets):
+    return b"".join(packet.payload for packet in packets)
+
+
+def post(end, opcode, sge, **fields):
+    """Posts a work request whose buffer is not simply a part of the end's own region."""
+    end.qp.post_send(verbs.SendWR(opcode, [sge], **fields))
+
+
+@contextmanager
+def raw_bystander(rig):
+    """Another QP on the open wire is in the middle of a message each way, and finishes both afterwards."""
+    end, peer = rig.raw(size=2 * MTU, psn=7000, path_mtu=MTU)
+    data = rig.noise(MTU + 9)
+    end.read(9, at=MTU + 100)
+    peer.send(Operation.WRITE_FIRST, 7000, payload=data[:MTU], **peer.reth(len(data)))
+    peer.hears("READ_REQUEST 7000")
+    yield
+    peer.send(Operation.WRITE_LAST, 7001, payload=data[MTU:], ack_req=1)
+    respond(peer, 7000, b"bystander")
+    peer.hears("ACK 7001")
+    end.succeed()
+    end.holds((0, data), (MTU + 100, b"bystander"))
+
+
+@contextmanager
+def bystander(rig, **attrs):
+    """Another pair of QPs has traffic under way at the start, and still works afterwards."""
+    a, b = rig.pair(size=3000, path_mtu=MTU, **attrs)
+    a.write(1000)
+    b.read(1000, at=1000, to=1000)
+    yield
+    a.receive(1000, at=2000)
+    b.send(1000, at=2000)
+    a.succeed(2)
+    b.succeed(2)
+    a.holds((2000, b.data[2000:]))
+    b.holds((0, a.data[:2000]))
