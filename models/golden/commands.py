@@ -45,7 +45,9 @@ class Commands:
             case Command.SET_CQ:
                 cq = order.cq
                 too_small = cq["valid"] and cq["size_log"] < MIN_RING_LOG
-                return Outcome.BAD_ARGUMENT if too_small or cq["cqn"] >= self.shared.params.cqs else Outcome.OK
+                return (
+                    Outcome.BAD_ARGUMENT if too_small or cq["cqn"] >= self.shared.params.cqs else Outcome.OK
+                )
         return Outcome.BAD_COMMAND
 
     def carry_out(self, order: Order) -> None:

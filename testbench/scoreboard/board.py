@@ -132,7 +132,6 @@ class Scoreboard(Observer):
             self._issued.append((watch, None if reply else watch.sending.issue(psn)))
         elif not reply and (watch := self._world.watches.get(slot)) and watch.qp.state >= QpState.RTS:
             watch.sending.discard(psn)
-        self._world.last_issue = self._world.cycle
 
     def _watch(self, slot):
         require(slot in self._world.watches, f"the QP in slot {slot} acts although it is in RESET")

@@ -19,6 +19,7 @@ class Inbound:
         self._undecided = deque()
         self._lanes = defaultdict(deque)
         self._requests, self._responses = deque(), deque()
+        self._last_event = defaultdict(int)
         self._held = 0
         """Pages of the pool that may be in use."""
         self._leaving = deque()
@@ -39,7 +40,7 @@ class Inbound:
             due = world.shared.port.lane(packet)
             require(lane == due, f"a frame of lane {due} is committed to lane {lane}")
             world.count("rcvd_pkts")
-            self._lanes[lane].append((packet, pages))
+            self._lanes[lane].append((packet, pages, world.cycle))
             self._held += pages
         else:
             room = world.params.rx_pool_kib * 1024 // _POOL_PAGE - self._held
@@ -51,14 +52,18 @@ class Inbound:
     def lookup(self, passed, lane):
         world = self._world
         require(self._lanes[lane], f"lane {lane} is empty, yet a frame is taken from it")
-        packet, pages = self._lanes[lane].popleft()
+        packet, pages, committed_at = self._lanes[lane].popleft()
+        since = self._since("lookup", committed_at)
         self._leaving.append((world.cycle, pages))
         qp = world.qps.find(packet.bth.dest_qp)
         watch = qp and world.watches[world.qps.slot(packet.bth.dest_qp)]
         verdict = world.qps.lookup(packet)
         if passed:
-            require(qp and watch.may_work and not qp.objection(packet), f"a packet passes despite {verdict}")
-            (self._responses if is_response(packet) else self._requests).append((packet, watch))
+            require(
+                qp and watch.may_work(since) and not qp.objection(packet),
+                f"a packet passes despite {verdict}",
+            )
+            (self._responses if is_response(packet) else self._requests).append((packet, watch, world.cycle))
         elif isinstance(verdict, str):
             world.count(verdict)
         else:
@@ -66,21 +71,21 @@ class Inbound:
             world.count("rx_unknown_qp")
 
     def request(self, slot, ignored, starved):
-        packet, watch = self._take(self._requests, slot, "responder")
+        packet, watch, since = self._take(self._requests, slot, "responder")
         if ignored:
             require(watch.may_rest, "a request is ignored although the QP is receiving")
         else:
-            require(watch.may_work, "a request is dealt with although the QP is not receiving")
-            watch.responding.request(packet, bool(starved))
+            require(watch.may_work(since), "a request is dealt with although the QP is not receiving")
+            watch.responding.request(packet, bool(starved), since)
 
     def response(self, slot, ignored):
-        packet, watch = self._take(self._responses, slot, "completer")
+        packet, watch, since = self._take(self._responses, slot, "completer")
         starting = watch.qp.state is QpState.RTR
         if ignored or starting:
             require(starting or watch.may_rest, "a response is ignored although the QP is sending")
             self._world.count("unexpected_response")
         else:
-            require(watch.may_work, "a response is taken up although the QP is not sending")
+            require(watch.may_work(since), "a response is taken up although the QP is not sending")
             watch.sending.response(packet)
 
     def debt(self):
@@ -89,9 +94,14 @@ class Inbound:
 
     def _take(self, queue, slot, stage):
         require(queue, f"the {stage} takes a packet although none was passed to it")
-        packet, watch = queue.popleft()
+        packet, watch, passed_at = queue.popleft()
         require(self._world.qps.slot(packet.bth.dest_qp) == slot, f"the {stage}'s next packet is for {watch}")
-        return packet, watch
+        return packet, watch, self._since(stage, passed_at)
+
+    def _since(self, stage, arrived_at):
+        """The earliest that a stage can have read its QP. It may then have been blocked for any time."""
+        free_at, self._last_event[stage] = self._last_event[stage], self._world.cycle
+        return max(free_at, arrived_at) - FEW_CYCLES
 
     def _free_pages(self, cycle):
         """A frame has surely left the pool once the next one has been looked up."""

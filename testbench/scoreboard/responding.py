@@ -10,7 +10,6 @@ from verbena.models.golden.responder import takes_receive
 from verbena.models.spec.opcodes import OPCODES, Operation
 from verbena.testbench.scoreboard.mismatch import require
 from verbena.testbench.scoreboard.owed import Owed
-from verbena.testbench.scoreboard.world import FEW_CYCLES
 
 
 class Responding:
@@ -30,9 +29,9 @@ class Responding:
         self._recently_posted.append((self._world.cycle, self._qp.receives.posted))
         self._qp.receives.doorbell(index)
 
-    def request(self, packet, starved):
+    def request(self, packet, starved, since):
         responder, queue = self._qp.responder, self._qp.receives
-        while self._recently_posted and self._recently_posted[0][0] < self._world.cycle - FEW_CYCLES:
+        while self._recently_posted and self._recently_posted[0][0] < since:
             self._recently_posted.popleft()
         surely_posted = self._recently_posted[0][1] if self._recently_posted else queue.posted
         lacking = packet.bth.opcode in OPCODES and responder.lacks_room(packet)

@@ -9,7 +9,6 @@ from verbena.models.spec.codes import Cause, QpState
 from verbena.testbench.scoreboard.mismatch import require
 from verbena.testbench.scoreboard.responding import Responding
 from verbena.testbench.scoreboard.sending import Sending
-from verbena.testbench.scoreboard.world import FEW_CYCLES
 
 
 class Watch:
@@ -23,10 +22,9 @@ class Watch:
     def __str__(self):
         return f"QP {self.qp.attributes.qpn:#x}"
 
-    @property
-    def may_work(self):
-        """Whether a stage can still find the QP receiving, or sending."""
-        return self.qp.state in RECEIVING or self._world.cycle < self._stopped_at + FEW_CYCLES
+    def may_work(self, since):
+        """Whether a stage that looked at the QP in cycle `since` can have found it in RTR or RTS."""
+        return self.qp.state in RECEIVING or since <= self._stopped_at
 
     @property
     def may_send(self):

@@ -12,7 +12,7 @@ from verbena.testbench.scoreboard.shadow import Shadow
 
 FEW_CYCLES = 32
 """How long one stage of the RTL may go on using a value that another has changed."""
-_CHOICE_CYCLES = 4
+_STRAGGLING_CYCLES = 4
 
 
 @dataclass
@@ -50,8 +50,6 @@ class World:
         self.shared = Shared(params, self.shadow)
         self.regions = self.shared.regions = WatchedRegions(params.regions, self.shared.dma, self.shadow)
         self.qps = QueuePairs(self.shared)
-        self.last_issue = 0
-        """The cycle of the `issue` event before the present one."""
         self.watches = {}
         """By slot."""
         self.inexact = set()
@@ -68,8 +66,8 @@ class World:
         self.shared.clock.now_ns = cycle * 1000 / self.params.clock_mhz
 
     def may_straggle(self, cycle):
-        """Whether the packet now issued can have been chosen by `cycle`, and have waited for the link since."""
-        return self.last_issue <= cycle + _CHOICE_CYCLES
+        """Whether a packet issued now can have missed a rewind or a failure in `cycle`."""
+        return self.cycle <= cycle + _STRAGGLING_CYCLES
 
     def count(self, counter):
         self.shared.counters[counter] += 1
