@@ -109,7 +109,7 @@ def run_case(case: Case, simulator: Path, folder: Path, *, seed: int, waves: boo
     report.unlink(missing_ok=True)
     verdict, message, simulated_ns = outcome
     seconds = time.monotonic() - started
-    return Result(case, verdict, message, seconds, simulated_ns, log, trace if waves else None)
+    return Result(case, verdict, message, seconds, simulated_ns, log, trace if trace.exists() else None)
 
 
 def _outcome(report: Path, status: int, log: Path) -> tuple[Verdict, str, float]:

@@ -1,12 +1,15 @@
 """The runner, on a bench that fails in every way that a bench can."""
 
+import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-import pywellen
+
+from verbena.testbench.waves import layout_of
 
 BLOCK = """
 from amaranth import Module
@@ -108,8 +111,13 @@ def test_the_printed_command_repeats_a_failure_with_waves(sim, tmp_path):
     words = dict(word.split("=", 1) for word in shlex.split(line_with("rerun", first))[3:])
     assert words["WAVES"] == "1"
     again = sim("--test", words["TEST"], "--preset", words["PRESET"], "--seed", words["SEED"], "--waves")
-    waves = pywellen.Waveform(str(tmp_path / line_with("waves:", again).split()[1]))
-    assert "delay.o" in {var.full_name for var in waves.all_vars()}
+    ports = layout_of(tmp_path / line_with("waves:", again).split()[1])["ports"]
+    assert {name.partition(".")[2]: width for name, width in ports.items()} == {
+        "clk": 1,
+        "rst": 1,
+        "i": 8,
+        "o": 8,
+    }
     other = sim("--test", words["TEST"], "--preset", words["PRESET"], "--seed", words["SEED"] + "1")
     assert (
         line_with("Error: drew", first) == line_with("Error: drew", again) != line_with("Error: drew", other)
@@ -146,3 +154,10 @@ def test_a_test_that_no_build_runs_is_refused(sim, tmp_path):
     run = sim("--list")
     assert run.returncode == 2
     assert "none of BENCHES runs hangs" in run.stderr
+
+
+def test_the_bench_in_the_manual_passes(sim, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/simulation.md").read_text()
+    (tmp_path / "toy/tb_fifo.py").write_text(re.search(r"(?s)```python\n(.*?)```", manual)[1])
+    run = sim("--test", "starts_empty@w128")
+    assert run.returncode == 0, run.stdout

@@ -39,8 +39,10 @@ extern "C" int look_up(int address) { Vtop top; top.address = address; top.eval(
 def test_verilog_has_plain_names_and_no_path_of_ours():
     text = to_verilog(Tables(), "tables")
     assert "\\" not in text
-    assert __file__ not in text
-    assert text.count("for (row = 0; row < 4;") == 1
+    assert "wire [7:0] last__read__data;" in text
+    assert "module tables(\n  i__payload,\n  i__valid,\n  address,\n  o\n);" in text
+    assert "/" not in text
+    assert text.count("for (_row = 0; _row < 4;") == 1
     assert text == to_verilog(Tables(), "tables")
 
 
