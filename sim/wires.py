@@ -131,6 +131,7 @@ class Wire:
         self._delay_ns, self._random = _check_delay(delay_ns), random.Random(seed)
         self._rules: list[Rule] = []
         self._taps: list[Tap] = []
+        self._listeners: list[Callable[[Node | None, Frame], None]] = []
         self._held: list[tuple[Deliver, Frame, list[int]]] = []
         self._loss = 0.0
         self._longest_ns = delay_ns
@@ -160,7 +161,7 @@ class Wire:
         self._taps.append(Tap(path, sender, wire_ns(2 * MAX_FRAME_BYTES, self._testbed.params)))
         if path is not None:
             weakref.finalize(self._testbed, self._taps[-1].close)
-        self._reroute()
+        self._listen(self._taps[-1]._record)
         return self._taps[-1]
 
     def drop(self, where: Where = None, **choice: Unpack[Choice]) -> Rule:
@@ -205,6 +206,10 @@ class Wire:
 
         return self._add(swap, where or (lambda packet: True), choice)
 
+    def _listen(self, listener: Callable[[Node | None, Frame], None]) -> None:
+        self._listeners.append(listener)
+        self._reroute()
+
     def _add(self, action: Callable[[Frame, Deliver], None], where: Where, choice: Choice) -> Rule:
         self._check_end(choice.get("sender"))
         self._rules.append(Rule(action, where, **choice))
@@ -217,7 +222,9 @@ class Wire:
 
     def _attach(self, node: Node) -> None:
         def sent(frame: Frame, carried: bool) -> None:
-            self._carry(node, replace(frame, data=frame.data.ljust(MIN_FRAME_BYTES, b"\0")), carried)
+            if len(frame.data) < MIN_FRAME_BYTES:
+                frame = replace(frame, data=frame.data.ljust(MIN_FRAME_BYTES, b"\0"))
+            self._carry(node, frame, carried)
 
         node.wire, node.driver.device.on_frame = self, sent
 
@@ -226,11 +233,11 @@ class Wire:
         for node, peer in self._peers.items():
             if node:
                 direct = peer.driver.device if peer and not (self._rules or self._loss) else None
-                node.driver.device.bypass(direct, self._delay_ns, report=bool(self._taps))
+                node.driver.device.bypass(direct, self._delay_ns, report=bool(self._listeners))
 
     def _carry(self, sender: Node | None, frame: Frame, carried: bool) -> None:
-        for tap in self._taps:
-            tap._record(sender, frame)
+        for listener in self._listeners:
+            listener(sender, frame)
         if carried:
             return
         if self._loss and self._random.random() < self._loss:

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from verbena.models.spec.headers import BTH, ETH, ICRC_BYTES, IPV4, UDP
+from verbena.models.spec.opcodes import OPCODES
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import SEND_DOORBELL
 from verbena.sim import verbs
+from verbena.sim.bench.flow import Flow
 from verbena.sim.bench.plan import Operation, Plan
-from verbena.sim.engines import Observer
+from verbena.sim.engines import Frame, Observer, wire_ns
 from verbena.sim.engines.native import NativeDevice, latency_cycles
 from verbena.sim.host.memory import HostMemory
 
@@ -14,20 +17,40 @@ WARM_UP = (0.1, 0.25)
 """The warm-up ends between these shares of the payload."""
 _FEWEST_STARTS = 4
 _PREAMBLE_AND_FCS = 12
+_IP_LENGTH_AT = ETH.size + 2
+_BTH_AT = ETH.size + IPV4.size + UDP.size
+_IP_OVERHEAD = {
+    code: sum(header.size for header in (IPV4, UDP, BTH, *opcode.headers)) + ICRC_BYTES
+    for code, opcode in OPCODES.items()
+}
 
 
 class RateMeter:
-    """Times payload as it lands in a region, from the end of the warm-up to the last byte.
+    """Times a flow's payload after a warm-up, on the wire and as it lands, and gives the lower rate.
 
-    Payload lands in spurts, so a clock started just before one would show more than the wire can carry. Of
-    the possible starts, the one that gives the lowest rate is taken.
+    The wire's edges are exact, but it knows nothing of losses or of a receiver that falls behind. Payload
+    lands in spurts, so there the clock starts at whichever moment of the warm-up's end gives the lowest rate.
     """
 
-    def __init__(self, sink: verbs.MR, total_bytes: int) -> None:
-        device = sink.pd.context.driver.device
+    def __init__(self, plan: Plan, flow: Flow) -> None:
+        self._plan, self._sink, self._total = plan, flow.sink, plan.size * plan.iters
+        self._sender, device = flow.source.pd.context, flow.sink.pd.context.driver.device
         assert isinstance(device, NativeDevice)
-        self._device, self._sink, self._total = device, sink, total_bytes
+        self._device = device
         self._starts: set[tuple[int, int]] = set()
+        self._unsent_warm_up = int(WARM_UP[0] * plan.iters) * plan.size
+        self._wire_bytes, self._wire_start_ns, self._wire_end_ns = 0, 0.0, 0.0
+
+    def see(self, sender: object, frame: Frame) -> None:
+        if sender is not self._sender or not (payload := _payload_bytes(frame.data)):
+            return
+        if self._unsent_warm_up > 0:
+            self._unsent_warm_up -= payload
+            return
+        if not self._wire_bytes:
+            self._wire_start_ns = frame.time_ns
+        self._wire_bytes += payload
+        self._wire_end_ns = frame.time_ns + wire_ns(len(frame.data), self._plan.params)
 
     def sample(self) -> None:
         cycle, landed = self._device.landed(self._sink.dma)
@@ -39,7 +62,15 @@ class RateMeter:
         if len(self._starts) < _FEWEST_STARTS:
             return None
         end, _ = self._device.landed(self._sink.dma)
-        return min((self._total - landed) / (end - cycle) for cycle, landed in self._starts)
+        landing = min((self._total - landed) / (end - cycle) for cycle, landed in self._starts)
+        wire_cycles = (self._wire_end_ns - self._wire_start_ns) * self._plan.params.clock_mhz / 1000
+        return min(landing, self._wire_bytes / wire_cycles)
+
+
+def _payload_bytes(frame: bytes) -> int:
+    """Of a frame that the HCA made. Decoding each would take longer than simulating it."""
+    ip_length = int.from_bytes(frame[_IP_LENGTH_AT : _IP_LENGTH_AT + 2])
+    return ip_length - _IP_OVERHEAD.get(frame[_BTH_AT], ip_length) - (frame[_BTH_AT + 1] >> 4 & 3)
 
 
 @dataclass

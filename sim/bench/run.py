@@ -12,8 +12,10 @@ from verbena.sim.bench.meters import LatencyMeter, RateMeter
 from verbena.sim.bench.plan import BATCH, DEPTH, Operation, Plan
 from verbena.sim.host.driver import DeviceError
 from verbena.sim.testbed import Node, Testbed, WaitError
+from verbena.sim.wires import Wire
 
 _CQ_ENTRIES = 8 * DEPTH
+_DIGITS = 5
 
 
 @dataclass(kw_only=True)
@@ -40,7 +42,7 @@ class Result:
 
 
 def run(plan: Plan, progress: Callable[[int], None] = lambda messages: None) -> Result:
-    result = Result(wire_limit_gbps=plan.wire_limit_gbps)
+    result = Result(wire_limit_gbps=round(plan.wire_limit_gbps, _DIGITS))
     with Testbed(plan.engine, plan.params, seed=plan.seed, bus=plan.bus, waves=plan.waves) as testbed:
         try:
             try:
@@ -58,8 +60,10 @@ def run(plan: Plan, progress: Callable[[int], None] = lambda messages: None) -> 
 def _measure(plan: Plan, testbed: Testbed, result: Result, progress: Callable[[int], None]) -> None:
     timed = testbed.engine == "rtl"
     latency = LatencyMeter(plan) if timed and plan.latency else None
-    flows = _set_up(plan, testbed, latency)
-    meters = [RateMeter(flow.sink, plan.size * plan.iters) for flow in flows if timed]
+    wire, flows = _set_up(plan, testbed, latency)
+    meters = [RateMeter(plan, flow) for flow in flows if timed]
+    for meter in meters:
+        wire._listen(meter.see)
 
     def serve() -> bool:
         for meter in meters:
@@ -91,7 +95,7 @@ def _measure(plan: Plan, testbed: Testbed, result: Result, progress: Callable[[i
             result.nic_cycles = round(median(map(latency.nic_cycles, latency.journeys)), 2)
 
 
-def _set_up(plan: Plan, testbed: Testbed, latency: LatencyMeter | None) -> list[Flow]:
+def _set_up(plan: Plan, testbed: Testbed, latency: LatencyMeter | None) -> tuple[Wire, list[Flow]]:
     a, b = (testbed.add_node(observer=latency.observers[side] if latency else None) for side in range(2))
     wire = testbed.connect(a, b)
     wire.loss = plan.loss
@@ -110,7 +114,7 @@ def _set_up(plan: Plan, testbed: Testbed, latency: LatencyMeter | None) -> list[
         latency.sink = flows[0].sink
     for node in (a, b):
         node.counters("bad_doorbell")  # A read waits for the receives' doorbells, which are posted.
-    return flows
+    return wire, flows
 
 
 def _queue_pairs(plan: Plan, node: Node) -> list[verbs.QP]:
@@ -126,6 +130,7 @@ def _rates(plan: Plan, result: Result, cycles: int, meters: list[RateMeter]) -> 
     steady = [rate for meter in meters if (rate := meter.bytes_per_cycle())]
     result.steady = len(steady) == len(meters)
     rate = min(steady) if result.steady else whole_run
-    result.cycles, result.cycles_per_message = cycles, plan.size / rate
-    result.goodput_gbps, result.whole_run_gbps = rate * to_gbps, whole_run * to_gbps
-    result.wire_fraction = result.goodput_gbps / result.wire_limit_gbps
+    result.cycles, result.cycles_per_message = cycles, round(plan.size / rate, _DIGITS)
+    result.goodput_gbps = round(rate * to_gbps, _DIGITS)
+    result.whole_run_gbps = round(whole_run * to_gbps, _DIGITS)
+    result.wire_fraction = round(rate * to_gbps / plan.wire_limit_gbps, _DIGITS)

@@ -109,7 +109,7 @@ def test_large_messages_reach_the_wire_limit(bench, operation, ways):
     result = bench(operation, "--size", 65536, "--iters", 48, *ways)
     assert (result["engine"], result["steady"], result["retransmits"]) == ("rtl", True, 0)
     assert result["wire_fraction"] >= 0.97
-    assert result["goodput_gbps"] < 98.1, "no more than a wire of nothing but full packets"
+    assert result["goodput_gbps"] <= 100 * 4096 / 4178 + 1e-5, "no wire carries more"
 
 
 def test_a_small_write_takes_at_most_eight_cycles(bench):
