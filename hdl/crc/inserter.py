@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.crc.algebra import Crc, CrcRegister
 from verbena.hdl.stream.beats import beat_layout, top_byte
+from verbena.hdl.stream.flow import copy, fire
 
 _REWINDS_PER_STAGE = 2
 
@@ -19,7 +20,7 @@ class CrcInserter(wiring.Component):
     the offsets modulo 4 at which a CRC may start: 0, 2 or both.
 
     The register takes whole beats, so it runs past the message into zeros; the stages after it take those
-    back, a power of two at a time. Latency is 3 cycles, and one more for each further pair of such steps.
+    back, a power of two at a time. Latency is 2 cycles, and one more for each pair of such steps.
     Frames without gaps leave without gaps. `i.ready` is a flip-flop.
     """
 
@@ -37,22 +38,24 @@ class CrcInserter(wiring.Component):
     def feed(self, m: Module, source: stream.Interface, *, covered: Value) -> None:
         """Connects `i` to a stream of beats."""
         m.d.comb += [
-            *(self.i.p[name].eq(source.p[name]) for name in ("data", "keep", "last")),
-            self.i.p.covered.eq(covered),
+            *copy(self.i.p, source.p, covered=covered),
             self.i.valid.eq(source.valid),
             source.ready.eq(self.i.ready),
         ]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        with m.If(self.i.ready):
-            beat, state = self._accumulate(m)
-            beat, state = self._rewind(m, beat, state)
+        beat, state = self._accumulate(m)
+        beat, state = self._rewind(m, beat, state)
         self._emit(m, beat, state)
         return m
 
     def _accumulate(self, m: Module) -> tuple[data.View, Value]:
-        """Holds a beat, and passes it through the CRC register once it is known where the CRC lies."""
+        """Holds a beat, and passes it through the CRC register once it is known where the CRC lies.
+
+        The beat leaves with the lanes that the CRC fills (`slot`), whether the CRC `starts` in it, and how
+        many `steps` of one granule its start lies before the latest possible.
+        """
         crc, lanes = self._crc, self._width // 16
         rewind = self._width - 8 * self._last_start
         m.submodules.register = register = CrcRegister(crc, self._width, rewind=rewind)
@@ -63,15 +66,15 @@ class CrcInserter(wiring.Component):
         # Only the next beat can tell whether the CRC starts in this one's last two bytes.
         may_straddle = 8 * self._last_start + crc.bits > self._width
         straddles = ~held.last & self.i.p.last & ~self.i.p.keep[2] & may_straddle
-        moves = holding & (held.last | self.i.valid | (not may_straddle))
-        m.d.sync += holding.eq(self.i.valid | holding & ~moves)
-        with m.If(self.i.valid):
+        moves = self.i.ready & holding & (held.last | self.i.valid | (not may_straddle))
+        m.d.sync += holding.eq(fire(self.i) | holding & ~moves)
+        with m.If(fire(self.i)):
             m.d.sync += held.eq(self.i.p)
         with m.If(moves):
             m.d.sync += first.eq(held.last)
         m.d.comb += [register.data.eq(held.covered), register.en.eq(moves), register.first.eq(first)]
 
-        # Positions count lanes of two bytes.
+        # Positions count lanes of two bytes. With one phase, the low bit of the top lane is known.
         top = top_byte(held.keep)[1:]
         if self._granule == 4:
             top = Cat(Const((max(self._phases) + crc.size - 1) >> 1 & 1, 1), top[1:])
@@ -80,13 +83,15 @@ class CrcInserter(wiring.Component):
         kept = held.keep[::2]
         layout = beat_layout(self._width, valid=1, starts=1, steps=len(steps), slot=lanes)
         summed = Signal(layout)
-        m.d.sync += [
-            *(summed[name].eq(held[name]) for name in ("data", "keep", "last")),
-            summed.valid.eq(moves),
-            summed.starts.eq(moves & Mux(held.last, held.keep[crc.size - 1], straddles)),
-            summed.steps.eq(steps),
-            summed.slot.eq(Mux(held.last, kept ^ kept.shift_right(crc.size // 2), straddles << lanes - 1)),
-        ]
+        with m.If(self.i.ready):
+            m.d.sync += copy(
+                summed,
+                held,
+                valid=moves,
+                starts=moves & Mux(held.last, held.keep[crc.size - 1], straddles),
+                steps=steps,
+                slot=Mux(held.last, kept ^ kept.shift_right(crc.size // 2), straddles << lanes - 1),
+            )
         return summed, register.state
 
     def _rewind(self, m: Module, beat: data.View, state: Value) -> tuple[data.View, Value]:
@@ -101,9 +106,10 @@ class CrcInserter(wiring.Component):
             if low + _REWINDS_PER_STAGE >= count:
                 state = self._in_place(~state, beat)
             later, kept = Signal.like(beat, name=f"rewound_{stage}"), Signal(len(state), name=f"crc_{stage}")
-            m.d.sync += later.eq(beat)
+            with m.If(self.i.ready):
+                m.d.sync += later.eq(beat)
             # The value stays for the beat after, which may hold the second half.
-            with m.If(beat.starts):
+            with m.If(self.i.ready & beat.starts):
                 m.d.sync += kept.eq(state)
             beat, state = later, kept
         return beat, state

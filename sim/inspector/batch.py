@@ -20,7 +20,8 @@ def _load(*, waves: bool) -> ctypes.CDLL:
     design = Design("verbena_judge", Judge, _WIDTH)
     config = f"#define LATENCY {Judge.LATENCY}\n#define LINK_PACKET_BYTES {LINK_PACKET_BYTES}\n"
     source = Path(__file__).with_name("driver.cpp")
-    library = ctypes.CDLL(build(design, [source], generated={"config.h": config}, shared=True, waves=waves))
+    path = build(design, [source], generated={"config.h": config}, shared=True, waves=waves)
+    library = ctypes.CDLL(str(path))
     pointer, size = ctypes.c_void_p, ctypes.c_size_t
     library.judge_open.argtypes, library.judge_open.restype = [ctypes.c_bool, ctypes.c_char_p], pointer
     library.judge_run.argtypes, library.judge_run.restype = [pointer, pointer, pointer, size, pointer], size

@@ -9,6 +9,7 @@ from verbena.hdl.link.framing import ETHERNET
 from verbena.hdl.link.parser import Parser
 from verbena.hdl.link.pool import PAGE_BYTES, ReceivePool
 from verbena.hdl.stream.beats import beat_layout, delayed
+from verbena.hdl.stream.flow import copy
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.headers import Framing
 from verbena.models.spec.presets import Parameters
@@ -52,7 +53,7 @@ class EthernetIngress(wiring.Component):
         m.submodules.icrc = icrc = IcrcChecker(width, framings=ETHERNET)
         m.submodules.pool = pool = ReceivePool(width, size=self._params.rx_pool_kib * 1024, lanes=lanes)
 
-        m.d.comb += [parser.i.valid.eq(self.i.valid), parser.i.p.eq(self.i.p)]
+        m.d.comb += [parser.i.valid.eq(self.i.valid), *copy(parser.i.p, self.i.p)]
         wiring.connect(m, parser.marked, icrc.i)
         wiring.connect(m, pool.o, wiring.flipped(self.o))
 

@@ -14,13 +14,13 @@ from verbena.testbench.runner import Bench
 BENCHES = [Bench(rig.design, name="rig")]
 
 
-async def insert(block, cases, crc_bytes):
+async def insert(block, cases, crc_bytes, *, phases=1):
     """Blanks the CRC of each pair of a frame and its sideband, and expects it back under every pattern."""
     blanked = [(frame[:-crc_bytes] + bytes(crc_bytes), extra) for frame, extra in cases]
     for idle, stall, gaps in [*product(PATTERNS, PATTERNS, [True]), (half, half, False)]:
         received = []
         sink = cocotb.start_soon(block.receive(received, stall))
-        await block.send(blanked, idle, fill=bytes, gaps=gaps, held=True, ready=True)
+        ends = await block.send(blanked, idle, fill=bytes, gaps=gaps, held=True, ready=True)
         await block.drain()
         sink.cancel()
         for got, (frame, _) in zip(received, cases, strict=True):
@@ -28,6 +28,8 @@ async def insert(block, cases, crc_bytes):
         if idle is never or not gaps:
             assert not any(got.gaps for got in received)
         if idle is stall is never:
+            rewinds = (block.size * phases // 4).bit_length() - 1
+            assert [got.last_cycle for got in received] == [end + 2 + -(-rewinds // 2) for end in ends]
             cycles = received[-1].last_cycle - received[0].first_cycle + 1
             assert cycles == block.count_beats(frame for frame, _ in cases)
 
@@ -45,7 +47,7 @@ async def insert_icrc(block, framings):
         )
         for packet in random.sample(packets, len(packets))
     ]
-    await insert(block, cases, ICRC_BYTES)
+    await insert(block, cases, ICRC_BYTES, phases=len({len(frame) % 4 for frame, _ in cases}))
 
 
 @cocotb.test()
