@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from verbena.sim.errors import ToolError
@@ -50,8 +50,6 @@ def build(
     compile_flags, link_flags = list(_COMPILE), list(_LINK_SHARED if shared else ())
     # Unlike RPATH, the newer tag does not apply to what an embedded Python loads.
     link_flags.append("-Wl,--enable-new-dtags")
-    for library in libraries:
-        link_flags += [f"-L{library.parent}", f"-l:{library.name}", f"-Wl,-rpath,{library.parent}"]
     if tool.prefix:
         compile_flags.append(f"-I{tool.prefix}/include")
         link_flags += [f"-L{tool.prefix}/lib", f"-Wl,-rpath,{tool.prefix}/lib"]
@@ -70,13 +68,23 @@ def build(
         started = time.monotonic()
         for name, text in files.items():
             (folder / name).write_text(text)
-        _step(tool, [str(tool.path), *arguments], folder)
+        _step(tool, [str(tool.path), *arguments, *_link_with(libraries, folder)], folder)
         _step(tool, _make_command(tool, optimize), folder)
         shutil.rmtree(folder / "obj")
         progress(f"compiled {design.name} in {time.monotonic() - started:.0f} s")
 
-    key = digest(str(tool.path), tool.version, optimize, *arguments, *files, *files.values())
+    key = digest(
+        str(tool.path), tool.version, optimize, *map(str, libraries), *arguments, *files, *files.values()
+    )
     return cached("builds", f"{design.name}-{key}", make) / product
+
+
+def _link_with(libraries: Sequence[Path], folder: Path) -> Iterator[str]:
+    for index, library in enumerate(libraries):
+        # Verilator's makefile would split the library's own path at a space.
+        alias = folder / f"library{index}"
+        alias.symlink_to(library.parent)
+        yield from ("-LDFLAGS", f"-L{alias} -l:{library.name} -Wl,-rpath,{alias}")
 
 
 def _make_command(tool: Tool, optimize: str) -> list[str]:
