@@ -4,10 +4,11 @@ Each table has one writing stage, named beside it. Field names are unique across
 what it reads without saying where from.
 """
 
+from enum import IntEnum
 from typing import Any
 
 from amaranth.hdl import Module, Signal
-from amaranth.lib import enum, stream, wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
@@ -33,7 +34,7 @@ STAMP_BITS = 34
 OWED_READ = {"va": 64, "rkey": 32, "length": 32, "psn": PSN_BITS, "msn": PSN_BITS}
 
 
-class Message(enum.Enum, shape=2):
+class Message(IntEnum):
     """What the responder is in the middle of."""
 
     NONE = 0
@@ -89,8 +90,14 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "retry_seen": 4,
             "parked": 1,  # the scheduler has been told to fetch no more
         },
-        # Gate: which sides have had a faulty packet, after which nothing may leave.
-        "halts": {"requests_halted": 1, "halted_epoch": EPOCH_BITS, "replies_halted": 1},
+        # Gate: what has left for the wire. After a faulty packet, its side is halted.
+        "sent": {
+            "sent_epoch": EPOCH_BITS,  # of the last request, and so of the next three fields
+            "requests_halted": 1,
+            "asked": 1,  # a request has asked for an answer
+            "asked_psn": PSN_BITS,  # the PSN of the last answer due
+            "replies_halted": 1,
+        },
         # Completer: the oldest unfinished WQE. Both counts of PSNs start at its first.
         "progress": {
             "head_index": INDEX_BITS,
@@ -165,7 +172,7 @@ def owner(params: Parameters, table: str, *names: str) -> dict[str, wiring.Membe
     return {"context": reads(params, *names, owns=table), "update": writes(params, table)}
 
 
-class Setup(enum.Enum, shape=3):
+class Setup(IntEnum):
     """What a command asks of the stages that its token visits."""
 
     SYNC = 0

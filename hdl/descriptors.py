@@ -1,8 +1,7 @@
 """The small descriptors that flow between stages, apart from the payloads."""
 
+from enum import IntEnum
 from typing import Any
-
-from amaranth.lib import enum
 
 from verbena.hdl.contexts import EPOCH_BITS, GENERATION_BITS, MARK_BITS, OWED_READ, READ_BITS
 from verbena.hdl.stream.realigner import LENGTH_BITS
@@ -14,7 +13,7 @@ from verbena.models.spec.rings import INDEX_BITS
 Fields = dict[str, Any]
 
 
-class Fault(enum.Enum, shape=3):
+class Fault(IntEnum):
     """Why a packet's bytes did not move."""
 
     NONE = 0
@@ -138,7 +137,7 @@ def response(params: Parameters) -> Fields:
     return {**qp(params), "opcode": Operation, "psn": PSN_BITS, "length": LENGTH_BITS, "syndrome": 8}
 
 
-class Task(enum.Enum, shape=3):
+class Task(IntEnum):
     """What a job in the receive pipeline is for."""
 
     DISCARD = 0

@@ -43,7 +43,9 @@ def feed(m: Module, source: stream.Interface, sink: stream.Interface, /, **value
         m.d.comb += source.ready.eq(sink.ready)
 
 
-def advance(m: Module, i: stream.Interface, o: stream.Interface, *, when: Any = 1) -> AbstractContextManager:
+def advance(
+    m: Module, i: stream.Interface, o: stream.Interface, *, when: Any = 1
+) -> AbstractContextManager[None]:
     """Makes `o` a register that follows `i`, one transfer a cycle. Assign its payload inside the `with`."""
     free = ~o.valid | o.ready
     m.d.comb += i.ready.eq(free & when)
@@ -52,7 +54,7 @@ def advance(m: Module, i: stream.Interface, o: stream.Interface, *, when: Any = 
     return m.If(fire(i))
 
 
-def advance_slowly(m: Module, i: stream.Interface, o: stream.Interface) -> AbstractContextManager:
+def advance_slowly(m: Module, i: stream.Interface, o: stream.Interface) -> AbstractContextManager[None]:
     """Like `advance` at half the rate, which keeps `o.ready` out of `i.ready` at no cost."""
     outbox(m, o)
     m.d.comb += i.ready.eq(~o.valid)

@@ -1,10 +1,10 @@
 """Matches responses with the WQEs that they answer, and decides on retries."""
 
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import Any
 
 from amaranth.hdl import Module, Mux, Signal, Value
-from amaranth.lib import enum, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.contexts import PACKET_BITS, RING_PAGE_BITS, Setup, owner, token, token_event
@@ -36,7 +36,7 @@ class Source(Enum):
     TOKEN = 4
 
 
-class Sequel(enum.Enum, shape=3):
+class Sequel(IntEnum):
     """What is left to do once the WQEs that an event acknowledges are complete."""
 
     NOTHING = 0

@@ -14,6 +14,7 @@ from verbena.hdl.stream.flow import address, copy, merge, outbox, post
 from verbena.hdl.stream.lanes import LaneQueues
 from verbena.hdl.stream.table import Visit
 from verbena.hdl.transport.opcodes import syndrome
+from verbena.hdl.transport.segments import last_packet
 from verbena.hdl.transport.states import answers_reads
 from verbena.models.spec.codes import Cause, QpState, WcStatus
 from verbena.models.spec.opcodes import PSN_BITS, AethKind, Nak, Operation
@@ -50,7 +51,7 @@ class Gate(wiring.Component):
         self._params = params
         super().__init__(
             {
-                **owner(params, "halts", "state", "cause", "generation", "epoch", *PATH),
+                **owner(params, "sent", "state", "cause", "generation", "epoch", "mtu_shift", *PATH),
                 "i": In(pulses(loaded(params))),
                 "paused": In(params.lanes),
                 "o": Out(flow(outgoing(params))),
@@ -77,7 +78,7 @@ class Gate(wiring.Component):
             *copy(queues.judged, packet),
         ]
 
-        halted = qp.requests_halted & (qp.halted_epoch == packet.epoch)
+        halted = qp.requests_halted & (qp.sent_epoch == packet.epoch)
         request_due = (qp.state == QpState.RTS) & (packet.epoch == qp.epoch) & ~halted
         reply_due = Mux(
             packet.opcode == Operation.ACKNOWLEDGE,
@@ -113,13 +114,20 @@ class Gate(wiring.Component):
                         m.d.sync += qp.replies_halted.eq(1)
                         post(m, self.failure)
                     with m.If(due & ~packet.reply):
-                        m.d.sync += [qp.requests_halted.eq(faulty), qp.halted_epoch.eq(packet.epoch)]
-                        m.d.sync += self.fault.valid.eq(faulty)
+                        self._note_request(m, packet, qp, faulty=faulty)
             with visit.step("SETUP", "LOAD", when=~self.fault.valid & ~self.failure.valid):
                 m.d.comb += self.setup.ready.eq(1)
                 with m.If(self.setup.p.action == Setup.CLEAR_QP):
                     visit.clear()
         return m
+
+    def _note_request(self, m: Module, packet: Any, qp: Any, *, faulty: Signal) -> None:
+        """The ACK timeout runs from here, so time spent waiting for the link costs no retry."""
+        m.d.sync += [self.fault.valid.eq(faulty), qp.requests_halted.eq(faulty)]
+        m.d.sync += [qp.sent_epoch.eq(packet.epoch), qp.asked.eq(qp.asked & (qp.sent_epoch == packet.epoch))]
+        with m.If(packet.ack_req & ~faulty):
+            more = Mux(packet.opcode == Operation.READ_REQUEST, last_packet(packet.span, qp.mtu_shift), 0)
+            m.d.sync += [qp.asked.eq(1), qp.asked_psn.eq(packet.psn + more)]
 
     def _describe(self, m: Module, packet: Any, qp: Any, *, faulty: Signal, discard: Signal) -> None:
         o, denied = self.o, packet.fault == Fault.KEY

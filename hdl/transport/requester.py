@@ -165,7 +165,7 @@ class Requester(wiring.Component):
             in_use=first_psn - qp.head_psn,
             fault=wqe.fault,
         )
-        with m.If(read & (qp.max_rd_atomic == 0) & wqe.fault.as_value().matches(Fault.NONE, Fault.LENGTH)):
+        with m.If(read & (qp.max_rd_atomic == 0) & wqe.fault.matches(Fault.NONE, Fault.LENGTH)):
             m.d.sync += facts.fault.eq(Fault.OPCODE)
 
     def _describe(self, m: Module) -> None:

@@ -68,7 +68,7 @@ class Retirer(wiring.Component):
                 with m.If(job.task == Task.FLUSH):
                     m.next = "FIND"
             with visit.step("CONCLUDE", "LOAD", when=free):
-                with m.If(job.task.as_value().matches(Task.SYNC, Task.CLEAR)):
+                with m.If(job.task.matches(Task.SYNC, Task.CLEAR)):
                     m.d.comb += self.synced.eq(1)
                     with m.If(job.task == Task.CLEAR):
                         visit.clear()

@@ -12,7 +12,7 @@ from verbena.models.spec.presets import Parameters
 
 
 class Roster:
-    """Keeps a `Visit` stage's QPs in order. `turns` are its events; a flag in its table marks those listed."""
+    """Keeps a `Visit` stage's QPs in order. `turns` are its events; a flag in its table marks the listed."""
 
     def __init__(self, m: Module, params: Parameters, eligible: Value) -> None:
         self._m = m

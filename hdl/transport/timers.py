@@ -10,8 +10,9 @@ from verbena.hdl.contexts import MARK_BITS, STAMP_BITS, owner
 from verbena.hdl.descriptors import qp, timeout
 from verbena.hdl.records import flow, struct
 from verbena.hdl.stream.flow import address, copy, outbox, post
+from verbena.hdl.transport.segments import behind
 from verbena.models.spec.codes import QpState
-from verbena.models.spec.opcodes import ACK_TIMEOUT_UNIT_NS, PSN_BITS, RNR_WAIT_US
+from verbena.models.spec.opcodes import ACK_TIMEOUT_UNIT_NS, RNR_WAIT_US
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import TICK_NS
 
@@ -26,21 +27,12 @@ class Timers(wiring.Component):
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
-        sending = (
-            "timeout",
-            "send_psn",
-            "retry_seen",
-            "retry",
-            "head_psn",
-            "settled",
-            "mark",
-            "rnr_wait",
-            "rnr_code",
-        )
+        sent = ("timeout", "epoch", "retry_seen", "sent_epoch", "asked", "asked_psn")
+        answered = ("retry", "head_psn", "settled", "mark", "rnr_wait", "rnr_code")
         flushing = ("sq_tail", "rq_tail", "sq_next", "rq_next", "failed")
         super().__init__(
             {
-                **owner(params, "timer", "state", *sending, *flushing),
+                **owner(params, "timer", "state", *sent, *answered, *flushing),
                 "tick_cycles": In(16),
                 "timeout": Out(flow(timeout(params))),
                 "flush": Out(flow(qp(params))),
@@ -65,7 +57,8 @@ class Timers(wiring.Component):
         flags = dict.fromkeys(("waiting", "same_wait", "unflushed"), 1)
         times = {"elapsed": STAMP_BITS, "limit": STAMP_BITS}
         seen = Signal(struct(flags, times, slot=len(slot), mark=MARK_BITS))
-        unanswered = (qp.send_psn != (qp.head_psn + qp.settled)[:PSN_BITS]) & (qp.retry_seen == qp.retry)
+        asked = qp.asked & (qp.sent_epoch == qp.epoch) & (qp.retry_seen == qp.retry)
+        unanswered = asked & ~behind(qp.asked_psn, qp.head_psn + qp.settled)
         rnr_ticks = Array(-(-us * 1000 // TICK_NS) for us in RNR_WAIT_US)[qp.rnr_code]
         m.d.sync += copy(
             seen,

@@ -164,8 +164,12 @@ class Completer:
         return clock.scaled(ACK_TIMEOUT_UNIT_NS << code) if code else None
 
     @property
+    def awaits_answer(self) -> bool:
+        return self.unacknowledged < self.requester.asked
+
+    @property
     def deadline_ns(self) -> float | None:
-        waiting = self.rnr_wait_ns is not None or self.unacknowledged < self.requester.issued
+        waiting = self.rnr_wait_ns is not None or self.awaits_answer
         period = self.timer_ns
         return self.timer_started_ns + period if waiting and period and not self.failed else None
 

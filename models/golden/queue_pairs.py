@@ -64,7 +64,7 @@ class QueuePair(Context):
         return None
 
     def issue_request(self) -> Packet | None:
-        if self.requester.psn == self.completer.unacknowledged:
+        if not self.completer.awaits_answer:
             self.completer.restart_timer()
         return self.requester.issue()
 

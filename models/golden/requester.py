@@ -39,13 +39,15 @@ class Requester:
         """The work request that owns it."""
         self.issued = 0
         """One beyond the highest PSN ever issued."""
+        self.asked = 0
+        """Since the last `seek`, answers have been asked for up to this PSN."""
 
     def start(self, psn: int) -> None:
-        self.psn = self.issued = psn
+        self.psn = self.issued = self.asked = psn
 
     def seek(self, psn: int) -> None:
         """Goes back for a retry, or forward over what needs no resending."""
-        self.psn, self.index = psn, self.queue.holder(psn, self.index)
+        self.psn, self.index, self.asked = psn, self.queue.holder(psn, self.index), 0
 
     def obstacle(self, unacknowledged: int) -> str | None:
         """Why the next packet has to wait, if it does."""
@@ -76,6 +78,8 @@ class Requester:
         self.psn = self._after(work)
         self.index += self.psn == work.end
         self.issued = max(self.issued, self.psn)
+        if packet.bth.ack_req:
+            self.asked = self.psn
         return packet
 
     def _after(self, work: Work) -> int:

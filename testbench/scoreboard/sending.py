@@ -21,7 +21,7 @@ class Sending:
         self._placements = defaultdict(list)
         """For each READ that has not retired."""
         self._earliest_start = 0
-        """Of the timer. The RTL may start it with a packet that is still far from the wire."""
+        """Of the timer."""
         self._retry_due = False
         """The requester has not gone back since the last retry. One rewind can serve for several."""
         self._straggler = (0, -math.inf)
@@ -38,8 +38,6 @@ class Sending:
 
     def doorbell(self, index):
         queue, before = self._queue, self._queue.posted
-        if self._qp.state is QpState.RTS and self._idle() and self._completer.rnr_wait_ns is None:
-            self._earliest_start = self._world.cycle
         queue.doorbell(index)
         self._posted_at |= dict.fromkeys(range(before, queue.posted), self._world.cycle)
 
@@ -73,6 +71,8 @@ class Sending:
         work = self._queue[requester.index]
         require(not work.error or self._completer.failed, f"PSN {psn:#x} is sent for a faulty WQE")
         self._world.regions.begin(self._posted_at.get(work.index, 0))
+        if not self._completer.awaits_answer and self._completer.rnr_wait_ns is None:
+            self._earliest_start = self._world.cycle
         packet = self._qp.issue_request()
         require(packet, f"PSN {psn:#x} is sent from a buffer that may not be used")
         return self._world.expect(packet)
@@ -206,8 +206,7 @@ class Sending:
 
     def _overdue(self):
         completer, world = self._completer, self._world
-        unsent = completer.rnr_wait_ns is None and self._requester.psn <= completer.unacknowledged
-        if completer.deadline_ns is None or unsent:
+        if completer.deadline_ns is None or self._retry_due:
             return False
         latest_ns = completer.timer_started_ns + _LATEST_TIMEOUT * completer.timer_ns
         return world.cycle > world.cycles(latest_ns) + world.longest_pause
