@@ -32,7 +32,7 @@ lint: $(READY) ## Check style, types and the import rules
 	PYTHONPATH=build/types $(BIN)/lint-imports --no-cache --no-logo
 
 unit: $(READY) ## Run the tests that pytest drives
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 waves: $(READY) ## Trace one test and open it in Surfer or GTKWave. Takes TEST= SEED= PRESET=
 	@$(BIN)/python -m verbena.testbench.waves $(TEST_OPTION) $(SEED_OPTION) $(PRESET_OPTION)

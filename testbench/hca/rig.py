@@ -186,6 +186,9 @@ class Rig:
         """The wire between `a` and `b`."""
         return self.tb.connect(self.a, self.b)
 
+    def cycles_ns(self, cycles):
+        return cycles * self._cycle_ns
+
     def noise(self, length):
         return np.frombuffer(self.random.randbytes(length), np.uint8).copy()
 

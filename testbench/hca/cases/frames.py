@@ -254,10 +254,22 @@ def frames_sent_carry_the_path_and_the_fixed_fields(rig):
     )
     end, peer = rig.raw(ah_attr=path, pkey=0x9234, path_mtu=MTU)
     due = {
-        **{"eth_dst": 0x0A1B2C3D4E5F, "eth_src": mac_number(rig.a.mac), "eth_ethertype": EtherType.IPV4},
-        **{"ipv4_dst": ip_number(peer.IP), "ipv4_src": ip_number(rig.a.ip), "ipv4_id": 0, "ipv4_df": 1},
-        **{"ipv4_dscp": 6, "ipv4_ecn": 3, "ipv4_ttl": 9, "udp_sport": 0xDEAD, "udp_checksum": 0},
-        **{"bth_mig_req": 1, "bth_tver": 0, "bth_pkey": 0x9234, "bth_dest_qp": peer.QPN},
+        "eth_dst": 0x0A1B2C3D4E5F,
+        "eth_src": mac_number(rig.a.mac),
+        "eth_ethertype": EtherType.IPV4,
+        "ipv4_dst": ip_number(peer.IP),
+        "ipv4_src": ip_number(rig.a.ip),
+        "ipv4_id": 0,
+        "ipv4_df": 1,
+        "ipv4_dscp": 6,
+        "ipv4_ecn": 3,
+        "ipv4_ttl": 9,
+        "udp_sport": 0xDEAD,
+        "udp_checksum": 0,
+        "bth_mig_req": 1,
+        "bth_tver": 0,
+        "bth_pkey": 0x9234,
+        "bth_dest_qp": peer.QPN,
     }
     end.write(5, remote_addr=0x0102030405060708, rkey=0xF1F2F3F4)
     (request,) = peer.hears("WRITE_ONLY 0")

@@ -29,7 +29,7 @@ def refuses(rig, peer, nak, packet, status=FLUSHED):
 
 
 def invalid(rig, rows, **attrs):
-    """In each row, all packets but the last are good. One is (opcode, payload bytes, perhaps a DMA length)."""
+    """In each row, all packets but the last are good. One is (opcode, payload bytes[, DMA length])."""
     with raw_bystander(rig):
         for name, shapes in rows.items():
             end, peer = victim(rig, **attrs)
@@ -145,7 +145,9 @@ def a_send_may_not_overrun_its_receive(rig):
 def wrong_buffers(rig, length, right):
     """Yields QPs, each with the address and key of a buffer that fails the check for `right` in one way."""
 
-    def alias(end, access=sum(Access), pd=None, **options):
+    every_right = sum(Access)
+
+    def alias(end, access=every_right, pd=None, **options):
         return verbs.MR(pd or end.pd, end.data, access, **options)
 
     def whole(region):

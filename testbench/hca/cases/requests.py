@@ -1,5 +1,7 @@
 """The requester: what it sends, when it waits, and work requests that are at fault."""
 
+from functools import partial
+
 from verbena.models.spec import rings
 from verbena.models.spec.codes import Access, Cause, QpState, WcOpcode, WcStatus, WrOpcode
 from verbena.sim import verbs
@@ -7,6 +9,7 @@ from verbena.testbench.hca.case import NARROW, case
 from verbena.testbench.hca.cases.refusals import PSN, victim, wrong_buffers
 from verbena.testbench.hca.cases.support import (
     FLUSHED,
+    HUGE_PAGE,
     MTU,
     counting,
     has_failed,
@@ -16,8 +19,6 @@ from verbena.testbench.hca.cases.support import (
     row,
     train,
 )
-
-HUGE = {"page_size": 1 << 21}
 
 
 def fails_in_its_turn(rig, peer, post_faulty, status, *, slowly=False):
@@ -43,7 +44,7 @@ def garbage_in_a_wqe_fails_only_its_qp(rig):
         for garbage in (b"\xff" * rings.SLOT_BYTES, b"\x77" + bytes(rig.noise(rings.SLOT_BYTES - 1))):
             end, peer = victim(rig)
             fails_in_its_turn(
-                rig, peer, lambda: end.qp.sq.push(garbage, wr_id=2), WcStatus.LOC_QP_OP_ERR, slowly=True
+                rig, peer, partial(end.qp.sq.push, garbage, wr_id=2), WcStatus.LOC_QP_OP_ERR, slowly=True
             )
 
 
@@ -63,7 +64,9 @@ def a_faulty_wqe_completes_with_its_first_fault(rig):
         ):
             end, peer = victim(rig, max_rd_atomic=0)
             with row(fields):
-                fails_in_its_turn(rig, peer, lambda: end.qp.sq.push(rings.SEND_WQE.pack(**fields), 2), status)
+                fails_in_its_turn(
+                    rig, peer, partial(end.qp.sq.push, rings.SEND_WQE.pack(**fields), 2), status
+                )
 
 
 def with_wrong_buffers(rig, opcode, right):
@@ -72,7 +75,7 @@ def with_wrong_buffers(rig, opcode, right):
             sge = verbs.SGE(address, 3 * MTU, key)
             with row(name):
                 fails_in_its_turn(
-                    rig, peer, lambda: post(peer.end, opcode, sge, wr_id=2), WcStatus.LOC_PROT_ERR
+                    rig, peer, partial(post, peer.end, opcode, sge, wr_id=2), WcStatus.LOC_PROT_ERR
                 )
 
 
@@ -154,7 +157,7 @@ def a_qp_that_waits_for_a_read_holds_up_no_other(rig):
 def no_more_than_half_of_all_psns_are_ever_outstanding(rig):
     """At the smallest MTU, the longest READ takes exactly half."""
     end, peer = rig.raw(path_mtu=MTU)
-    region = verbs.MR(end.pd, 1 << 31, **HUGE)
+    region = verbs.MR(end.pd, 1 << 31, page_size=HUGE_PAGE)
     end.write(0)
     post(end, WrOpcode.RDMA_READ, region.sge())
     end.write(0)

@@ -2,12 +2,13 @@
 
 from contextlib import contextmanager
 
-from verbena.models.spec import registers
+from verbena.models.spec import registers, rings
 from verbena.models.spec.codes import Cause, QpState, WcStatus
 from verbena.models.spec.opcodes import Nak, Operation
 from verbena.sim import verbs
 
 MTU = 256
+PAGE, HUGE_PAGE = (1 << shift for shift in rings.PAGE_SHIFTS)
 FLUSHED = WcStatus.WR_FLUSH_ERR
 
 _REFUSALS = {

@@ -1,0 +1,156 @@
+"""Host memory answers each kind of access with an error."""
+
+from verbena.models.spec import rings
+from verbena.models.spec.codes import Cause, QpState, WcStatus
+from verbena.models.spec.opcodes import Nak
+from verbena.models.spec.opcodes import Operation as Op
+from verbena.sim import verbs
+from verbena.testbench.hca.case import NARROW, case
+from verbena.testbench.hca.cases.refusals import PSN, refuses, victim
+from verbena.testbench.hca.cases.requests import fails_in_its_turn
+from verbena.testbench.hca.cases.support import (
+    FLUSHED,
+    MTU,
+    PAGE,
+    count,
+    has_failed,
+    raw_bystander,
+    refusal,
+    respond,
+    row,
+)
+
+GENERAL = WcStatus.GENERAL_ERR
+
+
+def paged(rig, **attrs):
+    """A QP whose region starts on a page boundary, so that offsets are aligned on the bus too."""
+    end, peer = rig.raw(size=2 * PAGE, psn=PSN, path_mtu=MTU, **attrs)
+    end.mr = verbs.MR(end.pd, end.data, addr=PAGE)
+    return end, peer
+
+
+def failing(rig):
+    """Yields QPs for whose region memory fails, beside a bystander."""
+    with raw_bystander(rig):
+        for part in ("dma", "page_list"):
+            end, peer = paged(rig)
+            getattr(end.mr, part).fail()
+            errors = count(rig.a, "dma_error")
+            yield part, end, peer
+            assert count(rig.a, "dma_error") > errors
+
+
+@case(cocotb=NARROW)
+def an_unreadable_wqe_is_a_general_error(rig):
+    with raw_bystander(rig):
+        end, peer = victim(rig)
+        end.qp.sq.dma.fail(rings.SLOT_BYTES, rings.SLOT_BYTES)
+        fails_in_its_turn(rig, peer, lambda: end.write(4, wr_id=2), GENERAL)
+    assert count(rig.a, "dma_error")
+
+
+@case
+def an_unreadable_payload_or_page_list_is_a_general_error(rig):
+    for part, end, peer in failing(rig):
+        end.write(0)
+        end.send(100)
+        end.write(0)
+        with row(part):
+            peer.hears_only(f"WRITE_ONLY {PSN}")
+            peer.ack(PSN)
+            assert end.statuses(3) == [WcStatus.SUCCESS, GENERAL, FLUSHED]
+            has_failed(rig, end, Cause.SEND_ERROR)
+
+
+@case(cocotb=NARROW)
+def a_payload_that_fails_part_way_sends_no_bad_packet(rig):
+    end, peer = paged(rig)
+    end.mr.dma.fail(MTU + 64, 64)
+    end.write(0)
+    end.write(4 * MTU)
+    peer.hears_only(f"WRITE_ONLY {PSN}", f"WRITE_FIRST {PSN + 1}")
+    peer.ack(PSN)
+    assert end.statuses(2) == [WcStatus.SUCCESS, GENERAL]
+
+
+@case
+def read_data_that_cannot_be_stored_is_a_general_error(rig):
+    for part, end, peer in failing(rig):
+        end.read(MTU + 1)
+        end.write(0)
+        with row(part):
+            peer.hears(f"READ_REQUEST {PSN}", f"WRITE_ONLY {PSN + 2}")
+            respond(peer, PSN, bytes(MTU + 1))
+            peer.ack(PSN + 2)
+            assert end.statuses(2) == [GENERAL, FLUSHED]
+            has_failed(rig, end, Cause.SEND_ERROR)
+            end.untouched()
+
+
+@case
+def a_payload_that_cannot_be_stored_is_a_remote_operation_error(rig):
+    for opcode, status in ((Op.WRITE_ONLY, FLUSHED), (Op.WRITE_ONLY_IMM, GENERAL), (Op.SEND_ONLY, GENERAL)):
+        for part, end, peer in failing(rig):
+            end.receive()
+            packet = peer.packet(
+                opcode, PSN, payload=bytes(8), **peer.reth(8) if opcode > Op.SEND_ONLY else {}
+            )
+            with row(f"{opcode.name}, {part}"):
+                refuses(rig, peer, Nak.REMOTE_OPERATION, packet, status)
+
+
+@case(cocotb=NARROW)
+def an_unreadable_receive_wqe_is_a_remote_operation_error(rig):
+    with raw_bystander(rig):
+        end, peer = victim(rig)
+        end.qp.rq.dma.fail()
+        end.receive()
+        refuses(rig, peer, Nak.REMOTE_OPERATION, peer.packet(Op.SEND_ONLY, PSN, payload=bytes(8)), GENERAL)
+
+
+@case
+def a_read_whose_data_cannot_be_fetched_is_a_remote_operation_error(rig):
+    for part, _, peer in failing(rig):
+        with row(part), refusal(rig, peer, Nak.REMOTE_OPERATION):
+            peer.read(PSN, 8)
+            peer.hears_only(f"NAK REMOTE_OPERATION {PSN}")
+
+
+@case(cocotb=NARROW)
+def a_nak_replaces_the_read_response_that_fails_and_ends_the_answers(rig):
+    end, peer = paged(rig)
+    end.mr.dma.fail(3 * MTU - 64, 64)
+    with refusal(rig, peer, Nak.REMOTE_OPERATION):
+        peer.read(PSN, 5 * MTU)
+        peer.read(PSN + 5, 1)
+        peer.write(PSN + 6)
+        good = f"READ_RESPONSE_FIRST {PSN}", f"READ_RESPONSE_MIDDLE {PSN + 1}"
+        peer.hears_only(*good, f"NAK REMOTE_OPERATION {PSN + 2}")
+
+
+@case
+def a_page_list_that_failed_is_read_afresh(rig):
+    end, peer = paged(rig)
+    end.mr.page_list.fail()
+    peer.write(PSN, b"lost")
+    peer.hears(f"NAK REMOTE_OPERATION {PSN}")
+    rig.a.memory.heal()
+    end.qp.modify(QpState.RESET)
+    peer.connect()
+    peer.write(0, b"kept")
+    peer.hears("ACK 0")
+    end.holds((0, b"kept"))
+
+
+@case(cocotb=NARROW)
+def a_cqe_that_cannot_be_written_fails_its_qp(rig):
+    with raw_bystander(rig):
+        end, peer = victim(rig)
+        end.cq.ring.dma.fail()
+        end.write(4)
+        peer.hears(f"WRITE_ONLY {PSN}")
+        peer.ack(PSN)
+        has_failed(rig, end, Cause.CQ_ERROR)
+    assert rig.a.counters("dma_error", "cq_overflow") == {"dma_error": 1, "cq_overflow": 0}
+    assert not end.cq.pending
