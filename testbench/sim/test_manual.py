@@ -1,17 +1,20 @@
-"""Runs the examples of docs/python.md, in order, as one script."""
+"""Runs the examples of each page, in order, as one script."""
 
 import re
 from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs" / "python.md"
+ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.skipif(not PAGE.exists(), reason="the docs are not installed")
+@pytest.mark.skipif(not (ROOT / "docs").exists(), reason="the docs are not installed")
 @pytest.mark.parametrize("engine", ["model", "rtl"])
-def test_the_examples_run(engine):
-    script = "\n".join(re.findall(r"^```python\n(.*?)^```", PAGE.read_text(), re.MULTILINE | re.DOTALL))
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_examples_run(page, engine):
+    script = "\n".join(
+        re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    )
     names = {}
-    exec(compile(script.replace('Testbed("model")', f"Testbed({engine!r})"), PAGE, "exec"), names)
+    exec(compile(script.replace('Testbed("model")', f"Testbed({engine!r})"), page, "exec"), names)
     assert names["a"].engine == engine
