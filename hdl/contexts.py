@@ -77,7 +77,12 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
         # Doorbells: how far the driver has filled the rings.
         "tails": {"sq_tail": INDEX_BITS, "rq_tail": INDEX_BITS},
         # Scheduler: how far the send ring has been fetched.
-        "schedule": {"fetch_index": INDEX_BITS, "fetch_tail": INDEX_BITS, "asleep": 1, "scheduled": 1},
+        "schedule": {
+            "fetch_index": INDEX_BITS,
+            "fetch_tail": INDEX_BITS,
+            "asleep": 1,
+            "scheduled": params.lanes,
+        },
         # Requester: the next packet to issue, and the furthest ever issued.
         "send": {
             "send_index": INDEX_BITS,
@@ -137,7 +142,7 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
         "reply": {
             "reply_head": READ_BITS,
             "reply_tail": READ_BITS,
-            "reply": struct(OWED_READ, unreadable=1),  # the READ at the head, if `reply_loaded`
+            "reply": struct(OWED_READ),  # the READ at the head, if `reply_loaded`
             "reply_loaded": 1,
             "reply_packet": PACKET_BITS,
             "reply_fetching": 1,
@@ -146,7 +151,7 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "ack_syndrome": 8,
             "ack_psn": PSN_BITS,
             "ack_msn": PSN_BITS,
-            "replying": 1,
+            "replying": params.lanes,
         },
         # Retirer: the next WQEs to complete.
         "retired": {"sq_next": INDEX_BITS, "rq_next": INDEX_BITS, "failed": 1},

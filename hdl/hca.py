@@ -8,7 +8,7 @@ link in > ingress > intake > responder | completer > placer > retirer > completi
 from types import SimpleNamespace
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect
 
@@ -86,7 +86,7 @@ class Hca(wiring.Component):
         parts = {
             "registers": Registers(params),
             "commands": Commands(params, [len(wave) for wave in WAVES]),
-            "states": QpStates(params, reporters=4),
+            "states": QpStates(params, reporters=5),
             "timers": Timers(params),
             "doorbells": Doorbells(params),
             "scheduler": Scheduler(params),
@@ -138,9 +138,12 @@ class Hca(wiring.Component):
         connect(m, the.builder.released, the.loader.released)
         feed(m, the.builder.o, the.icrc.i, framing=Framing.ROCE_V2_IPV4)
         frames = the.icrc.o
+        # Small requests can leave faster than their answers are taken in. They wait, so that none is lost.
+        backlog = Signal()
+        m.d.sync += backlog.eq(the.ingress.crowded & the.completer.i.valid)
         m.d.comb += [
             the.requester.contended.eq(the.scheduler.contended),
-            the.requester.room.eq(the.loader.request_room),
+            the.requester.room.eq(Mux(backlog, 0, the.loader.request_room)),
             the.replier.room.eq(the.loader.reply_room),
             the.replier.ack_room.eq(the.loader.ack_room),
             the.loader.requester_wants.eq(the.requester.wants),
@@ -181,7 +184,7 @@ class Hca(wiring.Component):
         connect(m, the.retirer.completion, the.completion_queues.i)
         m.d.comb += [the.placer.flushed.eq(the.retirer.flushed), the.placer.synced.eq(the.retirer.synced)]
         cqs = the.completion_queues
-        failures = (the.retirer.failure, the.gate.failure, cqs.overflow, cqs.unwritten)
+        failures = (the.retirer.failure, the.gate.failure, the.replier.failure, cqs.overflow, cqs.unwritten)
         for source, sink in zip(failures, the.states.failures, strict=True):
             connect(m, source, sink)
 

@@ -8,11 +8,11 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.contexts import OWED_READ, READ_BITS, RING_PAGE_BITS, Setup, owner, token, token_event
-from verbena.hdl.descriptors import Fault, Fields, answer, order, qp
+from verbena.hdl.descriptors import Fields, answer, failure, order, qp
 from verbena.hdl.host.rings import BLOCK, SMALL_WRITE, entry_address
 from verbena.hdl.records import assemble, counts, flow, layout_of, pulses, struct
 from verbena.hdl.stream.fifo import Fifo
-from verbena.hdl.stream.flow import address, copy, fire, merge, outbox, post, tally
+from verbena.hdl.stream.flow import address, advance_slowly, channel, copy, fire, merge, outbox, post, tally
 from verbena.hdl.stream.ram import ram
 from verbena.hdl.stream.table import Visit
 from verbena.hdl.transport import opcodes
@@ -21,7 +21,7 @@ from verbena.hdl.transport.responder import ACK
 from verbena.hdl.transport.roster import Roster
 from verbena.hdl.transport.segments import Segment, ends_batch
 from verbena.hdl.transport.states import answers_reads
-from verbena.models.spec.codes import Access, QpState
+from verbena.models.spec.codes import Access, Cause, QpState
 from verbena.models.spec.opcodes import Family, Operation
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.rings import MAX_RING_LOG, REPLY, REPLY_RING_LOG, SLOT_BYTES
@@ -63,6 +63,7 @@ class Replier(wiring.Component):
                 ),
                 "fetched": In(pulses(reply_tag(params), entry=layout_of(REPLY), error=1)),
                 "o": Out(flow(order(params))),
+                "failure": Out(flow(failure(params))),
                 "room": In(params.lanes),
                 "ack_room": In(params.lanes),
                 "wants": Out(params.lanes),
@@ -97,9 +98,10 @@ class Replier(wiring.Component):
         fetches = tally(m, "fetches", FETCHES, fire(self.fetch), fire(arrivals.o))
         self._remember(m)
         self._describe(m)
+        self._report(m)
         with m.FSM():
             visit.states("NOTE", SETUP=Source.TOKEN)
-            with visit.step("NOTE", "NEXT", when=~self.write.valid | ~self._new_read):
+            with visit.step("NOTE", "NEXT", when=~(self.write.valid & self._new_read) & ~self._unread.valid):
                 self._note(m)
             with visit.step("NEXT", "LOAD"):
                 self._next(m)
@@ -107,7 +109,8 @@ class Replier(wiring.Component):
                 self._recall(m, may_fetch=~self.fetch.valid & (fetches < FETCHES))
             with visit.step("RESPOND", "NEXT", when=~self.o.valid), m.If(self.room.bit_select(qp.lane, 1)):
                 self._respond(m)
-            with visit.step("SETUP", "LOAD", when=~self.o.valid & ~self.write.valid & ~self.fetch.valid):
+            idle = ~Cat(link.valid for link in (self.o, self.write, self.fetch, self._unread)).any()
+            with visit.step("SETUP", "LOAD", when=idle):
                 m.d.comb += self.setup.ready.eq(1)
                 with m.If(self.setup.p.action == Setup.CLEAR_QP):
                     visit.clear(keep=("replying",))
@@ -123,7 +126,7 @@ class Replier(wiring.Component):
             self._new_read.eq((event.source == Source.ANSWER) & event.read),
             store.addr.eq(place(event.slot, event.read_index, entries)),
             *copy(store.data, event),
-            *copy(store.data.reply, event, unreadable=event.unreadable & (event.source == Source.FETCHED)),
+            *copy(store.data.reply, event),
             cached.addr.eq(place(event.slot, qp.reply_head, entries)),
         ]
 
@@ -149,9 +152,8 @@ class Replier(wiring.Component):
         )
         self._ring_ready = Signal(name="ring_ready")
         bits = len(landed)
-        m.d.comb += self.written.ready.eq(1)
         m.d.sync += [
-            landed.eq(landed + self.written.valid),
+            landed.eq(landed + fire(self.written)),
             self._ring_ready.eq((qp.reply_ticket - landed)[:bits] >= (self._ticket - landed)[:bits]),
         ]
 
@@ -179,8 +181,22 @@ class Replier(wiring.Component):
             span=Mux(responding, segment.remaining, 0),
             length=Mux(responding, segment.size, 0),
             needs=Access.REMOTE_READ,
-            fault=Mux(responding & read.unreadable, Fault.BUS, Fault.NONE),
         )
+
+    def _report(self, m: Module) -> None:
+        """A reply ring that fails costs its QP. Not even the PSN for a NAK is known."""
+        written = self.written
+        self._unread, unwritten = (channel(name, self.failure.p.shape()) for name in ("unread", "unwritten"))
+        outbox(m, self._unread)
+        address(m, self._unread, self._visit.event, cause=Cause.RING_ERROR)
+        m.d.comb += [
+            unwritten.valid.eq(written.valid & written.p.error),
+            *copy(unwritten.p, written.p, cause=Cause.RING_ERROR),
+            written.ready.eq(unwritten.ready | ~written.p.error),
+        ]
+        failures = merge(m, "failures", {0: self._unread, 1: unwritten}, tagged=False)
+        with advance_slowly(m, failures, self.failure):
+            m.d.sync += self.failure.p.eq(failures.p)
 
     def _note(self, m: Module) -> None:
         """Records what the event brings."""
@@ -199,11 +215,14 @@ class Replier(wiring.Component):
             with m.If(~(event.duplicate & qp.ack_pending & (qp.ack_syndrome != ACK))):
                 m.d.sync += [qp.ack_pending.eq(1), qp.ack_syndrome.eq(event.syndrome)]
                 m.d.sync += [qp.ack_psn.eq(event.psn), qp.ack_msn.eq(event.msn)]
+        with m.Elif((event.source == Source.FETCHED) & event.unreadable):
+            m.d.sync += [qp.reply_head.eq(qp.reply_tail), qp.reply_loaded.eq(0), qp.reply_fetching.eq(0)]
+            post(m, self._unread)
         with m.Elif(event.source == Source.FETCHED):
             m.d.comb += self._store.en.eq(1)
             m.d.sync += qp.reply_fetching.eq(0)
-        with m.Elif(self._roster.stale):
-            m.next = "LOAD"
+        with m.Else():
+            self._roster.check()
 
     def _next(self, m: Module) -> None:
         qp, roster = self._visit.entry, self._roster

@@ -12,7 +12,7 @@ from verbena.models.spec.presets import Parameters
 
 
 class Roster:
-    """Keeps a `Visit` stage's QPs in order. `turns` are its events; a flag in its table marks the listed."""
+    """Keeps a `Visit` stage's QPs in order. `turns` are its events; its table has a flag for each list."""
 
     def __init__(self, m: Module, params: Parameters, eligible: Value) -> None:
         self._m = m
@@ -21,18 +21,23 @@ class Roster:
         m.d.comb += self.lists.eligible.eq(eligible)
 
     def follow(self, event: Any, *, is_turn: Value, lane: Value, listed: Value) -> None:
-        """Ties the lists to the stage's present event, and to that QP's lane and flag."""
+        """Ties the lists to the stage's present event, and to that QP's lane and flags."""
         m, lists = self._m, self.lists
-        self._is_turn, self._listed = is_turn, listed
+        self._from_list, self._old_flag = is_turn, listed.bit_select(event.lane, 1)
+        self._is_turn, self._listed = is_turn & (event.lane == lane), listed.bit_select(lane, 1)
         m.d.comb += [*copy(lists.judged, event), *copy(lists.i.p, slot=event.slot, lane=lane)]
-        self.stale = Signal(name="stale_turn")
-        """The event is a turn that was read ahead and will come again."""
         self.may_serve = Signal(name="may_serve")
         """It is this QP's turn, or nobody waits."""
-        m.d.comb += [
-            self.stale.eq(is_turn & ~lists.current),
-            self.may_serve.eq(is_turn | ~listed & ~lists.occupied.bit_select(lane, 1)),
-        ]
+        m.d.comb += self.may_serve.eq(self._is_turn | ~self._listed & ~lists.occupied.bit_select(lane, 1))
+
+    def check(self) -> None:
+        """Call this in an event's first state. A turn that was read ahead ends there, and will come again."""
+        m = self._m
+        with m.If(self._from_list & ~self.lists.current):
+            m.next = "LOAD"
+        with m.Elif(self._from_list & ~self._is_turn):  # the QP has moved to another lane
+            m.d.comb += self.lists.pop.eq(1)
+            m.d.sync += self._old_flag.eq(0)
 
     def leave(self, *, again: Any) -> None:
         """Ends the QP's turn, if this was one. With `again` it is listed afterwards."""

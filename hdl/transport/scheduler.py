@@ -94,8 +94,7 @@ class Scheduler(wiring.Component):
                 m.d.sync += [pending.eq(tail - index), to_edge.eq(burst - (index & burst - 1))]
                 with m.If(event.source == Source.SEEK):
                     m.d.sync += qp.asleep.eq(event.asleep)
-                with m.If(roster.stale):
-                    m.next = "LOAD"
+                roster.check()
             with visit.step("SERVE", "LOAD"):
                 with m.If((qp.state != QpState.RTS) | qp.asleep | (pending == 0)):
                     roster.leave(again=0)

@@ -76,3 +76,5 @@ class Cause(IntEnum):
     """The responder sent a remote-operation NAK."""
     CQ_ERROR = 6
     """A completion found its CQ full, destroyed, or out of reach in host memory."""
+    RING_ERROR = 7
+    """Host memory failed an access to the reply ring."""

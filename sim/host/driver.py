@@ -48,7 +48,7 @@ class Driver:
             raise DeviceError(f"the device's ID is {magic:#x} and its register map is version {version}")
         self._await_idle("clearing its tables")
 
-    def command(self, command: Command, record: Record, **fields: int) -> dict[str, int]:
+    def command(self, command: Command | int, record: Record, **fields: int) -> dict[str, int]:
         """Runs a command to its end and returns STATUS."""
         value = record.encode(**fields)
         words = 1 if command is Command.QUERY_QP else -(-record.bits // 32)
@@ -56,7 +56,7 @@ class Driver:
             if (part := value >> 32 * word & 0xFFFFFFFF) != self._mailbox[word]:
                 self.write(registers.MAILBOX, word, word=part)
         self.write(registers.COMMAND, command=command)
-        return self._await_idle(f"with {command.name}")
+        return self._await_idle(f"with {command!r}")
 
     def ring(self, doorbell: Register, qp_num: int, index: int) -> None:
         """Rings SEND_DOORBELL or RECV_DOORBELL."""

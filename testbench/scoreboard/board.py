@@ -3,7 +3,7 @@
 from collections import deque
 from functools import wraps
 
-from verbena.models.spec.codes import QpState
+from verbena.models.spec.codes import Cause, QpState
 from verbena.models.spec.trace import TRACE_EVENTS
 from verbena.sim.engines import Observer
 from verbena.sim.host.bus import HostBus
@@ -141,7 +141,7 @@ class Scoreboard(Observer):
         """What the RTL keeps in a reply ring is its own affair: the READ responses show if it is right."""
         watch = next((each for each in self._world.watches.values() if each.in_reply_ring(address)), None)
         if watch and not ok:
-            watch.responding.owed.ring_failed = True
+            watch.qp.doom(Cause.RING_ERROR)
         return watch is not None
 
     def _active(self):

@@ -11,7 +11,7 @@ from verbena.models.golden.answers import CAUSES, Acknowledge, Read, remote_nak
 from verbena.models.golden.psn import MODULUS
 from verbena.models.golden.regions import ProtectionError
 from verbena.models.spec.codes import Access
-from verbena.models.spec.opcodes import Nak, Operation
+from verbena.models.spec.opcodes import Operation
 from verbena.models.wire import DecodeError, decode, difference
 from verbena.testbench.scoreboard.mismatch import MismatchError, mismatch
 
@@ -35,8 +35,6 @@ class Owed:
         """Where the RTL may have got to, as a READ's number and a packet of it. A duplicate READ repeats
         the packets of a cancelled one, so there can be more than one such place."""
         self._closed = False
-        self.ring_failed = False
-        """Host memory has failed an access to the reply ring, which may cost any READ."""
 
     def owe(self, answer):
         if self._closed:
@@ -140,7 +138,7 @@ class Owed:
         attributes = self._qp.attributes
         rest = entry.answer.source.after(packet * attributes.mtu_bytes)
         error = self._world.regions.fault(attributes.pd, rest, Access.REMOTE_READ, entry.cycle)
-        return remote_nak(error) if error else Nak.REMOTE_OPERATION if self.ring_failed else None
+        return remote_nak(error) if error else None
 
     def _wrong_acknowledge(self, packet, frame):
         what = f"the Acknowledge with PSN {packet.bth.psn:#x} and syndrome {packet.aeth.syndrome:#x}"

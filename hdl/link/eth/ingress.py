@@ -25,7 +25,8 @@ class EthernetIngress(wiring.Component):
 
     `i` never stalls and may have gaps; `bad` counts on a last beat. `count` and `decided` pulse once for each
     frame, 5 cycles after its last beat. `o` is the `ReceivePool`'s, and shows a frame's first beat `LATENCY`
-    cycles after its last arrived, at the earliest. `occupancy` is the pool's too.
+    cycles after its last arrived, at the earliest. `occupancy` is the pool's too, and `crowded` says that a
+    quarter of it is in use.
     """
 
     LATENCY = _VERDICT_LATENCY + ReceivePool.LATENCY
@@ -43,6 +44,7 @@ class EthernetIngress(wiring.Component):
                 "count": Out(data.StructLayout(dict.fromkeys(FATES, 1))),
                 "decided": Out(data.StructLayout({"valid": 1, "committed": 1, "lane": 4})),
                 "occupancy": Out(data.ArrayLayout(range(pages), params.lanes)),
+                "crowded": Out(1),
             }
         )
 
@@ -90,6 +92,8 @@ class EthernetIngress(wiring.Component):
             pool.i.p.accept.eq(~Cat(faults.values()).any()),
             self.occupancy.eq(pool.occupancy),
         ]
+
+        m.d.sync += self.crowded.eq(~pool.free[-2:].all())
 
         undecided = icrc.o.valid
         for name, fault in {

@@ -11,8 +11,9 @@ from verbena.testbench.hca.cases.support import (
     PAGE,
     count,
     has_failed,
+    hold,
     raw_bystander,
-    refusal,
+    release,
     respond,
 )
 from verbena.testbench.hca.cases.transfers import READ, WRITE, transfer
@@ -82,8 +83,9 @@ def an_ack_that_jumps_over_an_evicted_read_is_a_retry(rig):
     in_order(end, 51)
 
 
-@case(**rtl_only)
+@case(**rtl_only, watched=False)
 def a_wqe_that_cannot_be_read_again_is_a_general_error(rig):
+    """The model reads a WQE once, so the scoreboard cannot follow this."""
     with raw_bystander(rig):
         end, peer = outstanding(rig, [WRITE] * 40)
         end.qp.sq.dma.fail()
@@ -120,9 +122,12 @@ def owed_reads_come_back_from_the_reply_ring_once_it_is_written(rig):
     """The ring wraps, so an early fetch would find an older READ."""
     pairs = [rig.raw(psn=1000 * number, max_dest_rd_atomic=64) for number in range(3)]
     for lap in range(0, 150, 50):
+        hold(rig.a, 0)
         for at in range(lap, lap + 50):
             for number, (_, peer) in enumerate(pairs):
                 peer.read(1000 * number + at, 200, at)
+        rig.tb.run(8000)
+        release(rig.a)
         answers = sorted((peer.recv() for _ in range(150)), key=lambda packet: packet.bth.psn)
         due = [bytes(end.data[at : at + 200]) for end, _ in pairs for at in range(lap, lap + 50)]
         assert [answer.payload for answer in answers] == due
@@ -130,18 +135,17 @@ def owed_reads_come_back_from_the_reply_ring_once_it_is_written(rig):
 
 
 @case(**rtl_only)
-def a_reply_ring_that_fails_is_a_remote_operation_error(rig):
+def a_reply_ring_that_fails_fails_its_qp(rig):
     """Were a failed write ignored, whatever the ring held before would be taken for the READ."""
     for failing in ({"writes": False}, {"reads": False}):
         end, peer, responses = clogged(rig, max_dest_rd_atomic=64)
         end.qp.reply_ring.fail(**failing)
-        with refusal(rig, peer, Nak.REMOTE_OPERATION):
-            for number in range(12):
-                peer.read(len(responses) + number, 4)
-            unclog(rig, peer)
-            *answers, nak = map(gist, peer.drain())
-            assert answers == responses[: len(answers)]
-            assert nak == f"NAK REMOTE_OPERATION {len(answers)}"
+        for number in range(12):
+            peer.read(len(responses) + number, 4)
+        unclog(rig, peer)
+        answers = [gist(packet) for packet in peer.drain()]
+        assert answers == responses[: len(answers)]
+        has_failed(rig, end, Cause.RING_ERROR)
 
 
 @case(**rtl_only)

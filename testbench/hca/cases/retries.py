@@ -188,7 +188,9 @@ def the_requester_skips_what_completes_while_it_resends(rig):
     peer.hears_nothing()
     end.write(4)
     release(rig.a)
-    peer.hears_only(f"SEND_ONLY {messages - 1}", f"WRITE_ONLY {messages}")
+    *buffered, send, write = (packet.bth.psn for packet in peer.drain())
+    assert buffered == list(range(min(len(buffered), rig.params.in_flight)))
+    assert (send, write) == (messages - 1, messages)
     peer.ack(messages)
     end.succeed()
 
