@@ -119,7 +119,7 @@ def ring_indices_wrap_at_16_bits_under_traffic(rig):
     b.qp.post_recv([verbs.RecvWR()] * depth)
     a.qp.post_send([verbs.SendWR(send_flags=0)] * (depth - 1) + [verbs.SendWR()])
     for posted in (depth - 5, 0):
-        a.succeed()
+        assert a.cq.wait(timeout_ns=5e6)[0].status is WcStatus.SUCCESS
         b.succeed(b.qp.rq.head - b.qp.rq.tail)
         if posted:
             b.qp.post_recv([verbs.RecvWR()] * posted)
