@@ -3,11 +3,20 @@
 from enum import IntEnum, IntFlag
 
 
+class QpType(IntEnum):
+    RC = 2
+    UC = 3
+    UD = 4
+    RAW_PACKET = 8
+
+
 class QpState(IntEnum):
     RESET = 0
     INIT = 1
     RTR = 2
     RTS = 3
+    SQD = 4
+    SQE = 5
     ERR = 6
 
 
@@ -15,7 +24,9 @@ QP_TRANSITIONS: dict[QpState, tuple[QpState, ...]] = {
     QpState.RESET: (QpState.RESET, QpState.INIT),
     QpState.INIT: (QpState.RESET, QpState.INIT, QpState.RTR, QpState.ERR),
     QpState.RTR: (QpState.RESET, QpState.RTS, QpState.ERR),
-    QpState.RTS: (QpState.RESET, QpState.RTS, QpState.ERR),
+    QpState.RTS: (QpState.RESET, QpState.RTS, QpState.SQD, QpState.ERR),
+    QpState.SQD: (QpState.RESET, QpState.RTS, QpState.SQD, QpState.ERR),
+    QpState.SQE: (QpState.RESET, QpState.RTS, QpState.ERR),
     QpState.ERR: (QpState.RESET, QpState.ERR),
 }
 """The states that the driver may ask for, by present state."""
@@ -34,12 +45,29 @@ class WrOpcode(IntEnum):
     SEND = 2
     SEND_WITH_IMM = 3
     RDMA_READ = 4
+    ATOMIC_CMP_AND_SWP = 5
+    ATOMIC_FETCH_AND_ADD = 6
+    LOCAL_INV = 7
+    SEND_WITH_INV = 9
+
+
+_SENDS = (WrOpcode.SEND, WrOpcode.SEND_WITH_IMM)
+WR_OPCODES: dict[QpType, tuple[WrOpcode, ...]] = {
+    QpType.RC: tuple(WrOpcode),
+    QpType.UC: (*_SENDS, WrOpcode.RDMA_WRITE, WrOpcode.RDMA_WRITE_WITH_IMM, WrOpcode.LOCAL_INV),
+    QpType.UD: _SENDS,
+    QpType.RAW_PACKET: (WrOpcode.SEND,),
+}
+"""The work requests that each type of QP takes."""
 
 
 class WcOpcode(IntEnum):
     SEND = 0
     RDMA_WRITE = 1
     RDMA_READ = 2
+    COMP_SWAP = 3
+    FETCH_ADD = 4
+    LOCAL_INV = 6
     RECV = 128
     RECV_RDMA_WITH_IMM = 129
 
@@ -61,7 +89,7 @@ class WcStatus(IntEnum):
 
 
 class Cause(IntEnum):
-    """Why a QP is in the error state."""
+    """Why a QP is in ERR or SQE."""
 
     NONE = 0
     DRIVER = 1
@@ -73,8 +101,25 @@ class Cause(IntEnum):
     REMOTE_ACCESS = 4
     """The responder sent a remote-access NAK."""
     REMOTE_OPERATION = 5
-    """The responder sent a remote-operation NAK."""
+    """The responder sent a remote-operation NAK, or would have on RC."""
     CQ_ERROR = 6
     """A completion found its CQ full, destroyed, or out of reach in host memory."""
     RING_ERROR = 7
     """Host memory failed an access to the reply ring."""
+
+
+class EventKind(IntEnum):
+    """What an EVENT tells of. Its `number` is a QP's unless that says otherwise."""
+
+    QP_FAILED = 0
+    """The QP has entered ERR by itself."""
+    COMPLETION = 1
+    """An armed CQ has a completion. The number is the CQ's."""
+    SQ_DRAINED = 2
+    """In SQD, every send that had started has completed."""
+    SRQ_LIMIT = 3
+    """An armed SRQ has fewer receives than its limit. The number is the SRQ's."""
+    LAST_WQE = 4
+    """In ERR, a QP on an SRQ has completed the last receive that it took."""
+    ESTABLISHED = 5
+    """An RC or UC QP in RTR has had its first request."""

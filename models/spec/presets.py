@@ -2,6 +2,8 @@
 
 from dataclasses import asdict, dataclass, replace
 
+from verbena.models.spec.headers import Framing
+
 MAX_MTU = 4096
 MAX_FRAME_BYTES = MAX_MTU + 128
 """No frame with a full payload and any chain of headers is longer."""
@@ -38,12 +40,27 @@ class Parameters:
     """Owed READs that the responder can find without reading a reply ring."""
     page_lines: int = 512
     """Lines of eight pages in each direction's translation cache."""
+    srqs: int = 64
+    gids: int = 8
+    """The port's own addresses."""
+    handles: int = 512
+    """Address handles."""
+    attachments: int = 32
+    """Pairs of a multicast group and a QP."""
+    requester: bool = True
+    responder: bool = True
+    atomics: bool = True
+    ud: bool = True
+    ipv6: bool = True
+    roce_v1: bool = True
 
     def __post_init__(self) -> None:
         for name, (low, high) in _POWERS_OF_TWO.items():
             value = getattr(self, name)
             if not low <= value <= high or value & (value - 1):
                 raise ParameterError(f"{name} is {value}; it must be a power of two from {low} to {high}")
+        if not (self.requester or self.responder):
+            raise ParameterError("requester and responder are both off; an HCA needs at least one")
         if not 1 <= self.lanes <= 15:
             raise ParameterError(f"lanes is {self.lanes}; it must be from 1 to 15")
         if not 1 <= self.clock_mhz <= 2000:
@@ -64,6 +81,24 @@ class Parameters:
     def beat_bytes(self) -> int:
         return self.width // 8
 
+    @property
+    def framings(self) -> tuple[Framing, ...]:
+        built = {Framing.ROCE_V2_IPV4: True, Framing.ROCE_V2_IPV6: self.ipv6, Framing.ROCE_V1: self.roce_v1}
+        return tuple(framing for framing, present in built.items() if present)
+
+    @property
+    def events(self) -> int:
+        """The depth of the event queue: enough for every QP and every CQ to raise one."""
+        return 2 * max(self.qps, self.cqs)
+
+
+FEATURES = ("requester", "responder", "atomics", "ud", "ipv6", "roce_v1")
+"""The parameters that leave a part out."""
+
+_SWITCHES = dict.fromkeys(("1", "true", "on", "yes"), True) | dict.fromkeys(
+    ("0", "false", "off", "no"), False
+)
+
 
 _POWERS_OF_TWO = {
     "width": (64, 512),
@@ -77,6 +112,10 @@ _POWERS_OF_TWO = {
     "records": (16, 16384),
     "replies": (4, 16384),
     "page_lines": (32, 16384),
+    "srqs": (2, 65536),
+    "gids": (2, 16),
+    "handles": (2, 65536),
+    "attachments": (2, 256),
 }
 
 DEFAULT_PRESET = "roce100"
@@ -98,6 +137,10 @@ PRESETS = {
         records=128,
         replies=64,
         page_lines=64,
+        srqs=16,
+        gids=4,
+        handles=32,
+        attachments=16,
     ),
 }
 
@@ -112,8 +155,8 @@ def preset(name: str = DEFAULT_PRESET, /, **overrides: float | str) -> Parameter
         if key not in kinds:
             raise ParameterError(f"there is no parameter {key!r}; choose from {', '.join(kinds)}")
         try:
-            values[key] = kinds[key](str(value))
-        except ValueError:
-            wanted = "a whole number" if kinds[key] is int else "a number"
+            values[key] = _SWITCHES[str(value).lower()] if kinds[key] is bool else kinds[key](str(value))
+        except (KeyError, ValueError):
+            wanted = {bool: "1 or 0", int: "a whole number", float: "a number"}[kinds[key]]
             raise ParameterError(f"{key} is {value!r}; it must be {wanted}") from None
     return replace(PRESETS[name], **values)

@@ -9,6 +9,7 @@ from enum import IntEnum
 from typing import Literal
 
 from verbena.models.spec.counters import COUNTERS
+from verbena.models.spec.presets import FEATURES
 from verbena.models.spec.record import Record, Row
 
 ADDRESS_BITS = 20
@@ -16,7 +17,6 @@ MAGIC = 0x56524241
 MAP_VERSION = 1
 TICK_NS = 1024
 MAILBOX_WORDS = 24
-EVENT_QUEUE_DEPTH = 32
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,16 @@ class Command(IntEnum):
     """Takes a REGION record. Registers or, with `valid` 0, deregisters."""
     SET_CQ = 4
     """Takes a CQ record. Creates an empty CQ or, with `valid` 0, destroys one."""
+    SET_SRQ = 5
+    """Takes an SRQ record. Creates an empty SRQ that is not armed or, with `valid` 0, destroys one."""
+    ARM_SRQ = 6
+    """Takes the `srqn` and `limit` of an SRQ record. A limit of 0 disarms."""
+    SET_GID = 7
+    """Takes a GID record."""
+    SET_HANDLE = 8
+    """Takes a HANDLE record."""
+    SET_ATTACHMENT = 9
+    """Takes an ATTACHMENT record."""
 
 
 class Outcome(IntEnum):
@@ -64,7 +74,7 @@ class Outcome(IntEnum):
     WRONG_QP = 3
     """Another QP, with the same low bits in its number, is in use."""
     BAD_ARGUMENT = 4
-    """A CQ number, ring size, lane, MTU code or READ depth is out of range."""
+    """A number, ring size or code is out of range, names a part that is not built, or may not change."""
 
 
 # fmt: off
@@ -78,33 +88,50 @@ BUILD = _register(
     ("lanes", 5, "The number of lanes."),
     ("width_log", 4, "log2 of the datapath's width in bits."),
 )
+FEATURE = _register(
+    "FEATURE", 0x018, "ro", "More of how it was built.",
+    ("srqs_log", 5, "log2 of the number of SRQs."),
+    ("gids_log", 5, "log2 of the number of GID entries."),
+    ("handles_log", 5, "log2 of the number of address handles."),
+    ("attachments_log", 5, "log2 of the number of multicast attachments."),
+    *((name, 1, "1 if it is built.") for name in FEATURES),
+)
 STATUS = _register(
     "STATUS", 0x008, "ro", "The state of the last command.",
     ("busy", 1, "A command or the clearing after reset is running. COMMAND and MAILBOX ignore writes."),
     (None, 3),
     ("outcome", 4, "An `Outcome`."),
     ("state", 3, "After a QP command, its `QpState`."),
-    (None, 1),
+    ("draining", 1, "After a QP command: in SQD, sends have yet to complete; in ERR, work to be flushed."),
     ("cause", 4, "After a QP command, its `Cause`."),
 )
 COMMAND = _register("COMMAND", 0x00C, "wo", "Starts a command.", ("command", 8, "A `Command`."))
 EVENT = _register(
     "EVENT", 0x010, "ro",
-    "The oldest event, which reading removes. A QP that fails by itself raises one. "
-    "`irq` is high while one waits.",
-    ("qpn", 24, "The QP."),
-    ("cause", 4, "A `Cause`."),
-    (None, 3),
+    "The oldest event, which reading removes. The queue holds twice as many as there are QPs or CQs.",
+    ("number", 24, "The QP, CQ or SRQ."),
+    ("cause", 4, "For QP_FAILED, a `Cause`. Else 0."),
+    ("kind", 3, "An `EventKind`."),
     ("valid", 1, "0 if there was no event."),
 )
 TICK = _register(
     "TICK", 0x014, "rw", "The timers' prescaler. Tests shorten it.",
     ("cycles", 16, f"Clock cycles in a tick, at least 1. Resets to the number in {TICK_NS} ns."),
 )
+IRQ_MODERATION = _register(
+    "IRQ_MODERATION", 0x01C, "rw",
+    "`irq` rises when either limit is reached, and stays high until no event waits. So by default it rises "
+    "with the first event.",
+    ("events", 16, "So many events wait."),
+    ("ticks", 16, "The oldest has waited so many ticks."),
+)
 MAC_LOW = _register("MAC_LOW", 0x020, "rw", "The port's MAC address.", ("address", 32, "Bytes 2 to 5."))
 MAC_HIGH = _register("MAC_HIGH", 0x024, "rw", "The port's MAC address.", ("address", 16, "Bytes 0 and 1."))
-IPV4_ADDRESS = _register(
-    "IPV4_ADDRESS", 0x028, "rw", "The port's IPv4 address.", ("address", 32, "192.0.2.1 is 0xc0000201."),
+RAW_QP = _register(
+    "RAW_QP", 0x028, "rw", "Names the RAW_PACKET QP that receives all frames that are not RDMA.",
+    ("qpn", 24, "The QP."),
+    ("enabled", 1, "0 drops them."),
+    ("promiscuous", 1, "It also takes unicast frames for other MAC addresses."),
 )
 LANE_MAP = _register(
     "LANE_MAP", 0x030, "rw", "Gives an arriving packet's lane by its priority, the top three DSCP bits.",
@@ -122,40 +149,75 @@ COUNTER = _register(
     "COUNTER", 0x400, "ro", "The counters. They start at 0 and wrap.", ("value", 32), count=len(COUNTERS),
 )
 
-DOORBELL_PAGE = 0x10000
-"""Doorbells have a 4 KiB page to themselves, so that it can be mapped into a process."""
+DOORBELL_PAGE = 0x80000
+"""Context 0's doorbells. Each context has a page, which can be mapped into a process."""
+DOORBELL_PAGE_BYTES = 4096
+CONTEXTS = 128
 
 _QP_DOORBELL: tuple[Row, ...] = (
     ("qpn_low", 16, "The low 16 bits of the QP number. The top 8 choose the word."),
     ("index", 16, "The ring index after the last WQE posted."),
 )
 SEND_DOORBELL = _register(
-    "SEND_DOORBELL", DOORBELL_PAGE, "wo", "Announces send WQEs, in RTS or ERR.", *_QP_DOORBELL, count=256,
+    "SEND_DOORBELL", DOORBELL_PAGE, "wo", "Announces send WQEs, from RTS on.", *_QP_DOORBELL, count=256,
 )
 RECV_DOORBELL = _register(
-    "RECV_DOORBELL", DOORBELL_PAGE + 0x400, "wo", "Announces receive WQEs, in any state but RESET.",
+    "RECV_DOORBELL", DOORBELL_PAGE + 0x400, "wo", "Announces receive WQEs, from INIT on. Not on an SRQ.",
     *_QP_DOORBELL, count=256,
 )
-CQ_DOORBELL = _register(
-    "CQ_DOORBELL", DOORBELL_PAGE + 0x800, "wo", "Returns CQ entries to the HCA.",
+_CQ_DOORBELL: tuple[Row, ...] = (
     ("cqn", 16, "The CQ."),
     ("index", 16, "The ring index after the last CQE consumed."),
 )
+CQ_DOORBELL = _register("CQ_DOORBELL", DOORBELL_PAGE + 0x800, "wo", "Returns CQ entries.", *_CQ_DOORBELL)
+CQ_ARM = _register(
+    "CQ_ARM", DOORBELL_PAGE + 0x804, "wo",
+    "Also asks for one event when the CQ has an entry from `index` on, which may be at once.", *_CQ_DOORBELL,
+)
+CQ_ARM_SOLICITED = _register(
+    "CQ_ARM_SOLICITED", DOORBELL_PAGE + 0x808, "wo",
+    "The same, for entries that are errors or solicited receives.", *_CQ_DOORBELL,
+)
+SRQ_DOORBELL = _register(
+    "SRQ_DOORBELL", DOORBELL_PAGE + 0x80C, "wo", "Announces an SRQ's receive WQEs.",
+    ("srqn", 16, "The SRQ."),
+    ("index", 16, "The ring index after the last WQE posted."),
+)
 # fmt: on
 
+DOORBELLS = (SEND_DOORBELL, RECV_DOORBELL, CQ_DOORBELL, CQ_ARM, CQ_ARM_SOLICITED, SRQ_DOORBELL)
+"""These repeat in every context's page."""
+
 REGISTERS = (
-    *(ID, BUILD, STATUS, COMMAND, EVENT, TICK, MAC_LOW, MAC_HIGH, IPV4_ADDRESS, LANE_MAP, LANE_PAUSE),
-    *(MAILBOX, COUNTER, SEND_DOORBELL, RECV_DOORBELL, CQ_DOORBELL),
+    *(ID, BUILD, STATUS, COMMAND, EVENT, TICK, FEATURE, IRQ_MODERATION, MAC_LOW, MAC_HIGH, RAW_QP),
+    *(LANE_MAP, LANE_PAUSE, MAILBOX, COUNTER, *DOORBELLS),
 )
+
+_CONTEXT: Row = ("context", 7, "The context whose doorbells may name it.")
+
+PATH: tuple[Row, ...] = (
+    ("traffic_class", 8, "The DSCP and ECN, or the GRH's traffic class."),
+    ("hop_limit", 8, "The TTL or hop limit."),
+    ("udp_sport", 16, "The UDP source port."),
+    ("flow_label", 20, "For IPv6 and RoCE v1."),
+    ("pcp", 3, "The priority in a VLAN tag."),
+    (None, 1),
+    ("sgid_index", 8, "The port's GID entry, which also gives the RoCE version and the VLAN."),
+    ("dest_mac", 48, "The next hop's MAC address. The port's own means loopback."),
+    (None, 16),
+    ("dest_gid", 128, "The peer's GID, as a number. For IPv4 only the low 32 bits count."),
+)
+"""The way to a peer, in a connected QP or an address handle."""
 
 QP = Record(
     "QP",
     ("qpn", 24, "Any number. Its low bits choose the table entry."),
     ("state", 3, "The `QpState` to move to."),
-    (None, 5),
+    ("type", 4, "A `QpType`."),
+    ("wide", 1, "Each entry of the send ring has an extension."),
     ("pd", 16, "The protection domain."),
     ("access", 4, "The `Access` that the peer has."),
-    ("lane", 4, "The lane that it transmits on."),
+    ("lane", 4, "The lane that it transmits on. In RTS, or SQD while it drains, it may not change."),
     ("sq_log", 4, "log2 of the send ring's entries, at least 4."),
     ("rq_log", 4, "log2 of the receive ring's entries, at least 4."),
     ("send_cq", 16, "The CQ for sends."),
@@ -164,24 +226,27 @@ QP = Record(
     ("rq_ring", 64, "The receive ring's bus address."),
     ("reply_ring", 64, "The reply ring's bus address."),
     ("dest_qpn", 24, "The peer's QP number."),
-    ("mtu", 3, "The path MTU's code, 1 to 5. Checked from RTR on."),
+    ("mtu", 3, "The path MTU's code, 1 to 5. Taken on the move to RTR, and may not change afterwards."),
     ("min_rnr_timer", 5, "The code sent in RNR NAKs."),
     ("rq_psn", 24, "The first PSN expected. Taken on the move from INIT to RTR."),
-    ("max_dest_rd_atomic", 8, "READs that the peer may have outstanding, at most 64."),
-    ("sq_psn", 24, "The first PSN sent. Taken on the move from RTR to RTS."),
-    ("max_rd_atomic", 8, "READs that this QP may have outstanding, at most 64."),
+    ("max_dest_rd_atomic", 8, "READs and atomics that the peer may have outstanding, at most 64."),
+    ("sq_psn", 24, "The first PSN sent. Taken on the move from RTR or SQE to RTS."),
+    ("max_rd_atomic", 8, "READs and atomics that this QP may have outstanding, at most 64."),
     ("timeout", 5, "The ACK timeout's code."),
     ("retry_cnt", 3, "Retries without progress before it gives up."),
     ("rnr_retry", 3, "RNR retries without progress before it gives up; 7 means never."),
     (None, 5),
     ("pkey", 16, "The partition key."),
-    ("traffic_class", 8, "The IP header's DSCP and ECN."),
-    ("hop_limit", 8, "The IP header's TTL."),
-    ("udp_sport", 16, "The UDP source port."),
-    ("dest_mac", 48, "The next hop's MAC address."),
+    ("qkey", 32, "For UD."),
+    _CONTEXT,
+    ("shared", 1, "It takes its receives from an SRQ, and has no receive ring. Not for RAW_PACKET."),
+    (None, 8),
+    ("srqn", 16, "That SRQ."),
+    ("recv_pd", 16, "The protection domain of its receives' buffers: the SRQ's, or else its own."),
     (None, 16),
-    ("dest_gid", 128, "The peer's GID, ::ffff:a.b.c.d, as a number. The HCA uses the low 32 bits."),
-    doc="The mailbox for MODIFY_QP and QUERY_QP.",
+    *PATH,
+    doc="The mailbox for MODIFY_QP and QUERY_QP. Its type, context, rings, CQs, SRQ and protection domains "
+    "must stay as they were in INIT.",
 )
 
 REGION = Record(
@@ -191,7 +256,8 @@ REGION = Record(
     ("access", 4, "An `Access`. Local reads are always allowed."),
     ("huge", 1, "1 for 2 MiB pages, 0 for 4 KiB pages."),
     ("valid", 1, "0 deregisters."),
-    (None, 10),
+    ("invalidatable", 1, "LOCAL_INV, or a SEND with invalidate, may deregister it."),
+    (None, 9),
     ("start", 64, "The first byte's virtual address."),
     ("length", 48, "Its bytes. `start + length` may not exceed 2**64."),
     (None, 16),
@@ -204,7 +270,54 @@ CQ = Record(
     ("cqn", 16, "The CQ's number, below the number of CQs."),
     ("size_log", 4, "log2 of the ring's entries, at least 4."),
     ("valid", 1, "0 destroys."),
-    (None, 11),
+    _CONTEXT,
+    (None, 4),
     ("ring", 64, "The ring's bus address."),
     doc="The mailbox for SET_CQ.",
+)
+
+SRQ = Record(
+    "SRQ",
+    ("srqn", 16, "The SRQ's number, below the number of SRQs."),
+    ("size_log", 4, "log2 of the ring's entries, at least 4."),
+    ("valid", 1, "0 destroys."),
+    _CONTEXT,
+    (None, 4),
+    ("ring", 64, "The ring's bus address."),
+    ("limit", 16, "For ARM_SRQ."),
+    (None, 16),
+    doc="The mailbox for SET_SRQ and ARM_SRQ.",
+)
+
+GID = Record(
+    "GID",
+    ("index", 8, "Below the number of GID entries."),
+    ("valid", 1, "0 receives nothing."),
+    ("framing", 3, "2 for RoCE v1, 3 for RoCE v2 over IPv4, 4 for RoCE v2 over IPv6. It must be built."),
+    ("tagged", 1, "It is on a VLAN."),
+    (None, 3),
+    ("vid", 12, "That VLAN."),
+    (None, 4),
+    ("gid", 128, "As a number. For IPv4 the low 32 bits count, and stand for ::ffff:a.b.c.d."),
+    doc="The mailbox for SET_GID: one of the port's addresses. After reset each is 0.0.0.0, and not valid.",
+)
+
+HANDLE = Record(
+    "HANDLE",
+    ("handle", 16, "Below the number of address handles."),
+    ("pd", 16, "The protection domain of the QPs that may use it."),
+    ("valid", 1, "0 destroys."),
+    (None, 31),
+    *PATH,
+    doc="The mailbox for SET_HANDLE: an address handle for UD.",
+)
+
+ATTACHMENT = Record(
+    "ATTACHMENT",
+    ("qpn", 24, "A UD QP."),
+    ("index", 8, "Below the number of attachments."),
+    ("valid", 1, "0 detaches."),
+    (None, 31),
+    ("gid", 128, "The multicast group, as a number. An IPv4 group is ::ffff:a.b.c.d."),
+    doc="The mailbox for SET_ATTACHMENT.",
 )

@@ -16,6 +16,8 @@ SLOT_BYTES = 64
 MAX_READ_DEPTH = 64
 REPLY_RING_LOG = 7
 """A reply ring holds a full depth of new READs behind a full depth of duplicates."""
+REPLY_RING_BYTES = ((1 << REPLY_RING_LOG) + MAX_READ_DEPTH) * SLOT_BYTES
+"""The results of the last atomics follow the ring itself."""
 
 PAGE_SHIFTS = (12, 21)
 """By a region's `huge` bit."""
@@ -23,57 +25,87 @@ PAGE_ENTRY_BYTES = 8
 PAGE_LINE_BYTES = 64
 """A page list holds the bus address of each page. It is aligned to, and padded to, lines of this size."""
 
+MAX_SGE = 4
+MAX_INLINE_BYTES = 64
+GRH_AREA_BYTES = 40
+"""What a UD receive keeps for the network header, in front of the payload."""
+
 SEND_WQE = Record(
     "SEND_WQE",
     ("opcode", 8, "A `WrOpcode`."),
     ("signaled", 1, "Write a CQE even on success."),
     ("solicited", 1, "Set SE in the last packet of a SEND or of a WRITE with immediate data."),
-    (None, 6),
-    ("extensions", 8, "Further slots that belong to this WQE. Must be 0."),
-    (None, 8),
-    ("imm", 32, "Immediate data, as a number; it goes on the wire big-endian."),
-    ("remote_address", 64, "For WRITE and READ."),
-    ("rkey", 32, "For WRITE and READ."),
-    (None, 224),
-    ("address", 64, "The local buffer's virtual address."),
-    ("length", 32, "Its bytes, at most 2**31."),
-    ("lkey", 32, "Its region's key."),
-    doc="One work request in a send ring.",
+    ("fence", 1, "Wait for all earlier READs and atomics to complete."),
+    ("inline", 1, "The extension holds the payload."),
+    ("listed", 1, "The extension holds four `SGE`s."),
+    (None, 19),
+    ("imm", 32, "Immediate data, as a number; it goes on the wire big-endian. Or the key to invalidate."),
+    ("remote_address", 64, "For WRITE, READ and atomics. On a UD QP, a `DESTINATION`."),
+    ("rkey", 32, "For WRITE, READ and atomics. On a UD QP, the Q_Key; with its top bit set, the QP's own."),
+    (None, 32),
+    ("swap_add", 64, "For atomics."),
+    ("compare", 64, "For atomics."),
+    (None, 64),
+    ("address", 64, "The local buffer's virtual address, unless `inline` or `listed`."),
+    ("length", 32, "The message's bytes, at most 2**31."),
+    ("lkey", 32, "The local buffer's key."),
+    doc="One work request in a send ring. An entry of a `wide` ring is two slots: the extension, then this.",
 )
 
-RECV_WQE = Record(
-    "RECV_WQE",
+DESTINATION = Record(
+    "DESTINATION",
+    ("qpn", 24, "The remote QP, or 0xffffff for a multicast group."),
+    (None, 8),
+    ("handle", 16, "The address handle."),
+    (None, 16),
+    doc="Where a UD send goes.",
+)
+
+SGE = Record(
+    "SGE",
     ("address", 64, "The buffer's virtual address."),
-    ("length", 32, "Its bytes."),
+    ("length", 32, "Its bytes. Entries that are not used have 0."),
     ("lkey", 32, "Its region's key."),
-    doc="The start of a 64-byte slot in a receive ring. The rest of the slot is reserved.",
+    doc="One buffer of a list. A slot of a receive ring or an SRQ is four of them.",
 )
 
 REPLY = Record(
     "REPLY",
-    ("va", 64, "From the READ's RETH."),
+    ("va", 64, "From a READ's RETH, or an atomic's result."),
     ("rkey", 32, "From the RETH."),
     ("length", 32, "From the RETH."),
     ("psn", 24, "Of the first response."),
-    (None, 8),
+    ("kind", 2, "A READ, an atomic, or a duplicate atomic."),
+    (None, 6),
     ("msn", 24, "For the responses' AETH."),
-    (None, 72),
-    doc="The start of a 64-byte slot in a reply ring: a READ that the responder owes. "
+    ("syndrome", 8, "For the AETH."),
+    (None, 64),
+    doc="The start of a 64-byte slot in a reply ring: a response that is owed, or an atomic's result. "
     "The driver only provides the memory.",
 )
 
 CQE = Record(
     "CQE",
     ("qpn", 24, "The QP."),
-    ("status", 8, "A `WcStatus`. Unless it is SUCCESS, `opcode`, `with_imm`, `byte_len` and `imm` are 0."),
-    ("index", 16, "The WQE's ring index. Earlier WQEs of that ring are finished too."),
+    ("status", 8, "A `WcStatus`. Unless it is SUCCESS, only `qpn`, `index`, `receive` and `phase` are set."),
+    ("index", 32, "The WQE's ring index. From an SRQ it counts modulo 2**32."),
     ("opcode", 8, "A `WcOpcode`."),
     ("receive", 1, "1 for the receive ring, 0 for the send ring."),
     ("with_imm", 1, "`imm` is valid. Only for receives."),
-    (None, 6),
-    ("byte_len", 32, "The message's length."),
-    ("imm", 32, "Immediate data, or 0."),
-    (None, 127),
+    ("with_inv", 1, "`imm` is a key that the message invalidated."),
+    (
+        "with_grh",
+        1,
+        "A UD receive: `framing` and `src_qp` are valid, and the buffer starts with the GRH area.",
+    ),
+    (None, 4),
+    ("framing", 3, "As in a `GID` record, or 0."),
+    (None, 13),
+    ("byte_len", 32, "The message's length, with any GRH area."),
+    ("imm", 32, "Immediate data, an invalidated key, or 0."),
+    ("src_qp", 24, "The sender's QP number, or 0."),
+    (None, 71),
     ("phase", 1, "1 on the first pass around the ring, then alternating. It is the last bit written."),
-    doc="One completion in a CQ ring, which the driver zeroes before use.",
+    doc="One completion in a CQ ring, which the driver zeroes before use. Earlier WQEs of the same ring are "
+    "finished too. In an SRQ their slots are free, but they may complete later.",
 )

@@ -22,17 +22,24 @@ TRACE_EVENTS = (
         _SLOT, ("receive", 1, "For the receive ring."), ("index", 16),
     ),
     _event(
+        "srq", "An SRQ took a doorbell, or was asked for a receive by the responder's present packet.",
+        _SLOT, ("asked", 1), ("index", 16, "A doorbell's."),
+    ),
+    _event(
         "frame", "The oldest undecided frame from the wire was committed to a lane, or dropped.",
         ("committed", 1), ("lane", 4),
     ),
     _event(
         "lookup", "The oldest frame of a lane was passed to its QP's responder or completer, or dropped.",
-        ("passed", 1), ("lane", 4),
+        ("passed", 1), ("lane", 4), ("looped", 1, "It is not from a lane, but from the port itself."),
+        ("copy", 1, "It is a multicast packet's copy for `slot`. The packet is dropped after its last copy."),
+        _SLOT,
     ),
     _event(
         "request", "The responder dealt with the oldest packet passed to it.",
         _SLOT, ("ignored", 1, "It found the QP no longer receiving."),
-        ("starved", 1, "It saw no receive posted, or no room for another READ."),
+        ("starved", 1, "It saw no receive posted, or no room for another READ or atomic."),
+        ("credits", 5, "The credit code for the receives that it saw."),
     ),
     _event(
         "response", "The completer took up the oldest packet passed to it.",
@@ -47,16 +54,35 @@ TRACE_EVENTS = (
         _SLOT, ("psn", 24),
     ),
     _event(
+        "drain", "In a move to SQD, the requester has started its last WQE: the one before `index`.",
+        _SLOT, ("index", 16),
+    ),
+    _event(
         "issue", "A packet left the transmit buffer: for the wire, in this order, unless discarded.",
         _SLOT, ("reply", 1, "It is the responder's."), ("discarded", 1), ("psn", 24),
+        ("probe", 1, "The requester saw no credit for it."),
+        ("looped", 1, "It goes to the port itself instead of the wire."),
+        ("local", 1, "It is no packet but a LOCAL_INV, and counts as discarded only if it will not run."),
     ),
     _event(
         "retire", "A work request was finished, with or without a CQE, in success, error or flush.",
         _SLOT, ("receive", 1, "Of the receive ring."), ("flushed", 1),
     ),
     _event(
-        "failure", "A QP entered the error state.",
+        "cq", "A CQ took the next completion that is due to it, or the next of its doorbells.",
+        _SLOT, ("doorbell", 1),
+    ),
+    _event(
+        "failure", "A QP entered ERR or SQE.",
+        _SLOT, ("sends_only", 1, "SQE."),
+    ),
+    _event(
+        "drained", "A QP in SQD or ERR was found to have no more work to complete.",
         _SLOT,
+    ),
+    _event(
+        "event", "An event joined the queue, or was lost to it.",
+        ("kind", 3), ("number", 24),
     ),
 )
 # fmt: on
