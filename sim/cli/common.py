@@ -32,7 +32,11 @@ PresetOption = Annotated[
 ]
 SetOption = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="Override a build parameter. May be repeated."),
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Override a build parameter, as in qps=256 or atomics=0. May be repeated.",
+    ),
 ]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, help="The same seed gives the same result.")]
 EngineOption = Annotated[Engine, typer.Option("--engine", help="The golden model, or the RTL in Verilator.")]

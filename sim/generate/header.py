@@ -67,7 +67,7 @@ def _define(name: str, value: object, doc: str = "") -> str:
 def _definitions(params: Parameters) -> Iterator[str]:
     yield _heading("The parameters of this build.")
     for name, value in asdict(params).items():
-        yield _define(f"PARAM_{name}", value)
+        yield _define(f"PARAM_{name}", int(value) if isinstance(value, bool) else value)
 
     yield _heading("Constants.")
     for name, value, doc in catalog.constants():
@@ -80,6 +80,9 @@ def _definitions(params: Parameters) -> Iterator[str]:
         if register.count > 1:
             yield _define(f"{name}_WORDS", register.count)
         yield from _fields(name, register.record, masks=True)
+
+    yield _heading("A doorbell's offset in any context's page, from its offset in context 0's.")
+    yield "#define VERBENA_IN_CONTEXT(offset, context) ((offset) + (context) * VERBENA_DOORBELL_PAGE_BYTES)"
 
     for record in (*catalog.records(registers), *catalog.records(rings)):
         yield _heading(f"{record.name}. {record.doc}")

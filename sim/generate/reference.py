@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
 from types import ModuleType
 
 from verbena.models.spec import codes, registers, rings
@@ -55,9 +56,14 @@ def _registers() -> Iterator[str]:
             for r in registers.REGISTERS
         ],
     )
+    yield (
+        f"The doorbells, from `{registers.DOORBELL_PAGE:#07x}` on, repeat in a page for each of "
+        f"{registers.CONTEXTS} user contexts. A doorbell names only what belongs to its page's context."
+    )
     for register in registers.REGISTERS:
+        paged = f" + `{registers.DOORBELL_PAGE_BYTES:#x}` * context" * (register in registers.DOORBELLS)
         yield f"### {register.name}"
-        yield f"At `{register.offset:#07x}`. {register.doc}"
+        yield f"At `{register.offset:#07x}`{paged}. {register.doc}"
         rows = [(_bits(field.offset, field.width), f"`{field.name}`", field.doc) for field in register.record]
         yield _table(["bits", "field", "meaning"], rows)
 
@@ -95,8 +101,13 @@ def _codes() -> Iterator[str]:
         columns = ["value", "name", "meaning"][: 3 if any(doc for *_, doc in rows) else 2]
         yield _table(columns, [row[: len(columns)] for row in rows])
     yield "### QP transitions"
-    moves = [(old.name, ", ".join(state.name for state in new)) for old, new in codes.QP_TRANSITIONS.items()]
-    yield _table(["from", "MODIFY_QP may move to"], moves)
+    yield _table(["from", "MODIFY_QP may move to"], _allowed(codes.QP_TRANSITIONS.items()))
+    yield "### Work requests by QP type"
+    yield _table(["type", "takes"], _allowed(codes.WR_OPCODES.items()))
+
+
+def _allowed(rows: Iterable[tuple[Enum, Iterable[Enum]]]) -> list[tuple[str, str]]:
+    return [(key.name, ", ".join(value.name for value in values)) for key, values in rows]
 
 
 def _counters() -> Iterator[str]:

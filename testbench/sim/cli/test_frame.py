@@ -22,6 +22,8 @@ def test_every_command_has_help(name, capsys):
         ("generate hca --preset ib1", "no preset 'ib1'"),
         ("generate hca --set width", "NAME=VALUE"),
         ("generate hca --set width=96", "width is 96"),
+        ("generate hca --set atomics=2", "atomics is '2'; it must be 1 or 0"),
+        ("generate hca --set requester=0 --set responder=off", "both off"),
         ("generate hca -o file/below", "file/below: Not a directory"),
         ("synth hca --target ice40", "'ice40' is not one of"),
         ("synth switch", "no design 'switch'"),

@@ -47,7 +47,7 @@ def parts(record):
 def compiled(tmp_path_factory):
     """The header, in a library with a function that swaps a value into each field."""
     folder = tmp_path_factory.mktemp("header")
-    (folder / "verbena_hca.h").write_text(c_header(preset("roce10")))
+    (folder / "verbena_hca.h").write_text(c_header(preset("roce10", atomics=0)))
     swaps = [
         f"uint64_t swap_{name}(void *r, uint64_t v)"
         f"{{ uint64_t old = verbena_get(r, {name}); verbena_set(r, {name}, v); return old; }}"
@@ -56,6 +56,7 @@ def compiled(tmp_path_factory):
     ]
     values = "VERBENA_PARAM_QPS, VERBENA_REG_CQ_DOORBELL, VERBENA_REG_STATUS_OUTCOME_MASK"
     values += ", VERBENA_WC_STATUS_GENERAL_ERR, VERBENA_COUNTER_SENT_PKTS, VERBENA_CQE_BYTES"
+    values += ", VERBENA_PARAM_ATOMICS, VERBENA_PARAM_UD, VERBENA_IN_CONTEXT(VERBENA_REG_CQ_ARM, 1 + 2)"
     source = ['#include "verbena_hca.h"'] * 2 + swaps + [f"uint32_t values[] = {{{values}}};"]
     (folder / "use.c").write_text("\n".join(source) + "\n")
     env = verilator().env
@@ -69,7 +70,8 @@ def compiled(tmp_path_factory):
 
 def test_the_header_has_the_tables_values(compiled):
     expected = [64, registers.CQ_DOORBELL.offset, 0xF0, 21, list(COUNTERS).index("sent_pkts"), rings.CQE.size]
-    assert list((ctypes.c_uint32 * 6).in_dll(compiled, "values")) == expected
+    expected += [0, 1, 0x83804]
+    assert list((ctypes.c_uint32 * len(expected)).in_dll(compiled, "values")) == expected
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=repr)
