@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from ipaddress import IPv4Address
 from os import PathLike
 from typing import Self
 
@@ -15,11 +16,12 @@ from verbena.sim.errors import InputError
 from verbena.sim.host.bus import HostBus
 from verbena.sim.host.memory import HostMemory
 from verbena.sim.timeline import STEP_NS, Timeline
-from verbena.sim.verbs.context import Context, ip_number, mac_number
+from verbena.sim.verbs.adapter import Adapter
+from verbena.sim.verbs.addresses import GidEntry, mac_number
 from verbena.sim.wires import OpenWire, Wire
 
 _FIRST_MAC = 0x02_00_00_00_00_01
-_FIRST_IP = ip_number("10.0.0.1")
+_FIRST_IP = IPv4Address("10.0.0.1")
 _QPS_REPORTED = 4
 
 
@@ -27,7 +29,7 @@ class WaitError(TimeoutError):
     """A wait cannot finish. The message gives the state of the QPs and the counters that are not 0."""
 
 
-class Node(Context):
+class Node(Adapter):
     """A host with one HCA. It is the context on which verbs objects are made."""
 
     engine: str
@@ -88,10 +90,8 @@ class Testbed:
         """A new node. With `model` it is the golden model, whatever the engine. An observer watches RTL."""
         self._check_open()
         number, engine = len(self.nodes), self._timeline.engine
-        addresses = (
-            _FIRST_MAC + number if mac is None else mac_number(mac),
-            _FIRST_IP + number if ip is None else ip_number(ip),
-        )
+        address = _FIRST_MAC + number if mac is None else mac_number(mac)
+        gid = GidEntry.checked(self.params, str(_FIRST_IP + number) if ip is None else ip)
         memory = HostMemory(f"{self.seed} memory {number}")
         model = model or isinstance(engine, ModelEngine)
         if observer:
@@ -104,7 +104,7 @@ class Testbed:
         device = self._timeline.models[-1] if model else engine.add(self.params, memory, observer)
         node = Node(name or f"node{number}", self.params, device, memory, self, f"{self.seed} node {number}")
         node.engine = ModelEngine.name if model else self.engine
-        node._open(*addresses)
+        node._open(address, gid)
         self.nodes.append(node)
         return node
 
@@ -217,7 +217,9 @@ class Testbed:
         """The longest that timers could keep a QP with sends outstanding from failing or going on."""
         longest = max((wire._longest_ns for wire in self._wires), default=0.0) * 2
         qps = [(node, qp) for node in self.nodes for qp in node._qps]
-        receiving = [qp._attr for _, qp in qps if qp._attr.qp_state in (QpState.RTR, QpState.RTS)]
+        receiving = [
+            qp._attr for _, qp in qps if qp._attr.qp_state in (QpState.RTR, QpState.RTS, QpState.SQD)
+        ]
         rnr_ns = 1000 * max((RNR_WAIT_US[attr.min_rnr_timer] for attr in receiving), default=0)
         tick_cycles = registers.TICK_NS * self.params.clock_mhz / 1000
         timers = [0.0]

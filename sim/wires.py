@@ -40,12 +40,22 @@ def _check_delay(ns: float) -> float:
     return ns
 
 
+def _check_chance(name: str, chance: float) -> float:
+    if not 0 <= chance <= 1:
+        raise InputError(f"{name} is {chance}; it must be from 0 to 1")
+    return chance
+
+
 class Choice(TypedDict, total=False):
-    """Which matching packets: only `sender`'s, not the first `skip`, then `count` (1; None is all)."""
+    """Which matching packets: only `sender`'s, not the first `skip`, then `count` (1; None is all).
+
+    Each is passed over unless a draw with the probability `chance` takes it.
+    """
 
     sender: Node | None
     skip: int
     count: int | None
+    chance: float
 
 
 class Rule:
@@ -55,16 +65,19 @@ class Rule:
         self,
         action: Callable[[Frame, Deliver], None],
         where: Where,
+        choose: random.Random,
         *,
         sender: Node | None = None,
         skip: int = 0,
         count: int | None = 1,
+        chance: float = 1,
     ) -> None:
         if where is not None and not callable(where):
             raise InputError(f"where is {where!r}; it must be a function of a Packet")
         if skip < 0 or (count is not None and count < 0):
             raise InputError(f"skip is {skip} and count is {count}; neither may be negative")
         self.hits = 0
+        self._random, self._chance = choose, _check_chance("chance", chance)
         self._action, self._where, self._sender, self._skip, self._count = action, where, sender, skip, count
 
     def remove(self) -> None:
@@ -81,6 +94,8 @@ class Rule:
             return False
         if self._skip:
             self._skip -= 1
+            return False
+        if self._chance < 1 and self._random.random() >= self._chance:
             return False
         self.hits += 1
         return True
@@ -150,9 +165,7 @@ class Wire:
 
     @loss.setter
     def loss(self, chance: float) -> None:
-        if not 0 <= chance <= 1:
-            raise InputError(f"loss is {chance}; it must be from 0 to 1")
-        self._loss = chance
+        self._loss = _check_chance("loss", chance)
         self._reroute()
 
     def tap(self, path: str | PathLike[str] | None = None, *, sender: Node | None = None) -> Tap:
@@ -212,7 +225,7 @@ class Wire:
 
     def _add(self, action: Callable[[Frame, Deliver], None], where: Where, choice: Choice) -> Rule:
         self._check_end(choice.get("sender"))
-        self._rules.append(Rule(action, where, **choice))
+        self._rules.append(Rule(action, where, self._random, **choice))
         self._reroute()
         return self._rules[-1]
 

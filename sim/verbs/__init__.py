@@ -1,11 +1,16 @@
 """The verbs API. Names, states and status codes are libibverbs', and objects are made as in pyverbs."""
 
-from verbena.models.spec.codes import Access, Cause, QpState, WcOpcode, WcStatus, WrOpcode
+from verbena.models.spec.codes import Access, Cause, QpState, QpType, WcOpcode, WcStatus, WrOpcode
+from verbena.models.spec.headers import Framing
+from verbena.models.spec.opcodes import MULTICAST_QPN
+from verbena.sim.verbs.addresses import GidEntry
+from verbena.sim.verbs.ah import AH
 from verbena.sim.verbs.connection import connect
 from verbena.sim.verbs.context import Context
 from verbena.sim.verbs.cq import CQ
 from verbena.sim.verbs.mr import MR, PD
-from verbena.sim.verbs.qp import QP
+from verbena.sim.verbs.qp import QP, QP1_QKEY
+from verbena.sim.verbs.srq import SRQ
 from verbena.sim.verbs.types import (
     SGE,
     WC,
@@ -20,11 +25,15 @@ from verbena.sim.verbs.types import (
 )
 
 __all__ = [
+    "AH",
     "CQ",
     "MR",
+    "MULTICAST_QPN",
     "PD",
     "QP",
+    "QP1_QKEY",
     "SGE",
+    "SRQ",
     "WC",
     "AHAttr",
     "Access",
@@ -32,8 +41,11 @@ __all__ = [
     "Cause",
     "Context",
     "EventType",
+    "Framing",
+    "GidEntry",
     "QPAttr",
     "QpState",
+    "QpType",
     "RecvWR",
     "SendFlags",
     "SendWR",

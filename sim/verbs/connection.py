@@ -3,6 +3,8 @@
 from typing import Any
 
 from verbena.models.spec.codes import QpState
+from verbena.sim.verbs.attributes import CONNECTED, Move
+from verbena.sim.verbs.objects import opened
 from verbena.sim.verbs.qp import QP
 from verbena.sim.verbs.types import AHAttr, VerbsError, checked
 
@@ -10,31 +12,43 @@ _PSNS = 1 << 24
 _FROM_PEER = ("ah_attr", "dest_qp_num", "rq_psn", "sq_psn")
 
 
-def connect(a: QP, b: QP, *, psn: int | None = None, traffic_class: int | None = None, **attrs: Any) -> None:
+def connect(
+    a: QP,
+    b: QP,
+    *,
+    psn: int | None = None,
+    traffic_class: int | None = None,
+    sgid_index: int = 0,
+    **attrs: Any,
+) -> None:
     """Takes two QPs from RESET or INIT to RTS, each the other's peer. Both get the `QPAttr` fields given.
 
-    Both start at `psn`, or at seeded random PSNs. Given `lane` alone, the traffic class is the one that
-    makes the peer receive on the same lane.
+    Both start at `psn`, or at seeded random PSNs, and each uses its node's GID entry `sgid_index`. Given
+    `lane` alone, the traffic class is the one that makes the peer receive on the same lane.
     """
     for name in _FROM_PEER:
         if name in attrs:
             raise VerbsError(f"connect sets {name} itself; give psn or traffic_class, or use QP.modify")
-    if a.context is b.context:
-        raise VerbsError(f"{a!r} and {b!r} are on one node, and the HCA has no loopback")
-    for qp in (a, b):
+    peers = {opened(a, QP): b, opened(b, QP): a}
+    if a.qp_type is not b.qp_type or a.qp_type not in CONNECTED:
+        raise VerbsError(f"connect needs two RC or two UC QPs, not {a.qp_type.name} and {b.qp_type.name}")
+    for qp in peers:
         if qp._attr.qp_state not in (QpState.RESET, QpState.INIT):
             qp._refuse("connect needs RESET or INIT")
     if traffic_class is None:
         traffic_class = checked("lane", attrs.get("lane") or 0, 0, a.context.params.lanes - 1) % 8 << 5
     first = {
-        qp: qp.context._random.randrange(_PSNS) if psn is None else checked("psn", psn, 0, _PSNS - 1)
-        for qp in (a, b)
+        qp: qp._node._random.randrange(_PSNS) if psn is None else checked("psn", psn, 0, _PSNS - 1)
+        for qp in peers
     }
-    for qp, peer in ((a, b), (b, a)):
-        path = AHAttr(dgid=peer.context.ip, dmac=peer.context.mac, traffic_class=traffic_class)
+    moves = {}
+    for qp, peer in peers.items():
+        dgid = peer._node._gid("sgid_index", sgid_index).address
+        path = AHAttr(dgid=dgid, dmac=peer._node.mac, sgid_index=sgid_index, traffic_class=traffic_class)
+        theirs = {"ah_attr": path, "dest_qp_num": peer.qp_num, "sq_psn": first[qp], "rq_psn": first[peer]}
         # With every attribute given at once, the later moves change one word of the mailbox.
-        qp.modify(
-            QpState.INIT, ah_attr=path, dest_qp_num=peer.qp_num, sq_psn=first[qp], rq_psn=first[peer], **attrs
-        )
+        moves[qp] = Move(qp, QpState.INIT, attrs | theirs)
+    for qp, move in moves.items():
+        qp._move(move)
         qp.modify(QpState.RTR)
         qp.modify(QpState.RTS)

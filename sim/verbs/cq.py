@@ -4,9 +4,11 @@ from collections import deque
 
 from verbena.models.spec import registers, rings
 from verbena.models.spec.codes import WcOpcode, WcStatus
-from verbena.sim.host.driver import CompletionRing, DeviceError, ring_log
-from verbena.sim.verbs.context import Context, Resource
-from verbena.sim.verbs.types import WC, VerbsError, checked
+from verbena.models.spec.headers import Framing
+from verbena.sim.host.driver import CompletionRing, DeviceError, WorkQueue, ring_log
+from verbena.sim.verbs.context import Context
+from verbena.sim.verbs.objects import Resource, opened
+from verbena.sim.verbs.types import WC, checked
 
 _MAX_CQE = 1 << rings.MAX_RING_LOG
 
@@ -15,14 +17,16 @@ class CQ(Resource):
     """A completion queue of at least `cqe` entries. The attribute `cqe` is the true size."""
 
     def __init__(self, context: Context, cqe: int = 256) -> None:
-        self.context = context
+        self.context, self._node = context, opened(context, Context).node
         log = ring_log(checked("cqe", cqe, 1, _MAX_CQE))
-        self.handle = context._cqs.pick("handle", None)
-        self.ring = CompletionRing(context.driver, context.memory, self.handle, log)
+        self.handle = self._node._cqs.pick("handle", None)
+        self.ring = CompletionRing(context.driver, context.memory, self.handle, log, context.index)
         self.cqe = self.ring.size
-        self._found: deque[dict[str, int]] = deque()
-        self._set(valid=1, size_log=log, ring=self.ring.dma.bus_address())
-        context._cqs.add(self.handle, self)
+        self._found: deque[dict[str, int] | WC] = deque()
+        """CQEs read from the ring. Those that outlive their QP's reset are completions already."""
+        self._node._events.forget(self._node._cqs, self.handle)
+        self._set(valid=1, ring=self.ring.dma.bus_address())
+        self._node._cqs.add(self.handle, self)
 
     def __repr__(self) -> str:
         return f"CQ {self.handle} of {self.context}"
@@ -37,7 +41,7 @@ class CQ(Resource):
         self._check_open()
         most = self.cqe if num_entries is None else checked("num_entries", num_entries, 0, 1 << 31)
         if not self._collect():
-            self.context._clock._step()
+            self._node._clock._step()
         return self._consume(most)
 
     def wait(self, count: int = 1, *, timeout_ns: float | None = None) -> list[WC]:
@@ -55,8 +59,13 @@ class CQ(Resource):
         def what() -> str:
             return f"{self!r} has had {len(done) + len(self._found)} of {count} completions"
 
-        self.context._clock._wait(gather, what, timeout_ns)
+        self._node._clock._wait(gather, what, timeout_ns)
         return done
+
+    def req_notify(self, solicited_only: bool = False) -> None:
+        """Asks for one event once a completion has not been polled, which may be at once."""
+        self._check_open()
+        self.ring.arm(solicited_only)
 
     def _collect(self) -> int:
         while cqe := self.ring.take():
@@ -68,31 +77,45 @@ class CQ(Resource):
         self.ring.release(len(done))
         return done
 
-    def _complete(self, cqe: dict[str, int]) -> WC:
-        qp = self.context._qps.get(cqe["qpn"])
+    def _queue(self, cqe: dict[str, int]) -> WorkQueue:
+        qp = self._node._qps.get(cqe["qpn"])
         if qp is None:
             raise DeviceError(f"{self!r} holds a completion for QP {cqe['qpn']:#x}, which does not exist")
+        return qp.rq if cqe["receive"] else qp.sq
+
+    def _complete(self, cqe: dict[str, int] | WC) -> WC:
+        if isinstance(cqe, WC):
+            return cqe
         return WC(
-            wr_id=(qp.rq if cqe["receive"] else qp.sq).retire(cqe["index"]),
+            wr_id=self._queue(cqe).retire(cqe["index"]),
             status=WcStatus(cqe["status"]),
             opcode=WcOpcode(cqe["opcode"]),
             byte_len=cqe["byte_len"],
             imm_data=cqe["imm"] if cqe["with_imm"] else None,
             qp_num=cqe["qpn"],
+            invalidated_rkey=cqe["imm"] if cqe["with_inv"] else None,
+            src_qp=cqe["src_qp"] if cqe["with_grh"] else None,
+            framing=Framing(cqe["framing"]) if cqe["with_grh"] else None,
         )
 
-    def _purge(self, qp_num: int) -> None:
+    def _purge(self, qp_num: int, shared: bool) -> None:
+        """Removes a QP's completions. Those of an SRQ's receives stay: nothing else returns their buffers."""
         before = self._collect()
-        self._found = deque(cqe for cqe in self._found if cqe["qpn"] != qp_num)
+        found, self._found = self._found, deque()
+        for cqe in found:
+            if isinstance(cqe, WC) or cqe["qpn"] != qp_num:
+                self._found.append(cqe)
+            elif shared and cqe["receive"]:
+                self._found.append(self._complete(cqe))
         self.ring.release(before - len(self._found))
 
     def _set(self, **fields: int) -> None:
-        self.context._run(registers.Command.SET_CQ, registers.CQ, cqn=self.handle, **fields)
+        fields |= {"cqn": self.handle, "size_log": self.ring.log, "context": self.context.index}
+        self._node._run(registers.Command.SET_CQ, registers.CQ, **fields)
 
     def _destroy(self) -> None:
-        for qp in self.context._qps:
-            if self in (qp.send_cq, qp.recv_cq):
-                raise VerbsError(f"{self!r} is still used by {qp!r}")
-        self._set(valid=0, size_log=self.ring.log)
-        self.context.memory.unmap(self.ring.dma)
-        self.context._cqs.remove(self.handle)
+        self._check_unused(qp for qp in self._node._qps if self in (qp.send_cq, qp.recv_cq))
+        self._set(valid=0)
+        self._node.memory.unmap(self.ring.dma)
+        self._node._events.retire(self._node._cqs, self.handle)
+        self._node._cqs.remove(self.handle)

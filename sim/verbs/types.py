@@ -1,12 +1,20 @@
 """The plain values that verbs take and return."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum, IntFlag
 from operator import index
+from typing import TYPE_CHECKING
 
 from verbena.models.spec.codes import Access, Cause, QpState, WcOpcode, WcStatus, WrOpcode
+from verbena.models.spec.headers import Framing
 from verbena.sim.errors import InputError
+
+if TYPE_CHECKING:
+    from verbena.sim.verbs.ah import AH
+    from verbena.sim.verbs.srq import SRQ
 
 
 class VerbsError(InputError):
@@ -25,8 +33,10 @@ def checked(name: str, value: int, low: int, high: int) -> int:
 
 
 class SendFlags(IntFlag):
+    FENCE = 1
     SIGNALED = 2
     SOLICITED = 4
+    INLINE = 8
 
 
 class EventType(IntEnum):
@@ -34,6 +44,10 @@ class EventType(IntEnum):
     QP_FATAL = 1
     QP_REQ_ERR = 2
     QP_ACCESS_ERR = 3
+    COMM_EST = 4
+    SQ_DRAINED = 5
+    SRQ_LIMIT_REACHED = 15
+    QP_LAST_WQE_REACHED = 16
 
 
 @dataclass(slots=True)
@@ -48,11 +62,19 @@ class SendWR:
     """An empty `sg_list` makes a message of no bytes. `imm_data` is a number, not bytes in network order."""
 
     opcode: WrOpcode = WrOpcode.SEND
-    sg_list: Sequence[SGE] = ()
+    sg_list: Sequence[SGE | bytes] = ()
+    """Bytes need INLINE."""
     _: KW_ONLY
     remote_addr: int = 0
     rkey: int = 0
     imm_data: int = 0
+    compare_add: int = 0
+    """What a compare-and-swap expects, or what a fetch-and-add adds."""
+    swap: int = 0
+    invalidate_rkey: int = 0
+    ah: AH | None = None
+    remote_qpn: int = 0
+    remote_qkey: int = 0
     send_flags: SendFlags | int = SendFlags.SIGNALED
     wr_id: int = 0
 
@@ -74,18 +96,27 @@ class WC:
     byte_len: int
     imm_data: int | None
     qp_num: int
+    invalidated_rkey: int | None = None
+    src_qp: int | None = None
+    framing: Framing | None = None
+    """With `src_qp`, for a UD receive. It tells which header the GRH area holds."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AHAttr:
-    """The way to a peer. `dgid` is its IP address, and `dmac` is the next hop's MAC address."""
+    """The way to a peer. `dgid` is its IP address or GID, and `dmac` is the next hop's MAC address."""
 
     dgid: str
-    dmac: str
+    dmac: str | None = None
+    """By default the port's own for its own GIDs, the group's for multicast, and else found by ARP or ND."""
+    sgid_index: int = 0
     traffic_class: int = 0
     hop_limit: int = 64
     udp_sport: int | None = None
-    """By default, one made from the two QP numbers."""
+    """By default, one made from the two QP numbers, or from the address handle's."""
+    flow_label: int = 0
+    pcp: int | None = None
+    """The priority in a VLAN tag. By default, the top three bits of the traffic class."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,9 +125,12 @@ class QPAttr:
 
     qp_state: QpState = QpState.RESET
     cause: Cause = Cause.NONE
-    """Why it is in ERR. This one cannot be set."""
-    qp_access_flags: Access = Access.REMOTE_WRITE | Access.REMOTE_READ
+    """Why it is in ERR or SQE. This one cannot be set."""
+    sq_draining: bool = False
+    """In SQD, sends have yet to complete. Nor can this one."""
+    qp_access_flags: Access = Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC
     pkey: int = 0xFFFF
+    qkey: int = 0
     ah_attr: AHAttr | None = None
     dest_qp_num: int | None = None
     path_mtu: int = 4096
@@ -116,5 +150,6 @@ class QPAttr:
 @dataclass(frozen=True, kw_only=True)
 class AsyncEvent:
     event_type: EventType
-    qp_num: int
-    cause: Cause
+    qp_num: int | None = None
+    srq: SRQ | None = None
+    cause: Cause = Cause.NONE

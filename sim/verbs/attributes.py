@@ -1,0 +1,107 @@
+"""A move of a QP: its attributes, checked and turned into the fields of the mailbox."""
+
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any
+
+from verbena.models.spec import registers, rings
+from verbena.models.spec.codes import QP_TRANSITIONS, Access, QpState, QpType
+from verbena.models.spec.opcodes import MTU_BYTES
+from verbena.sim.verbs.ah import checked_path, next_hop, source_port
+from verbena.sim.verbs.types import QPAttr, VerbsError, checked
+
+if TYPE_CHECKING:
+    from verbena.sim.verbs.qp import QP
+
+CONNECTED = (QpType.RC, QpType.UC)
+
+_MTU_CODES = {size: code for code, size in MTU_BYTES.items()}
+_SETTABLE = [field.name for field in fields(QPAttr) if field.name not in ("qp_state", "cause", "sq_draining")]
+_PLAIN = ("pkey", "qkey", "rq_psn", "sq_psn", "min_rnr_timer", "timeout", "retry_cnt", "rnr_retry")
+_PEER = ("ah_attr", "dest_qp_num")
+
+
+class Move:
+    """Making one changes nothing, and raises if the move is not allowed."""
+
+    def __init__(self, qp: QP, state: QpState, attrs: dict[str, Any]) -> None:
+        qp._check_open()
+        if state not in list(QpState):
+            raise VerbsError(f"qp_state is {state!r}; it must be a QpState")
+        self._qp, self.state = qp, QpState(state)
+        self._check_names(attrs)
+        reset = self.state is QpState.RESET
+        self.attr: QPAttr = qp._defaults if reset else replace(qp._attr, qp_state=self.state, **attrs)
+        # A path is looked up once, so that later moves do not depend on the GID table or the neighbours.
+        self.path: dict[str, int] = {} if reset else qp._path
+        if "ah_attr" in attrs:
+            self.path = checked_path(qp._node, attrs["ah_attr"])
+        self._fields = self._checked_fields()
+        self._check_against_state()
+
+    def mailbox(self) -> dict[str, int]:
+        """The fields that the attributes decide. Time passes if the next hop must be found."""
+        if self.attr.ah_attr and "dest_mac" not in self.path:
+            self.path["dest_mac"] = next_hop(self._qp._node, self.attr.ah_attr)
+        return self._fields | self.path
+
+    def refusal(self) -> VerbsError:
+        return VerbsError(
+            f"{self._qp!r} cannot move from {self._qp.query().qp_state.name} to {self.state.name}"
+        )
+
+    def _check_names(self, attrs: dict[str, Any]) -> None:
+        for name in attrs:
+            if name not in _SETTABLE:
+                raise VerbsError(f"a QP has no attribute {name!r} to set; choose from {', '.join(_SETTABLE)}")
+            if self.state in (QpState.RESET, QpState.ERR):
+                raise VerbsError(f"the move to {self.state.name} takes no attributes, and {name} was given")
+            if name in _PEER and self._qp.qp_type not in CONNECTED:
+                raise VerbsError(f"{self._qp!r} is {self._qp.qp_type.name}, which has no peer, so no {name}")
+
+    def _checked_fields(self) -> dict[str, int]:
+        attr, lanes = self.attr, self._qp.context.params.lanes
+        if attr.path_mtu not in list(_MTU_CODES):
+            raise VerbsError(
+                f"path_mtu is {attr.path_mtu!r}; it must be one of {', '.join(map(str, _MTU_CODES))}"
+            )
+        record = {name: checked(name, getattr(attr, name), 0, registers.QP[name].mask) for name in _PLAIN}
+        for name in ("max_rd_atomic", "max_dest_rd_atomic"):
+            record[name] = checked(name, getattr(attr, name), 0, rings.MAX_READ_DEPTH)
+        peer = checked("dest_qp_num", attr.dest_qp_num or 0, 0, registers.QP["dest_qpn"].mask)
+        return record | {
+            "state": self.state,
+            "access": checked("qp_access_flags", attr.qp_access_flags, 0, sum(Access)),
+            "lane": checked("lane", _lane(attr, lanes), 0, lanes - 1),
+            "dest_qpn": peer,
+            "mtu": _MTU_CODES[attr.path_mtu],
+            "udp_sport": source_port(self._qp.qp_num + peer),
+        }
+
+    def _check_against_state(self) -> None:
+        qp, old, new = self._qp, self._qp._attr, self.attr
+        if self.state not in QP_TRANSITIONS[old.qp_state]:
+            raise self.refusal()
+        if self.state in (QpState.RESET, QpState.INIT, QpState.ERR):
+            return
+        if qp.qp_type in CONNECTED and (new.ah_attr is None or new.dest_qp_num is None):
+            raise VerbsError(f"the move to {self.state.name} needs ah_attr and dest_qp_num")
+        for name in ("rq_psn", "path_mtu"):
+            if old.qp_state >= QpState.RTR and getattr(new, name) != getattr(old, name):
+                raise VerbsError(f"{name} cannot change once {qp!r} has reached RTR")
+        if old.qp_state < QpState.RTS:
+            return
+        if new.sq_psn != old.sq_psn and qp.query().qp_state is not QpState.SQE:
+            raise VerbsError(f"sq_psn cannot change once {qp!r} has reached RTS, except on leaving SQE")
+        if self._fields["lane"] != _lane(old, qp.context.params.lanes):
+            now = qp.query()
+            if now.qp_state is QpState.RTS or now.sq_draining:
+                raise VerbsError(f"the lane cannot change while {qp!r} may be sending; drain it in SQD first")
+
+
+def _lane(attr: QPAttr, lanes: int) -> int:
+    if attr.lane is not None:
+        return attr.lane
+    priority = int(attr.ah_attr.traffic_class) >> 5 if attr.ah_attr else 0
+    return priority if priority < lanes else 0
