@@ -1,16 +1,14 @@
-"""What the responder owes its peer: READ responses first, then one ACK or NAK."""
+"""What the RC responder owes its peer: READ responses and atomic acknowledgements, then one ACK or NAK."""
 
 from collections import deque
 from dataclasses import dataclass
 
 from verbena.models.golden.context import Context
-from verbena.models.golden.host import BusError
-from verbena.models.golden.regions import Buffer, ProtectionError
+from verbena.models.golden.regions import FAULTS, Buffer, ProtectionError
 from verbena.models.spec.codes import Access, Cause
-from verbena.models.spec.opcodes import NO_CREDIT_INFORMATION, AethKind, Nak, Operation
-from verbena.models.wire import Packet
-
-ACK = AethKind.ACK << 5 | NO_CREDIT_INFORMATION
+from verbena.models.spec.headers import AETH, ATOMIC_ACK_ETH
+from verbena.models.spec.opcodes import AethKind, Nak, Operation
+from verbena.models.wire import Header, Packet
 
 CAUSES = {
     Nak.INVALID_REQUEST: Cause.INVALID_REQUEST,
@@ -27,8 +25,8 @@ _READ_RESPONSES = (
 )
 
 
-def remote_nak(error: ProtectionError | BusError) -> Nak:
-    """The answer to a WRITE or READ whose memory cannot be used."""
+def remote_nak(error: Exception) -> Nak:
+    """The answer to a WRITE, READ or atomic whose memory cannot be used."""
     return Nak.REMOTE_ACCESS if isinstance(error, ProtectionError) else Nak.REMOTE_OPERATION
 
 
@@ -36,7 +34,8 @@ def remote_nak(error: ProtectionError | BusError) -> Nak:
 class Acknowledge:
     psn: int
     msn: int
-    syndrome: int = ACK
+    syndrome: int
+    """That of an ACK is just its credit code."""
     duplicate: bool = False
     """It answers a duplicate request."""
 
@@ -45,20 +44,26 @@ class Acknowledge:
         return cls(psn, msn, AethKind.NAK << 5 | code)
 
     def replaces(self, pending: "Acknowledge") -> bool:
-        return not self.duplicate or pending.syndrome == ACK
+        return not self.duplicate or pending.syndrome >> 5 == AethKind.ACK
 
     def packet(self, qp: Context) -> Packet:
-        return qp.packet(Operation.ACKNOWLEDGE, self.psn, syndrome=self.syndrome, msn=self.msn)
+        return qp.packet(
+            Operation.ACKNOWLEDGE, self.psn, Header.of(AETH, syndrome=self.syndrome, msn=self.msn)
+        )
 
 
 @dataclass(eq=False)
-class Read:
-    """A READ to be answered, with the PSNs from `first` up to `end`."""
+class Reply:
+    """A READ or an atomic to be answered, with the PSNs from `first` up to `end`."""
 
     first: int
     end: int
     msn: int
-    source: Buffer
+    credits: int
+    source: Buffer | None
+    """A READ's. An atomic has none."""
+    original: int | None = None
+    """An atomic's result."""
     duplicate: bool = False
     cancels: bool = False
     """The peer has gone back, so it no longer wants the responses that are owed."""
@@ -68,56 +73,67 @@ class Read:
     def answered(self) -> bool:
         return self.first + self.sent == self.end
 
+    @property
+    def silent(self) -> bool:
+        """It is a duplicate atomic whose result has not been kept."""
+        return self.source is None and self.original is None
+
     def packet(self, qp: Context, psn: int) -> Packet:
-        """One of the responses. Each is checked anew, so this may raise `ProtectionError` or `BusError`."""
+        """One of the responses. A READ's are each checked anew, so this may raise one of `FAULTS`."""
+        aeth = Header.of(AETH, syndrome=self.credits, msn=self.msn)
+        if self.source is None:
+            assert self.original is not None
+            result = Header.of(ATOMIC_ACK_ETH, original=self.original)
+            return qp.packet(Operation.ATOMIC_ACKNOWLEDGE, psn, aeth, result)
         mtu = qp.attributes.mtu_bytes
         rest = self.source.after((psn - self.first) * mtu)
         payload = qp.shared.regions.read(qp.attributes.pd, rest, Access.REMOTE_READ, min(rest.length, mtu))
         first, last = psn == self.first, psn + 1 == self.end
-        aeth = {"syndrome": ACK, "msn": self.msn} if first or last else {}
-        return qp.packet(_READ_RESPONSES[first + 2 * last], psn, payload=payload, **aeth)
+        extensions = [aeth] if first or last else []
+        return qp.packet(_READ_RESPONSES[first + 2 * last], psn, *extensions, payload=payload)
 
 
 class Answers:
     def __init__(self, qp: Context) -> None:
         self.qp = qp
-        self.reads: deque[Read] = deque()
+        self.replies: deque[Reply] = deque()
         self.pending: Acknowledge | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.reads or self.pending)
+        return bool(self.replies or self.pending)
 
-    def owe(self, answer: Acknowledge | Read) -> None:
+    def owe(self, answer: Acknowledge | Reply) -> None:
         if isinstance(answer, Acknowledge):
             if self.pending is None or answer.replaces(self.pending):
                 self.pending = answer
             return
         if answer.cancels:
-            self.reads.clear()
+            self.replies.clear()
         if not answer.duplicate:
             self.pending = None
-        self.reads.append(answer)
+        if not answer.silent:
+            self.replies.append(answer)
 
     def issue(self) -> Packet:
         """The next packet. Something must be owed."""
-        if self.reads:
-            read = self.reads[0]
-            psn = read.first + read.sent
+        if self.replies:
+            reply = self.replies[0]
+            psn = reply.first + reply.sent
             try:
-                packet = read.packet(self.qp, psn)
-            except (ProtectionError, BusError) as error:
-                return self.abandon(read, psn, remote_nak(error))
-            read.sent += 1
-            if read.answered:
-                self.reads.popleft()
+                packet = reply.packet(self.qp, psn)
+            except FAULTS as error:
+                return self._abandon(reply, psn, remote_nak(error))
+            reply.sent += 1
+            if reply.answered:
+                self.replies.popleft()
             return packet
         assert self.pending is not None
         pending, self.pending = self.pending, None
         return pending.packet(self.qp)
 
-    def abandon(self, read: Read, psn: int, nak: Nak) -> Packet:
+    def _abandon(self, reply: Reply, psn: int, nak: Nak) -> Packet:
         """Gives up on a READ and all after it, and returns the NAK that replaces its response `psn`."""
         self.qp.doom(CAUSES[nak])
-        self.reads.clear()
+        self.replies.clear()
         self.pending = None
-        return Acknowledge.nak(psn, read.msn, nak).packet(self.qp)
+        return Acknowledge.nak(psn, reply.msn, nak).packet(self.qp)

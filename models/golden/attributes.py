@@ -2,15 +2,21 @@
 
 from dataclasses import dataclass
 
-from verbena.models.spec.opcodes import MTU_BYTES
+from verbena.models.golden.addresses import Path
+from verbena.models.spec.codes import QpType
+from verbena.models.spec.opcodes import MTU_BYTES, Service
+
+_SERVICES: dict[int, Service] = {QpType.UC: Service.UC, QpType.UD: Service.UD}
 
 
-@dataclass(frozen=True)
-class Attributes:
+@dataclass(frozen=True, eq=False)
+class Attributes(Path):
     """The fields of a QP record."""
 
     qpn: int
     state: int
+    type: int
+    wide: int
     pd: int
     access: int
     lane: int
@@ -32,16 +38,24 @@ class Attributes:
     retry_cnt: int
     rnr_retry: int
     pkey: int
-    traffic_class: int
-    hop_limit: int
-    udp_sport: int
-    dest_mac: int
-    dest_gid: int
+    qkey: int
+    context: int
+    shared: int
+    srqn: int
+    recv_pd: int
 
     @property
     def mtu_bytes(self) -> int:
         return MTU_BYTES[self.mtu]
 
     @property
-    def dest_ip(self) -> int:
-        return self.dest_gid & 0xFFFF_FFFF
+    def reliable(self) -> bool:
+        return self.type == QpType.RC
+
+    @property
+    def connected(self) -> bool:
+        return self.type in (QpType.RC, QpType.UC)
+
+    @property
+    def service(self) -> Service:
+        return _SERVICES.get(self.type, Service.RC)

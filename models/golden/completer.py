@@ -1,16 +1,20 @@
 """The completer matches responses with work requests, and decides when to try again."""
 
+import math
 from collections import deque
 
 from verbena.models.golden.context import Context
-from verbena.models.golden.host import BusError
 from verbena.models.golden.psn import unwrap
-from verbena.models.golden.regions import ProtectionError
+from verbena.models.golden.regions import FAULTS
 from verbena.models.golden.requester import Requester, local_status
-from verbena.models.golden.send_queue import SendQueue, Work
-from verbena.models.spec.codes import WcStatus
+from verbena.models.golden.send_queue import SendQueue
+from verbena.models.golden.work import Work
+from verbena.models.spec.codes import Access, WcStatus
 from verbena.models.spec.opcodes import (
     ACK_TIMEOUT_UNIT_NS,
+    ATOMIC_BYTES,
+    CREDITS,
+    NO_CREDIT_INFORMATION,
     OPCODES,
     RNR_RETRY_FOREVER,
     RNR_WAIT_US,
@@ -27,11 +31,11 @@ _FATAL_NAKS: dict[int, WcStatus] = {
 }
 
 
-def _syndrome(packet: Packet) -> tuple[int, int] | None:
-    """The kind and code of an Acknowledge, or None if either is reserved."""
-    kind, code = divmod(packet.aeth.syndrome, 32)
-    known_nak = kind == AethKind.NAK and (code == Nak.PSN_SEQUENCE or code in _FATAL_NAKS)
-    return (kind, code) if kind in (AethKind.ACK, AethKind.RNR) or known_nak else None
+def _known(kind: int, code: int) -> bool:
+    """Whether neither part of a syndrome is reserved."""
+    if kind == AethKind.NAK:
+        return code == Nak.PSN_SEQUENCE or code in _FATAL_NAKS
+    return kind in (AethKind.ACK, AethKind.RNR)
 
 
 class Completer:
@@ -47,59 +51,86 @@ class Completer:
         self.rnr_wait_ns: int | None = None
         self._retries = self._rnr_retries = 0
         self._retrying = False
+        self._receives_used = 0
+        """By messages that are wholly acknowledged."""
 
     def start(self, psn: int) -> None:
-        self.unacknowledged = psn
+        self.unacknowledged, self.failed = psn, False
 
     # Responses
 
     def response(self, packet: Packet) -> None:
         psn = unwrap(packet.bth.psn, self.unacknowledged)
         operation = packet.bth.opcode
-        if (
-            not self.unacknowledged <= psn < self.requester.issued
-            or operation == Operation.ATOMIC_ACKNOWLEDGE
-        ):
+        awaited = self.unacknowledged <= psn < self.requester.issued
+        if operation == Operation.ACKNOWLEDGE:
+            kind, code = divmod(packet.aeth.syndrome, 32)
+            if awaited and _known(kind, code):
+                self._acknowledgement(psn, kind, code)
+            elif psn == self.unacknowledged - 1 and kind == AethKind.ACK and code != NO_CREDIT_INFORMATION:
+                self._credit(code)
+            else:
+                self.qp.count("unexpected_response")
+        elif not awaited or (operation == Operation.ATOMIC_ACKNOWLEDGE and not self.qp.shared.params.atomics):
             self.qp.count("unexpected_response")
-        elif operation != Operation.ACKNOWLEDGE:
-            if self._acknowledge(psn):
+        elif self._acknowledge(psn):
+            if operation == Operation.ATOMIC_ACKNOWLEDGE:
+                self._atomic_result(packet)
+            else:
                 self._read_response(packet)
-        elif syndrome := _syndrome(packet):
-            self._acknowledgement(psn, *syndrome)
-        else:
-            self.qp.count("unexpected_response")
 
     def _acknowledgement(self, psn: int, kind: int, code: int) -> None:
-        if not self._acknowledge(psn + (kind == AethKind.ACK)) or kind == AethKind.ACK:
+        if not self._acknowledge(psn + (kind == AethKind.ACK)):
             return
-        if kind == AethKind.RNR:
+        if kind == AethKind.ACK:
+            self._credit(code)
+        elif kind == AethKind.RNR:
             self._not_ready(code)
         elif code == Nak.PSN_SEQUENCE:
             self._retry_once("packet_seq_err")
         else:
             self._fail(_FATAL_NAKS[code])
 
+    def _credit(self, code: int) -> None:
+        informed = code != NO_CREDIT_INFORMATION
+        self.requester.credit_limit = self._receives_used + CREDITS[code] if informed else math.inf
+
     def _acknowledge(self, end: int) -> bool:
-        """Acknowledges the PSNs before `end`. False if that would jump over READ data."""
+        """Acknowledges the PSNs before `end`. False if that would jump over a READ or an atomic."""
         while self.unacknowledged < end:
             work = self.awaited
-            if work.is_read:
+            if work.fetches:
                 self._retry_once("implied_nak_seq_err")
                 return False
+            self._receives_used += work.takes_receive and end >= work.end
             self._progress(min(end, work.end))
         return True
 
     def _read_response(self, packet: Packet) -> None:
-        work, attributes = self.awaited, self.qp.attributes
-        rest = work.local.after((self.unacknowledged - work.first) * attributes.mtu_bytes)
-        due = (self.unacknowledged + 1 == work.end, min(rest.length, attributes.mtu_bytes))
-        if not work.is_read or (OPCODES[packet.bth.opcode].last, len(packet.payload)) != due:
+        work, mtu = self.awaited, self.qp.attributes.mtu_bytes
+        offset = (self.unacknowledged - work.first) * mtu
+        due = (self.unacknowledged + 1 == work.end, min(work.length - offset, mtu))
+        if work.is_read and (OPCODES[packet.bth.opcode].last, len(packet.payload)) == due:
+            self._store(work, offset, packet.payload)
+        else:
             self._fail(WcStatus.BAD_RESP_ERR)
-            return
+
+    def _atomic_result(self, packet: Packet) -> None:
+        work = self.awaited
+        if work.is_atomic and not packet.payload:
+            self._store(work, 0, packet.atomic_ack_eth.original.to_bytes(ATOMIC_BYTES, "little"))
+        else:
+            self._fail(WcStatus.BAD_RESP_ERR)
+
+    def _store(self, work: Work, offset: int, data: bytes) -> None:
+        regions, pd = self.qp.shared.regions, self.qp.attributes.pd
         if not self.failed:
             try:
-                self.qp.shared.regions.write(attributes.pd, rest, work.right, packet.payload)
-            except (ProtectionError, BusError) as error:
+                if work.listed:
+                    regions.scatter(pd, self.queue.read_list(work), offset, data)
+                else:
+                    regions.write(pd, work.local.after(offset), Access.LOCAL_WRITE, data)
+            except FAULTS as error:
                 self._fail(local_status(error))
         self._progress(self.unacknowledged + 1)
 
@@ -184,7 +215,7 @@ class Completer:
 
     @property
     def can_retire(self) -> bool:
-        if self.queue.retired >= self.queue.posted:
+        if self.queue.retired >= self.queue.end:
             return False
         work = self.queue[self.queue.retired]
-        return work.error is not None or work.end <= self.unacknowledged
+        return work.error is not None or work.is_behind(self.unacknowledged)

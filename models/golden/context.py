@@ -2,18 +2,24 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
+from verbena.models.golden.addresses import Path, route
 from verbena.models.golden.attributes import Attributes
 from verbena.models.golden.clock import Clock
-from verbena.models.golden.completions import CompletionQueues
+from verbena.models.golden.completions import Completion, CompletionQueues
+from verbena.models.golden.events import Events
 from verbena.models.golden.host import Dma, Memory
 from verbena.models.golden.port import Port
+from verbena.models.golden.psn import MODULUS
+from verbena.models.golden.receive_rings import SharedRing
 from verbena.models.golden.regions import Regions
-from verbena.models.spec.codes import Cause, QpState, WcStatus
+from verbena.models.spec.codes import Cause, EventKind, QpState, WcStatus
+from verbena.models.spec.headers import BTH
 from verbena.models.spec.opcodes import Operation
 from verbena.models.spec.presets import Parameters
-from verbena.models.wire import Packet
+from verbena.models.spec.rings import CQE, INDEX_BITS
+from verbena.models.wire import Header, Packet
 
 
 class Shared:
@@ -21,10 +27,12 @@ class Shared:
         self.params = params
         self.counters: Counter[str] = Counter()
         self.clock = Clock(params.clock_mhz)
-        self.port = Port(params.lanes)
+        self.port = Port(params)
         self.dma = Dma(memory, self.counters)
         self.regions = Regions(params.regions, self.dma)
-        self.cqs = CompletionQueues(self.dma, self.counters)
+        self.events = Events(params.events, self.clock, self.counters)
+        self.cqs = CompletionQueues(self.dma, self.events, self.counters)
+        self.srqs: dict[int, SharedRing] = {}
 
 
 @dataclass(eq=False)
@@ -33,24 +41,52 @@ class Context:
     attributes: Attributes
     state: QpState = QpState.INIT
     cause: Cause = Cause.NONE
-    """Set as soon as the QP is bound for the error state. Getting there is a step of its own."""
+    """Set as soon as the QP is bound for ERR. Getting there is a step of its own."""
+    send_failed: bool = False
+    """The same for SQE."""
 
     def count(self, counter: str) -> None:
         self.shared.counters[counter] += 1
 
     def doom(self, cause: Cause) -> None:
-        self.cause = self.cause or cause
+        if cause is Cause.SEND_ERROR and not self.attributes.reliable:
+            self.send_failed = True
+        else:
+            self.cause = self.cause or cause
 
-    def packet(self, operation: Operation, psn: int, **fields: Any) -> Packet:
-        return self.shared.port.packet(self.attributes, operation, psn, **fields)
+    def announce(self, kind: EventKind, cause: Cause = Cause.NONE) -> None:
+        self.shared.events.post(kind, self.attributes.qpn, cause)
 
-    def complete(self, index: int, status: WcStatus, *, receive: bool, **results: int) -> None:
+    def packet(
+        self,
+        operation: Operation,
+        psn: int,
+        *extensions: Header,
+        payload: bytes = b"",
+        to: tuple[Path, int] | None = None,
+        **flags: int,
+    ) -> Packet:
+        """A packet for the peer, unless `to` gives another path and QP. The flags are the BTH's."""
+        qp, port = self.attributes, self.shared.port
+        path, dest_qp = to or (qp, qp.dest_qpn)
+        opcode = qp.service << 5 | operation
+        bth = Header.of(
+            BTH, opcode=opcode, mig_req=1, pkey=qp.pkey, dest_qp=dest_qp, psn=psn % MODULUS, **flags
+        )
+        return Packet.of(
+            *route(port.mac, port.gids[path.sgid_index], path), bth, *extensions, payload=payload
+        )
+
+    def complete(
+        self, index: int, status: WcStatus, *, receive: bool, solicited: int = False, **results: int
+    ) -> None:
         """Reports a finished work request. Only a success has `results`."""
         if status is not WcStatus.SUCCESS:
             kind = "flush_error" if status is WcStatus.WR_FLUSH_ERR else "error"
             self.count(f"{'resp' if receive else 'req'}_cqe_{kind}")
-            results = {}
+            solicited, results = True, {}
         qp = self.attributes
+        index %= 1 << (CQE["index"].width if receive and qp.shared else INDEX_BITS)
+        fields = {"qpn": qp.qpn, "status": status, "index": index, "receive": receive, **results}
         cqn = qp.recv_cq if receive else qp.send_cq
-        if not self.shared.cqs.post(cqn, index, qpn=qp.qpn, status=status, receive=receive, **results):
-            self.doom(Cause.CQ_ERROR)
+        self.shared.cqs.post(Completion(cqn, fields, bool(solicited), partial(self.doom, Cause.CQ_ERROR)))

@@ -7,13 +7,15 @@ import math
 
 from verbena.models.golden.commands import Commands, Order
 from verbena.models.golden.context import Shared
+from verbena.models.golden.doorbells import Doorbell
 from verbena.models.golden.host import Memory
-from verbena.models.golden.queue_pairs import Doorbell, QueuePair, QueuePairs, is_response
+from verbena.models.golden.port import frame_of
+from verbena.models.golden.queue_pairs import SENDING, QueuePair, QueuePairs, is_response
 from verbena.models.golden.registers import Registers
 from verbena.models.spec.codes import QpState
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import Outcome
-from verbena.models.wire import Packet
+from verbena.models.wire import Packet, decode
 
 TURN_BYTES = 64 * 1024
 
@@ -24,7 +26,7 @@ class Hca:
     def __init__(self, params: Parameters, memory: Memory) -> None:
         self._shared = Shared(params, memory)
         self._qps = QueuePairs(self._shared)
-        self._registers = Registers(self._qps)
+        self._registers = Registers(self._shared)
         self._commands = Commands(self._qps)
         self._turns: dict[QueuePair, int] = {}
         """The QPs that may have something to send, in order, with the bytes sent in their present turn."""
@@ -42,7 +44,7 @@ class Hca:
 
     @property
     def irq(self) -> bool:
-        return bool(self._qps.events)
+        return self._shared.events.irq
 
     def receive(self, frame: bytes, bad: bool = False) -> None:
         """A frame arrives, without its FCS. `bad` is the MAC's verdict."""
@@ -52,35 +54,28 @@ class Hca:
             counters[packet] += 1
             return
         counters["rcvd_pkts"] += 1
-        qp = self._qps.lookup(packet)
-        if isinstance(qp, str):
-            counters[qp] += 1
-            return
-        if not is_response(packet):
-            qp.responder.request(packet)
-            qp.responder.finish()
-        elif qp.state is QpState.RTS:
-            qp.completer.response(packet)
-        else:
-            counters["unexpected_response"] += 1
-        self._settle(qp)
+        self._deliver(packet)
 
     def transmit(self) -> bytes | None:
-        """The next frame to send, if there is one."""
-        paused = self._shared.port.paused
-        while qp := next((qp for qp in self._turns if not paused >> qp.attributes.lane & 1), None):
+        """The next frame for the wire, if there is one. Looped packets are dealt with on the way."""
+        port, counters = self._shared.port, self._shared.counters
+        while qp := next((qp for qp in self._turns if not port.paused >> qp.attributes.lane & 1), None):
             packet = self._next_packet(qp)
             self._settle(qp)
             if packet is None:
                 del self._turns[qp]
                 continue
-            frame = packet.encode()
+            frame = frame_of(packet)
             self._turns[qp] += len(frame)
             if self._turns[qp] >= TURN_BYTES:
                 del self._turns[qp]
                 self._turns[qp] = 0
-            self._shared.counters["sent_pkts"] += 1
-            return frame
+            if port.loops_back(packet):
+                counters["loopback_pkts"] += 1
+                self._deliver(decode(frame))
+            if port.reaches_wire(packet):
+                counters["sent_pkts"] += 1
+                return frame
         return None
 
     def advance(self, ns: int) -> None:
@@ -95,26 +90,44 @@ class Hca:
         clock.now_ns = end
 
     def next_timer_ns(self) -> int | None:
-        """How long from now until a timer fires."""
-        if not self._deadlines:
-            return None
-        return max(0, math.ceil(min(self._deadlines.values()) - self._shared.clock.now_ns))
+        """How long from now until a timer fires, or a moderated `irq` rises."""
+        deadlines = list(self._deadlines.values())
+        if (rise := self._shared.events.deadline_ns) is not None:
+            deadlines.append(rise)
+        return max(0, math.ceil(min(deadlines) - self._shared.clock.now_ns)) if deadlines else None
 
     def _ring(self, doorbell: Doorbell) -> None:
-        if queue := self._qps.rung(doorbell):
-            queue.doorbell(doorbell.index)
-            self._settle(self._qps.entries[self._qps.slot(doorbell.qpn)])
-        else:
+        if not doorbell.is_good(self._qps):
             self._shared.counters["bad_doorbell"] += 1
+        elif qp := doorbell.take(self._qps):
+            self._settle(qp)
 
     def _obey(self, order: Order) -> None:
         outcome = self._commands.judge(order)
         if outcome is Outcome.OK:
-            affected = self._qps.find(order.qp.qpn)
+            affected = self._qps.find(order.qp.qpn) if order.qp else None
             self._commands.carry_out(order)
             if affected:
                 self._settle(affected)
         self._registers.status = self._commands.status(order, outcome)
+
+    def _deliver(self, packet: Packet) -> None:
+        counters, recipients = self._shared.counters, self._shared.port.recipients(packet)
+        if not recipients:
+            counters["rx_no_group"] += 1
+        for qpn in recipients:
+            qp = self._qps.lookup(qpn, packet)
+            if isinstance(qp, str):
+                counters[qp] += 1
+                continue
+            if not is_response(packet):
+                qp.responder.request(packet)
+                qp.responder.finish()
+            elif qp.state in SENDING:
+                qp.completer.response(packet)
+            else:
+                counters["unexpected_response"] += 1
+            self._settle(qp)
 
     def _next_packet(self, qp: QueuePair) -> Packet | None:
         if qp.state is QpState.RESET:
@@ -122,13 +135,16 @@ class Hca:
         if qp.answers:
             return qp.answers.issue()
         requester, completer = qp.requester, qp.completer
-        if qp.state is not QpState.RTS or completer.rnr_wait_ns is not None:
-            return None
-        if requester.index < qp.sends.retired:
-            requester.seek(completer.unacknowledged)
-        if requester.obstacle(completer.unacknowledged) or qp.sends[requester.index].error:
-            return None
-        return qp.issue_request()
+        while qp.state in SENDING and completer.rnr_wait_ns is None:
+            if requester.index < qp.sends.retired:
+                requester.seek(completer.unacknowledged)
+            if requester.obstacle(completer.unacknowledged) or (work := qp.sends[requester.index]).error:
+                break
+            if not work.is_local:
+                return qp.issue_request()
+            requester.invalidate()
+            self._settle(qp)
+        return None
 
     def _settle(self, qp: QueuePair) -> None:
         """Does all that has become possible for a QP, short of sending."""
@@ -136,18 +152,28 @@ class Hca:
         if completer.rewinds:
             completer.rewinds.clear()
             qp.requester.seek(completer.unacknowledged)
-        while qp.receives.ended:
-            qp.receives.retire()
-        while not qp.cause and qp.state is QpState.RTS and completer.can_retire:
-            qp.sends.retire()
-            qp.sends.forget(qp.requester.psn)
-        if qp.cause and qp.state is not QpState.RESET:
-            self._qps.fail(qp)
-            for queue in (qp.sends, qp.receives):
-                while queue.retired < queue.posted:
-                    queue.flush()
+        if qp.state is not QpState.RESET:
+            self._complete(qp)
         self._turns.setdefault(qp, 0)
-        if qp.state is QpState.RTS and (deadline := completer.deadline_ns) is not None:
+        if qp.state in SENDING and (deadline := completer.deadline_ns) is not None:
             self._deadlines[qp] = deadline
         else:
             self._deadlines.pop(qp, None)
+
+    def _complete(self, qp: QueuePair) -> None:
+        while qp.receives.ended:
+            qp.receives.retire()
+        while not (qp.cause or qp.send_failed) and qp.state in SENDING and qp.completer.can_retire:
+            qp.sends.retire()
+            qp.sends.forget(qp.requester.psn)
+        if qp.send_failed and not qp.cause:
+            qp.fail_sends()
+            while qp.sends.unfinished:
+                qp.sends.flush()
+        if qp.cause:
+            qp.fail()
+            for queue in (qp.sends, qp.receives):
+                while queue.unfinished:
+                    queue.flush()
+        if qp.draining and not qp.has_work_to_drain:
+            qp.drained()

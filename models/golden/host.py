@@ -34,6 +34,10 @@ class Ring(NamedTuple):
     def address(self, index: int) -> int:
         return self.base - self.base % rings.RING_ALIGNMENT + index % (1 << self.size_log) * self.stride
 
+    def may_move(self, count: int, index: int) -> bool:
+        """Whether a doorbell may move one of the ring's counts on to `index`."""
+        return unwrap_index(index, count) - count <= 1 << self.size_log
+
 
 def unwrap_index(index: int, floor: int) -> int:
     """The first count from `floor` on that a 16-bit ring index can stand for."""

@@ -1,36 +1,34 @@
 """Queue pairs, their states, and the table that holds them."""
 
-from collections import deque
-from dataclasses import dataclass
-
+from verbena.models.golden.addresses import as_gid, gids
 from verbena.models.golden.answers import Answers
 from verbena.models.golden.attributes import Attributes
 from verbena.models.golden.completer import Completer
 from verbena.models.golden.context import Context, Shared
-from verbena.models.golden.host import unwrap_index
+from verbena.models.golden.port import is_raw
 from verbena.models.golden.receive_queue import ReceiveQueue
+from verbena.models.golden.reliable import ReliableResponder
 from verbena.models.golden.requester import Requester
-from verbena.models.golden.responder import Responder
 from verbena.models.golden.send_queue import SendQueue
-from verbena.models.spec.codes import Cause, QpState
-from verbena.models.spec.opcodes import Operation, Service
-from verbena.models.spec.registers import EVENT, EVENT_QUEUE_DEPTH
+from verbena.models.golden.unreliable import UnreliableResponder
+from verbena.models.spec.codes import Cause, EventKind, QpState, QpType
+from verbena.models.spec.opcodes import Operation
 from verbena.models.wire import Packet
 
-RECEIVING = (QpState.RTR, QpState.RTS)
-_FULL_MEMBER = 0x8000
+RECEIVING = (QpState.RTR, QpState.RTS, QpState.SQD, QpState.SQE)
+SENDING = (QpState.RTS, QpState.SQD)
 REFUSAL_COUNTERS = {
     Cause.INVALID_REQUEST: "resp_invalid_request",
     Cause.REMOTE_ACCESS: "resp_remote_access_errors",
     Cause.REMOTE_OPERATION: "resp_remote_op_errors",
 }
-
-
-@dataclass(frozen=True)
-class Doorbell:
-    qpn: int
-    receive: bool
-    index: int
+_FULL_MEMBER = 0x8000
+_OPCODES: dict[int, range] = {
+    QpType.RC: range(0x20),
+    QpType.UC: range(0x20, 0x2C),
+    QpType.UD: range(0x64, 0x66),
+    QpType.RAW_PACKET: range(0),
+}
 
 
 def is_response(packet: Packet) -> bool:
@@ -51,22 +49,82 @@ class QueuePair(Context):
         self.completer = Completer(self, self.sends, self.requester)
         self.receives = ReceiveQueue(self)
         self.answers = Answers(self)
-        self.responder = Responder(self, self.receives, self.answers)
+        kind = ReliableResponder if attributes.reliable else UnreliableResponder
+        self.responder = kind(self, self.receives, self.answers)
+        self.draining = False
+        """It has entered SQD or ERR, and has yet to be found without work to complete."""
 
     def objection(self, packet: Packet) -> str | None:
         """The counter of the first check that a packet for this QP fails."""
-        if packet.bth.opcode >> 5 != Service.RC or packet.bth.tver:
+        qp, bth, params = self.attributes, packet.bth, self.shared.params
+        built = params.requester if is_response(packet) else params.responder
+        if is_raw(packet):
+            return "rx_unknown_qp" if qp.type != QpType.RAW_PACKET else None if built else "rx_bad_header"
+        if bth.tver or bth.opcode not in _OPCODES[qp.type] or not built:
             return "rx_bad_header"
-        if not _same_partition(self.attributes.pkey, packet.bth.pkey):
+        if not _same_partition(qp.pkey, bth.pkey):
             return "rx_pkey_error"
-        if packet.ipv4.src != self.attributes.dest_ip:
-            return "rx_wrong_peer"
-        return None
+        if not qp.connected:
+            return None if packet.deth.qkey == qp.qkey else "rx_qkey_error"
+        own = self.shared.port.gids[qp.sgid_index]
+        if packet.framing != own.framing:
+            return "rx_qp_wrong_version"
+        return None if gids(packet) == (as_gid(qp.dest_gid, own.framing), own.address) else "rx_wrong_peer"
 
-    def issue_request(self) -> Packet | None:
+    def issue_request(self, probe: bool | None = None) -> Packet | None:
         if not self.completer.awaits_answer:
             self.completer.restart_timer()
-        return self.requester.issue()
+        packet = self.requester.issue(probe)
+        if not self.attributes.reliable:
+            self.completer.unacknowledged = self.requester.psn
+        return packet
+
+    # States
+
+    def move(self, attributes: Attributes) -> None:
+        """Obeys a legal move to INIT, RTR, RTS or SQD."""
+        target = QpState(attributes.state)
+        if target is QpState.RTR:
+            self.responder.start(attributes.rq_psn)
+        elif target is QpState.RTS:
+            self.sends.stop, self.draining = None, False
+            if self.state in (QpState.RTR, QpState.SQE):
+                self.send_failed = False
+                for part in (self.sends, self.requester, self.completer):
+                    part.start(attributes.sq_psn)
+        elif (self.state, target) == (QpState.RTS, QpState.SQD):
+            self.sends.stop_at(self.requester.started)
+            self.draining = True
+        self.attributes, self.state = attributes, target
+
+    def fail_sends(self) -> None:
+        """Moves a QP whose send has failed to SQE."""
+        self.state, self.draining = QpState.SQE, False
+
+    def fail(self) -> None:
+        """Moves a doomed QP to ERR."""
+        if self.state is QpState.ERR:
+            return
+        self.state, self.draining = QpState.ERR, True
+        if self.cause in REFUSAL_COUNTERS:
+            self.count(REFUSAL_COUNTERS[self.cause])
+        else:
+            self.answers.replies.clear()
+        if self.cause is not Cause.DRIVER:
+            self.announce(EventKind.QP_FAILED, self.cause)
+
+    @property
+    def has_work_to_drain(self) -> bool:
+        if self.state is QpState.ERR:
+            return bool(self.sends.unfinished or self.receives.unfinished)
+        return self.sends.retired < self.sends.end
+
+    def drained(self) -> None:
+        self.draining = False
+        if self.state is QpState.SQD:
+            self.announce(EventKind.SQ_DRAINED)
+        elif self.attributes.shared:
+            self.announce(EventKind.LAST_WQE)
 
 
 class QueuePairs:
@@ -75,7 +133,6 @@ class QueuePairs:
     def __init__(self, shared: Shared) -> None:
         self.shared = shared
         self.entries: dict[int, QueuePair] = {}
-        self.events: deque[int] = deque()
 
     def slot(self, qpn: int) -> int:
         return qpn % self.shared.params.qps
@@ -84,55 +141,25 @@ class QueuePairs:
         qp = self.entries.get(self.slot(qpn))
         return qp if qp and qp.attributes.qpn == qpn else None
 
-    def lookup(self, packet: Packet) -> QueuePair | str:
-        """The QP that takes a packet, or the counter of the first check that it fails."""
-        qp = self.find(packet.bth.dest_qp)
+    def lookup(self, qpn: int, packet: Packet) -> QueuePair | str:
+        """The QP if it takes the packet, or else the counter of the first check that fails."""
+        qp = self.find(qpn)
         if qp is None or qp.state not in RECEIVING:
             return "rx_unknown_qp"
         return qp.objection(packet) or qp
 
-    def rung(self, doorbell: Doorbell) -> SendQueue | ReceiveQueue | None:
-        """The queue that takes a doorbell, or None if the doorbell is a bad one."""
-        qp = self.find(doorbell.qpn)
-        if qp is None or not (doorbell.receive or qp.state in (QpState.RTS, QpState.ERR)):
-            return None
-        queue = qp.receives if doorbell.receive else qp.sends
-        size_log = qp.attributes.rq_log if doorbell.receive else qp.attributes.sq_log
-        return queue if unwrap_index(doorbell.index, queue.posted) - queue.posted <= 1 << size_log else None
-
     def modify(self, attributes: Attributes) -> None:
         """Makes a transition that has been found legal."""
-        target, slot = QpState(attributes.state), self.slot(attributes.qpn)
+        slot = self.slot(attributes.qpn)
         qp = self.entries.get(slot)
-        if target is QpState.RESET:
+        if attributes.state == QpState.RESET:
             if qp:
-                qp.state = target
+                qp.state = QpState.RESET
                 del self.entries[slot]
         elif qp is None:
             self.entries[slot] = QueuePair(self.shared, attributes)
-        elif target is QpState.ERR:
+        elif attributes.state == QpState.ERR:
             qp.doom(Cause.DRIVER)
-            self.fail(qp)
+            qp.fail()
         else:
-            if target is QpState.RTR:
-                qp.responder.start(attributes.rq_psn)
-            elif (qp.state, target) == (QpState.RTR, QpState.RTS):
-                for part in (qp.sends, qp.requester, qp.completer):
-                    part.start(attributes.sq_psn)
-            qp.attributes, qp.state = attributes, target
-
-    def fail(self, qp: QueuePair) -> None:
-        """Moves a doomed QP to the error state."""
-        if qp.state is QpState.ERR:
-            return
-        qp.state = QpState.ERR
-        if qp.cause in REFUSAL_COUNTERS:
-            qp.count(REFUSAL_COUNTERS[qp.cause])
-        else:
-            qp.answers.reads.clear()
-        if qp.cause is Cause.DRIVER:
-            return
-        if len(self.events) < EVENT_QUEUE_DEPTH:
-            self.events.append(EVENT.record.encode(qpn=qp.attributes.qpn, cause=qp.cause, valid=1))
-        else:
-            qp.count("event_overflow")
+            qp.move(attributes)

@@ -1,17 +1,27 @@
 """Memory regions: who may touch which virtual addresses, and where those are on the bus."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from verbena.models.golden.host import Dma, Span
+from verbena.models.golden.host import BusError, Dma, Span
 from verbena.models.spec import rings
 from verbena.models.spec.codes import Access
+from verbena.models.spec.opcodes import ATOMIC_BYTES
 
 LOCAL_READ = Access(0)
 
 
 class ProtectionError(Exception):
     """An access that no region allows."""
+
+
+class OverrunError(Exception):
+    """A packet that does not fit its list of buffers."""
+
+
+FAULTS = (ProtectionError, OverrunError, BusError)
+"""All that can go wrong with an access."""
 
 
 class Buffer(NamedTuple):
@@ -28,6 +38,25 @@ class Buffer(NamedTuple):
 NO_BUFFER = Buffer(0, 0, 0)
 
 
+class BufferList(tuple[Buffer, ...]):
+    """The buffers of a receive or a `listed` WQE."""
+
+    @classmethod
+    def unpack(cls, slot: bytes) -> "BufferList":
+        sges = (rings.SGE.unpack(slot[at:]) for at in range(0, rings.SLOT_BYTES, rings.SGE.size))
+        return cls(Buffer(sge["lkey"], sge["address"], sge["length"]) for sge in sges)
+
+    def pieces(self, offset: int, length: int) -> Iterator[Buffer]:
+        """The part of each buffer that holds some of the `length` bytes from `offset` on."""
+        if offset + length > sum(buffer.length for buffer in self):
+            raise OverrunError
+        for buffer in self:
+            start, end = max(offset, 0), min(offset + length, buffer.length)
+            if start < end:
+                yield Buffer(buffer.key, buffer.address + start, end - start)
+            offset -= buffer.length
+
+
 @dataclass(frozen=True)
 class Region:
     """The fields of a REGION record."""
@@ -37,6 +66,7 @@ class Region:
     access: int
     huge: int
     valid: int
+    invalidatable: int
     start: int
     length: int
     page_list: int
@@ -75,6 +105,14 @@ class Regions:
     def set(self, region: Region) -> None:
         self.entries[region.key % self.size] = region
 
+    def invalidate(self, pd: int, key: int) -> bool:
+        """False if it is refused."""
+        region = self.entries.get(key % self.size)
+        if not (region and region.valid and region.invalidatable and (region.key, region.pd) == (key, pd)):
+            return False
+        self.set(replace(region, valid=0))
+        return True
+
     def check(self, pd: int, buffer: Buffer, right: Access) -> None:
         """Raises `ProtectionError` unless all of `buffer` may be used. No bytes always may."""
         region = self.entries.get(buffer.key % self.size)
@@ -93,3 +131,16 @@ class Regions:
 
     def write(self, pd: int, buffer: Buffer, right: Access, data: bytes) -> None:
         self.dma.scatter(self.locate(pd, buffer, right, len(data)), data)
+
+    def gather(self, pd: int, buffers: BufferList, offset: int, length: int) -> bytes:
+        pieces = buffers.pieces(offset, length)
+        return b"".join(self.read(pd, piece, LOCAL_READ, piece.length) for piece in pieces)
+
+    def scatter(self, pd: int, buffers: BufferList, offset: int, data: bytes) -> None:
+        for piece in buffers.pieces(offset, len(data)):
+            self.write(pd, piece, Access.LOCAL_WRITE, data[: piece.length])
+            data = data[piece.length :]
+
+    def operand(self, pd: int, buffer: Buffer) -> int:
+        """The number that an atomic finds."""
+        return int.from_bytes(self.read(pd, buffer, Access.REMOTE_ATOMIC, ATOMIC_BYTES), "little")

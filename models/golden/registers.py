@@ -1,9 +1,11 @@
 """The register file. A write that asks for work is handed back, for the caller to time."""
 
 from verbena.models.golden.commands import Order
-from verbena.models.golden.queue_pairs import Doorbell, QueuePairs
+from verbena.models.golden.context import Shared
+from verbena.models.golden.doorbells import Doorbell
 from verbena.models.spec import registers as r
 from verbena.models.spec.counters import COUNTERS
+from verbena.models.spec.presets import FEATURES
 
 _WORD = 0xFFFF_FFFF
 _MAP = {
@@ -14,7 +16,10 @@ _COUNTER_NAMES = tuple(COUNTERS)
 
 def decode(address: int) -> tuple[r.Register | None, int]:
     """The register at an address, and which of its words that is."""
-    return _MAP.get(address % (1 << r.ADDRESS_BITS) & ~3, (None, 0))
+    address = address % (1 << r.ADDRESS_BITS) & ~3
+    if address >= r.DOORBELL_PAGE:
+        address = r.DOORBELL_PAGE + address % r.DOORBELL_PAGE_BYTES
+    return _MAP.get(address, (None, 0))
 
 
 def counter_name(word: int) -> str:
@@ -22,31 +27,37 @@ def counter_name(word: int) -> str:
 
 
 class Registers:
-    def __init__(self, qps: QueuePairs) -> None:
-        self.qps, self.shared = qps, qps.shared
+    def __init__(self, shared: Shared) -> None:
+        self.shared = shared
         self.status = 0
         self._mailbox = [0] * r.MAILBOX_WORDS
 
     def read(self, address: int) -> int:
         register, word = decode(address)
-        port = self.shared.port
+        params, port, events = self.shared.params, self.shared.port, self.shared.events
         match register:
             case r.ID:
                 return r.MAGIC
             case r.BUILD:
-                return self._build()
+                sizes = self._logs("qps", "cqs", "regions", "width")
+                return r.BUILD.record.encode(version=r.MAP_VERSION, lanes=params.lanes, **sizes)
+            case r.FEATURE:
+                sizes = self._logs("srqs", "gids", "handles", "attachments")
+                return r.FEATURE.record.encode(**sizes, **{name: getattr(params, name) for name in FEATURES})
             case r.STATUS:
                 return self.status
             case r.EVENT:
-                return self.qps.events.popleft() if self.qps.events else 0
+                return events.pop()
+            case r.IRQ_MODERATION:
+                return r.IRQ_MODERATION.record.encode(**events.moderation)
             case r.TICK:
                 return self.shared.clock.tick
             case r.MAC_LOW:
                 return port.mac & _WORD
             case r.MAC_HIGH:
                 return port.mac >> 32
-            case r.IPV4_ADDRESS:
-                return port.ip
+            case r.RAW_QP:
+                return r.RAW_QP.record.encode(**port.raw)
             case r.LANE_MAP:
                 return port.lane_map
             case r.LANE_PAUSE:
@@ -60,16 +71,14 @@ class Registers:
         if register is None:
             return None
         fields, port = register.record.decode(value), self.shared.port
+        if register in r.DOORBELLS:
+            context = (address - r.DOORBELL_PAGE) // r.DOORBELL_PAGE_BYTES % r.CONTEXTS
+            low_bits, index = fields.values()
+            return Doorbell(register, context, word << 16 | low_bits, index)
         match register:
             case r.COMMAND:
                 mailbox = sum(part << 32 * place for place, part in enumerate(self._mailbox))
                 return Order(fields["command"], mailbox)
-            case r.SEND_DOORBELL | r.RECV_DOORBELL:
-                return Doorbell(word << 16 | fields["qpn_low"], register is r.RECV_DOORBELL, fields["index"])
-            case r.CQ_DOORBELL if fields["cqn"] >= self.shared.params.cqs:
-                self.shared.counters["bad_doorbell"] += 1
-            case r.CQ_DOORBELL:
-                self.shared.cqs.release(fields["cqn"], fields["index"])
             case r.MAILBOX:
                 self._mailbox[word] = fields["word"]
             case r.TICK:
@@ -78,16 +87,15 @@ class Registers:
                 port.mac = port.mac & ~_WORD | fields["address"]
             case r.MAC_HIGH:
                 port.mac = fields["address"] << 32 | port.mac & _WORD
-            case r.IPV4_ADDRESS:
-                port.ip = fields["address"]
+            case r.RAW_QP:
+                port.raw = fields
+            case r.IRQ_MODERATION:
+                self.shared.events.moderate(fields)
             case r.LANE_MAP:
                 port.lane_map = fields["lanes"]
             case r.LANE_PAUSE:
                 port.paused = fields["lanes"]
         return None
 
-    def _build(self) -> int:
-        params = self.shared.params
-        sizes = {name: getattr(params, name) for name in ("qps", "cqs", "regions", "width")}
-        logs = {f"{name}_log": size.bit_length() - 1 for name, size in sizes.items()}
-        return r.BUILD.record.encode(version=r.MAP_VERSION, lanes=params.lanes, **logs)
+    def _logs(self, *names: str) -> dict[str, int]:
+        return {f"{name}_log": getattr(self.shared.params, name).bit_length() - 1 for name in names}

@@ -1,33 +1,55 @@
 """The requester cuts work requests into packets."""
 
-from typing import Any
+import math
 
+from verbena.models.golden.addresses import Path
 from verbena.models.golden.context import Context
 from verbena.models.golden.host import BusError
+from verbena.models.golden.port import raw_packet
 from verbena.models.golden.psn import WINDOW
-from verbena.models.golden.regions import ProtectionError
-from verbena.models.golden.send_queue import SendQueue, Work
-from verbena.models.spec.codes import WcStatus, WrOpcode
-from verbena.models.spec.headers import IMMDT, RETH
+from verbena.models.golden.regions import FAULTS, BufferList, OverrunError, ProtectionError
+from verbena.models.golden.send_queue import SendQueue
+from verbena.models.golden.work import SENDS, Work
+from verbena.models.spec import headers as h
+from verbena.models.spec.codes import QpType, WcStatus, WrOpcode
 from verbena.models.spec.opcodes import OPCODES
 from verbena.models.spec.opcodes import Operation as Op
-from verbena.models.wire import Packet
+from verbena.models.spec.record import Record
+from verbena.models.spec.rings import DESTINATION
+from verbena.models.wire import Header, Packet
 
 ACK_REQUEST_INTERVAL = 16
+_OWN_QKEY = 1 << 31
 
 # Middle, First, Last and Only
 _OPERATIONS = {
     WrOpcode.SEND: (Op.SEND_MIDDLE, Op.SEND_FIRST, Op.SEND_LAST, Op.SEND_ONLY),
     WrOpcode.SEND_WITH_IMM: (Op.SEND_MIDDLE, Op.SEND_FIRST, Op.SEND_LAST_IMM, Op.SEND_ONLY_IMM),
+    WrOpcode.SEND_WITH_INV: (Op.SEND_MIDDLE, Op.SEND_FIRST, Op.SEND_LAST_INVALIDATE, Op.SEND_ONLY_INVALIDATE),
     WrOpcode.RDMA_WRITE: (Op.WRITE_MIDDLE, Op.WRITE_FIRST, Op.WRITE_LAST, Op.WRITE_ONLY),
     WrOpcode.RDMA_WRITE_WITH_IMM: (Op.WRITE_MIDDLE, Op.WRITE_FIRST, Op.WRITE_LAST_IMM, Op.WRITE_ONLY_IMM),
     WrOpcode.RDMA_READ: (Op.READ_REQUEST,) * 4,
+    WrOpcode.ATOMIC_CMP_AND_SWP: (Op.COMPARE_SWAP,) * 4,
+    WrOpcode.ATOMIC_FETCH_AND_ADD: (Op.FETCH_ADD,) * 4,
 }
 
 
-def local_status(error: ProtectionError | BusError) -> WcStatus:
-    """How a work request completes when its own buffer cannot be used."""
-    return WcStatus.LOC_PROT_ERR if isinstance(error, ProtectionError) else WcStatus.GENERAL_ERR
+class HandleError(Exception):
+    """An address handle that the QP may not use."""
+
+
+_LOCAL_STATUSES = {
+    OverrunError: WcStatus.LOC_LEN_ERR,
+    ProtectionError: WcStatus.LOC_PROT_ERR,
+    BusError: WcStatus.GENERAL_ERR,
+    HandleError: WcStatus.LOC_QP_OP_ERR,
+}
+_FAULTS = (*FAULTS, HandleError)
+
+
+def local_status(error: Exception) -> WcStatus:
+    """How a work request completes when something of its own cannot be used."""
+    return next(status for kind, status in _LOCAL_STATUSES.items() if isinstance(error, kind))
 
 
 class Requester:
@@ -39,69 +61,138 @@ class Requester:
         """The work request that owns it."""
         self.issued = 0
         """One beyond the highest PSN ever issued."""
+        self.started = 0
+        """One beyond the last work request ever started."""
         self.asked = 0
         """Since the last `seek`, answers have been asked for up to this PSN."""
+        self.credit_limit: float = math.inf
+        """How many of the peer's receives the credits cover, counting from the first."""
+        self._probed = 0
+        """Nothing is sent until the PSNs before this are acknowledged."""
+        self._barrier = 0
+        """Nothing is sent until the work requests before this have completed."""
 
     def start(self, psn: int) -> None:
         self.psn = self.issued = self.asked = psn
+        self.index = self.started = self.queue.retired
 
     def seek(self, psn: int) -> None:
         """Goes back for a retry, or forward over what needs no resending."""
-        self.psn, self.index, self.asked = psn, self.queue.holder(psn, self.index), 0
+        self.psn, self.index = psn, self.queue.holder(psn, self.index)
+        self.asked = self._probed = 0
 
     def obstacle(self, unacknowledged: int) -> str | None:
         """Why the next packet has to wait, if it does."""
         queue = self.queue
-        if self.index >= queue.posted:
-            return "no work request is posted"
+        if self.index >= queue.end:
+            return "no work request is posted" if queue.stop is None else "the QP is in SQD"
         work, unfinished = queue[self.index], queue.holder(unacknowledged, queue.retired)
         if unfinished > self.index:
             return None
+        if unacknowledged < self._probed:
+            return "a probe is not acknowledged"
+        if queue.retired < self._barrier:
+            return "a LOCAL_INV has not completed"
+        if work.is_local and unacknowledged < work.first:
+            return "an earlier packet is not acknowledged"
         if self._after(work) - queue[unfinished].first > WINDOW:
             return "its PSNs would be more than 2**23 ahead"
-        if work.is_read:
-            outstanding = sum(queue[index].is_read for index in range(unfinished, self.index))
-            if outstanding >= self.qp.attributes.max_rd_atomic:
-                return "max_rd_atomic READs are outstanding"
+        if work.fence and work.fetches_before > queue[queue.retired].fetches_before:
+            return "it is fenced behind a READ or an atomic"
+        outstanding = work.fetches_before - queue[unfinished].fetches_before
+        if work.fetches and outstanding >= self.qp.attributes.max_rd_atomic:
+            return "max_rd_atomic READs and atomics are outstanding"
         return None
 
-    def issue(self) -> Packet | None:
-        """The next packet, or None if its work request turns out to be faulty."""
+    def asks_for_receive(self) -> bool:
+        """Whether the next packet is one that credits apply to."""
         work = self.queue[self.index]
+        place = work.first if work.opcode in SENDS else work.end - 1
+        return self.qp.attributes.reliable and work.takes_receive and self.psn == place
+
+    def issue(self, probe: bool | None = None) -> Packet | None:
+        """The next packet, or None if its work request turns out to be faulty.
+
+        `probe` overrides the model's own view of the credits.
+        """
+        work = self.queue[self.index]
+        if probe is None:
+            probe = work.receives_before >= self.credit_limit and self.asks_for_receive()
         try:
-            packet = self._packet(work, self._payload(work))
-        except (ProtectionError, BusError) as error:
+            packet = self._packet(work, probe)
+        except _FAULTS as error:
             work.error = work.error or local_status(error)
             return None
         if self.psn < self.issued:
             self.qp.count("retransmitted_pkts")
+        self.started = max(self.started, work.index + 1)
         self.psn = self._after(work)
         self.index += self.psn == work.end
         self.issued = max(self.issued, self.psn)
         if packet.bth.ack_req:
             self.asked = self.psn
+        if probe:
+            self._probed = self.psn
         return packet
+
+    def invalidate(self) -> None:
+        """Runs the next work request, which is a LOCAL_INV."""
+        work = self.queue[self.index]
+        if not work.ran and not self.qp.shared.regions.invalidate(self.qp.attributes.pd, work.imm):
+            work.error = WcStatus.LOC_PROT_ERR
+        work.ran = True
+        self.index += 1
+        self.started, self._barrier = max(self.started, self.index), self.index
 
     def _after(self, work: Work) -> int:
         """A READ request takes the PSNs of all its responses."""
-        return work.end if work.is_read else self.psn + 1
+        return work.end if work.is_read or work.is_local else self.psn + 1
 
-    def _payload(self, work: Work) -> bytes:
-        attributes = self.qp.attributes
-        rest = work.local.after((self.psn - work.first) * attributes.mtu_bytes)
-        length = 0 if work.is_read else min(rest.length, attributes.mtu_bytes)
-        return self.qp.shared.regions.read(attributes.pd, rest, work.right, length)
-
-    def _packet(self, work: Work, payload: bytes) -> Packet:
-        number = self.psn - work.first
+    def _packet(self, work: Work, probe: bool) -> Packet:
+        qp, number = self.qp.attributes, self.psn - work.first
+        offset = number * qp.mtu_bytes
+        payload = self._payload(work, offset)
+        if qp.type == QpType.RAW_PACKET:
+            return raw_packet(payload)
         first, last = number == 0, self._after(work) == work.end
         operation = _OPERATIONS[work.opcode][first + 2 * last]
-        fields: dict[str, Any] = {"ack_req": last or (number + 1) % ACK_REQUEST_INTERVAL == 0}
-        if RETH in OPCODES[operation].headers:
-            rest = work.remote.after(number * self.qp.attributes.mtu_bytes)
-            fields |= {"va": rest.address % (1 << 64), "rkey": rest.key, "dma_len": rest.length}
-        if IMMDT in OPCODES[operation].headers:
-            fields["imm"] = work.imm
-        takes_a_receive = work.opcode not in (WrOpcode.RDMA_WRITE, WrOpcode.RDMA_READ)
-        fields["se"] = last and work.solicited and takes_a_receive
-        return self.qp.packet(operation, self.psn, payload=payload, **fields)
+        records = OPCODES[qp.service << 5 | operation].headers
+        return self.qp.packet(
+            operation,
+            self.psn,
+            *(self._extension(record, work, offset) for record in records),
+            payload=payload,
+            to=None if qp.connected else self._destination(work),
+            se=last and work.takes_receive and work.solicited,
+            ack_req=qp.reliable and (last or probe or (number + 1) % ACK_REQUEST_INTERVAL == 0),
+        )
+
+    def _payload(self, work: Work, offset: int) -> bytes:
+        regions, qp = self.qp.shared.regions, self.qp.attributes
+        length = 0 if work.fetches else min(work.length - offset, qp.mtu_bytes)
+        if work.inline:
+            return work.extension[:length]
+        if not work.listed:
+            return regions.read(qp.pd, work.local.after(offset), work.right, length)
+        return (
+            b"" if work.is_read else regions.gather(qp.pd, BufferList.unpack(work.extension), offset, length)
+        )
+
+    def _extension(self, record: Record, work: Work, offset: int) -> Header:
+        key, address, length = work.remote.after(offset)
+        match record:
+            case h.RETH:
+                return Header.of(record, va=address % (1 << 64), rkey=key, dma_len=length)
+            case h.ATOMIC_ETH:
+                return Header.of(record, va=address, rkey=key, swap_add=work.swap_add, compare=work.compare)
+            case h.DETH:
+                qp = self.qp.attributes
+                return Header.of(record, qkey=qp.qkey if key & _OWN_QKEY else key, src_qp=qp.qpn)
+        return Header(record, work.imm)  # an ImmDt or an IETH
+
+    def _destination(self, work: Work) -> tuple[Path, int]:
+        destination = DESTINATION.decode(work.remote.address)
+        handle = self.qp.shared.port.handles.get(destination["handle"])
+        if not (handle and handle.valid and handle.pd == self.qp.attributes.pd):
+            raise HandleError
+        return handle, destination["qpn"]

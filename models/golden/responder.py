@@ -1,37 +1,43 @@
-"""The responder checks and executes requests.
+"""What the responders of all services do alike: accept a packet, execute it, and finish with it.
 
-That takes two steps. `request` does the checks and starts the DMA. `finish`, which may only follow once host
-memory has answered, makes the answer owed and ends the receive.
+A request takes two steps. `request` does the checks and starts the DMA. `finish`, which may only follow once
+host memory has answered, makes the answer owed and ends the receive.
 """
 
+from abc import ABC, abstractmethod
 from collections import deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from verbena.models.golden.answers import CAUSES, Acknowledge, Answers, Read, remote_nak
+from verbena.models.golden.addresses import network_header
+from verbena.models.golden.answers import CAUSES, Acknowledge, Answers, Reply, remote_nak
 from verbena.models.golden.context import Context
-from verbena.models.golden.host import BusError
-from verbena.models.golden.psn import MODULUS, packets, unwrap
-from verbena.models.golden.receive_queue import Received, ReceiveQueue
-from verbena.models.golden.regions import NO_BUFFER, Buffer, ProtectionError
-from verbena.models.spec.codes import Access, WcOpcode, WcStatus
-from verbena.models.spec.opcodes import MAX_MESSAGE_BYTES, OPCODES, AethKind, Family, Nak, Operation
+from verbena.models.golden.messages import Message, takes_receive
+from verbena.models.golden.psn import unwrap
+from verbena.models.golden.receive_queue import Receive, Received, ReceiveQueue
+from verbena.models.golden.regions import OverrunError, ProtectionError
+from verbena.models.spec.codes import Access, EventKind, QpState, WcOpcode, WcStatus
+from verbena.models.spec.opcodes import OPCODES, Family, Nak
+from verbena.models.spec.rings import GRH_AREA_BYTES
 from verbena.models.wire import Packet
 
-_RIGHTS = {Family.SEND: Access(0), Family.WRITE: Access.REMOTE_WRITE, Family.READ: Access.REMOTE_READ}
+_RIGHTS = {
+    Family.SEND: Access(0),
+    Family.WRITE: Access.REMOTE_WRITE,
+    Family.READ: Access.REMOTE_READ,
+    Family.ATOMIC: Access.REMOTE_ATOMIC,
+}
 
 
 @dataclass(frozen=True)
-class Message:
-    """A request message, as it stands before one of its packets."""
+class View:
+    """What a responder sees of things that change beside it. By default it sees them as they are."""
 
-    family: Family
-    target: Buffer
-    """From the RETH. A SEND has none."""
-    offset: int = 0
+    starved: bool | None = None
+    """There is no receive, or no room for another READ or atomic."""
+    credits: int | None = None
 
-    @property
-    def rest(self) -> Buffer:
-        return self.target.after(self.offset)
+
+PRESENT = View()
 
 
 @dataclass(eq=False)
@@ -42,36 +48,16 @@ class Outcome:
     psn: int
     msn: int
     """As it stood before the packet."""
-    answer: Acknowledge | Read | None = None
+    message: Message | None = None
+    """Set if the packet is accepted."""
+    offset: int = 0
+    receive: Receive | None = None
+    answer: Acknowledge | Reply | None = None
     received: Received | None = None
     refusal: Nak | None = None
 
-    def refuse(self, nak: Nak, status: WcStatus | None = None) -> None:
-        self.refusal = nak
-        self.answer = Acknowledge.nak(self.psn, self.msn, nak)
-        self.received = Received(status) if status else None
 
-    def refuse_memory(self, error: ProtectionError | BusError) -> None:
-        """The packet's buffer failed its check, or host memory failed an access."""
-        denied = isinstance(error, ProtectionError)
-        if OPCODES[self.packet.bth.opcode].family is Family.SEND:
-            self.refuse(Nak.REMOTE_OPERATION, WcStatus.LOC_PROT_ERR if denied else WcStatus.GENERAL_ERR)
-        elif "immdt" in self.packet:
-            self.refuse(remote_nak(error), WcStatus.LOC_ACCESS_ERR if denied else WcStatus.GENERAL_ERR)
-        else:
-            self.refuse(remote_nak(error))
-
-
-def _reth(packet: Packet) -> Buffer:
-    return Buffer(packet.reth.rkey, packet.reth.va, packet.reth.dma_len) if "reth" in packet else NO_BUFFER
-
-
-def takes_receive(packet: Packet) -> bool:
-    opcode = OPCODES[packet.bth.opcode]
-    return opcode.first if opcode.family is Family.SEND else "immdt" in packet
-
-
-class Responder:
+class Responder(ABC):
     def __init__(self, qp: Context, queue: ReceiveQueue, answers: Answers) -> None:
         self.qp, self.queue, self.answers = qp, queue, answers
         self.expected = self.msn = 0
@@ -79,22 +65,17 @@ class Responder:
         self.refused = False
         """A request has been refused, so none after it has any effect."""
         self._message: Message | None = None
-        self._nak_given = False
-        self._new_reads: list[Read] = []
-        self._reads_end: int | None = None
+        self._established = False
 
     def start(self, psn: int) -> None:
         self.expected = psn
 
-    def request(self, packet: Packet, starved: bool | None = None) -> Outcome:
-        """Deals with a packet. `starved` overrides the model's own view of receives and of room for READs."""
+    def request(self, packet: Packet, view: View = PRESENT) -> Outcome:
+        if self.qp.state is QpState.RTR and self.qp.attributes.connected and not self._established:
+            self._established = True
+            self.qp.announce(EventKind.ESTABLISHED)
         outcome = Outcome(packet, unwrap(packet.bth.psn, self.expected), self.msn)
-        if outcome.psn < self.expected:
-            self._duplicate(outcome)
-        elif outcome.psn > self.expected:
-            self._out_of_sequence(outcome)
-        else:
-            self._in_sequence(outcome, starved)
+        self._deal_with(outcome, view)
         if not self.refused:
             self.unfinished.append(outcome)
             self.refused = outcome.refusal is not None
@@ -105,7 +86,8 @@ class Responder:
         if outcome.answer:
             self.answers.owe(outcome.answer)
         if outcome.received:
-            self.queue.ended.append(outcome.received)
+            spoiled = outcome.message and outcome.message.spoiled
+            self.queue.ended.append(Received(spoiled) if spoiled else outcome.received)
         if outcome.refusal:
             self.qp.doom(CAUSES[outcome.refusal])
             self.refused = True
@@ -113,115 +95,84 @@ class Responder:
         return outcome
 
     def lacks_room(self, packet: Packet) -> bool:
-        """Whether a valid packet would find no receive, or too many READs before it."""
-        if packet.bth.opcode == Operation.READ_REQUEST:
-            self._new_reads = [read for read in self._new_reads if not read.answered]
-            return len(self._new_reads) >= self.qp.attributes.max_dest_rd_atomic
-        return takes_receive(packet) and self.queue.taken >= self.queue.posted
+        """Whether a valid packet would find no receive."""
+        return takes_receive(packet) and self.queue.available <= 0
 
-    def _duplicate(self, outcome: Outcome) -> None:
-        self.qp.count("duplicate_request")
-        packet = outcome.packet
-        if packet.bth.opcode != Operation.READ_REQUEST:
-            outcome.answer = Acknowledge(self.expected - 1, self.msn, duplicate=True)
-            return
-        message = Message(Family.READ, _reth(packet))
-        end = outcome.psn + packets(message.target.length, self.qp.attributes.mtu_bytes)
-        if end <= self.expected and self._allowed(Family.READ) and self._fits(packet, message):
-            cancels = self._reads_end is not None and outcome.psn < self._reads_end
-            outcome.answer = Read(outcome.psn, end, self.msn, message.target, duplicate=True, cancels=cancels)
-            self._reads_end = end
-            self._new_reads.clear()
-            self._execute(outcome, message)
-
-    def _out_of_sequence(self, outcome: Outcome) -> None:
-        self.qp.count("out_of_sequence")
-        if not self._nak_given:
-            outcome.answer = Acknowledge.nak(self.expected, self.msn, Nak.PSN_SEQUENCE)
-            self._nak_given = True
-
-    def _in_sequence(self, outcome: Outcome, starved: bool | None) -> None:
-        packet = outcome.packet
-        self._nak_given = False
-        message = self._message_of(packet)
-        if message is None or not self._fits(packet, message):
-            outcome.refuse(Nak.INVALID_REQUEST)
-            return
-        lacking = self.lacks_room(packet) if starved is None else starved
-        if lacking and message.family is Family.READ:
-            outcome.refuse(Nak.INVALID_REQUEST)
-        elif lacking and takes_receive(packet):
-            self.qp.count("out_of_buffer")
-            syndrome = AethKind.RNR << 5 | self.qp.attributes.min_rnr_timer
-            outcome.answer = Acknowledge(outcome.psn, self.msn, syndrome)
-            self._nak_given = True
+    def fault(self, outcome: Outcome, error: Exception) -> None:
+        """An accepted packet has met one of `FAULTS`."""
+        denied = isinstance(error, ProtectionError)
+        if isinstance(error, OverrunError):
+            self._refuse(outcome, Nak.INVALID_REQUEST, WcStatus.LOC_LEN_ERR)
+        elif OPCODES[outcome.packet.bth.opcode].family is Family.SEND:
+            status = WcStatus.LOC_PROT_ERR if denied else WcStatus.GENERAL_ERR
+            self._refuse(outcome, Nak.REMOTE_OPERATION, status)
         else:
-            self._accept(outcome, message)
-            if not self.refused:
-                self._execute(outcome, message)
+            status = WcStatus.LOC_ACCESS_ERR if denied else WcStatus.GENERAL_ERR
+            self._refuse(outcome, remote_nak(error), status)
 
-    def _message_of(self, packet: Packet) -> Message | None:
-        """The message that a packet starts or continues, or None if its opcode has no place here."""
-        opcode = OPCODES.get(packet.bth.opcode)
-        if opcode is None or "ieth" in packet or not self._allowed(opcode.family):
-            return None
-        if self._message is None:
-            return Message(opcode.family, _reth(packet)) if opcode.first else None
-        return self._message if opcode.family is self._message.family and not opcode.first else None
+    @abstractmethod
+    def _deal_with(self, outcome: Outcome, view: View) -> None: ...
+
+    def _refuse(self, outcome: Outcome, nak: Nak, status: WcStatus | None = None) -> None:
+        """`status` is for the packet's receive, if it has one."""
+        outcome.refusal = nak
+        outcome.received = Received(status) if status and outcome.receive else None
+
+    def _starved(self, packet: Packet, view: View) -> bool:
+        return self.lacks_room(packet) if view.starved is None else view.starved
 
     def _allowed(self, family: Family) -> bool:
-        return family in _RIGHTS and self.qp.attributes.access & _RIGHTS[family] == _RIGHTS[family]
+        if family not in _RIGHTS or (family is Family.ATOMIC and not self.qp.shared.params.atomics):
+            return False
+        return self.qp.attributes.access & _RIGHTS[family] == _RIGHTS[family]
 
-    def _fits(self, packet: Packet, message: Message) -> bool:
-        """Whether the payload's length suits the opcode, the MTU and the DMA length."""
-        opcode, size, mtu = OPCODES[packet.bth.opcode], len(packet.payload), self.qp.attributes.mtu_bytes
-        if message.target.length > MAX_MESSAGE_BYTES:
-            return False
-        if message.family is Family.READ:
-            return size == 0
-        least = mtu if not opcode.last else 0 if opcode.first else 1
-        if not least <= size <= mtu:
-            return False
-        if message.family is Family.WRITE:
-            return size == message.rest.length if opcode.last else size < message.rest.length
-        return True
+    def _message_of(self, packet: Packet) -> Message | None:
+        """The message that a packet starts or continues, or None if the packet is an invalid request."""
+        opcode, message = OPCODES.get(packet.bth.opcode), self._message
+        if opcode is None or not self._allowed(opcode.family) or opcode.first != (message is None):
+            return None
+        message = message or Message.started_by(packet)
+        valid = message.family is opcode.family and message.fits(packet, self.qp.attributes.mtu_bytes)
+        return message if valid else None
 
     def _accept(self, outcome: Outcome, message: Message) -> None:
         packet = outcome.packet
-        last, size = OPCODES[packet.bth.opcode].last, message.offset + len(packet.payload)
-        self._message = None if last else replace(message, offset=size)
-        self.queue.taken += takes_receive(packet)
-        if last:
-            self.msn = (self.msn + 1) % MODULUS
+        outcome.message, outcome.offset = message, message.length
+        message.length += len(packet.payload)
+        self.expected, self._message = outcome.psn + 1, message
+        if message.family is Family.SEND or "immdt" in packet:
+            outcome.receive = self.queue.hold()
+        if OPCODES[packet.bth.opcode].last:
+            self._message = None
             self.qp.count(f"rx_{message.family.value}_requests")
-        if message.family is Family.READ:
-            self.expected += packets(message.target.length, self.qp.attributes.mtu_bytes)
-            outcome.answer = Read(outcome.psn, self.expected, self.msn, message.target)
-            self._new_reads.append(outcome.answer)
-            self._reads_end = self.expected
-            return
-        self.expected += 1
-        if packet.bth.ack_req:
-            outcome.answer = Acknowledge(outcome.psn, self.msn)
-        is_send = message.family is Family.SEND
-        if last and (is_send or "immdt" in packet):
-            results = {"opcode": WcOpcode.RECV if is_send else WcOpcode.RECV_RDMA_WITH_IMM, "byte_len": size}
-            if "immdt" in packet:
-                results |= {"with_imm": 1, "imm": packet.immdt.imm}
-            outcome.received = Received(WcStatus.SUCCESS, results)
+            if outcome.receive:
+                self.queue.held = None
+                outcome.received = Received(WcStatus.SUCCESS, _results(packet, message))
 
-    def _execute(self, outcome: Outcome, message: Message) -> None:
-        regions, pd, payload = self.qp.shared.regions, self.qp.attributes.pd, outcome.packet.payload
-        try:
-            if message.family is Family.READ:
-                regions.check(pd, message.target, Access.REMOTE_READ)
-            elif message.family is Family.WRITE:
-                regions.write(pd, message.rest, Access.REMOTE_WRITE, payload)
-            elif (
-                len(payload) <= (room := self.queue.buffer(self.queue.taken - 1).after(message.offset)).length
-            ):
-                regions.write(pd, room._replace(length=len(payload)), Access.LOCAL_WRITE, payload)
-            else:
-                outcome.refuse(Nak.INVALID_REQUEST, WcStatus.LOC_LEN_ERR)
-        except (ProtectionError, BusError) as error:
-            outcome.refuse_memory(error)
+    def _place(self, outcome: Outcome, message: Message) -> None:
+        """Writes the payload of a SEND or a WRITE."""
+        regions, qp = self.qp.shared.regions, self.qp.attributes
+        packet, offset = outcome.packet, outcome.offset
+        if message.family is Family.WRITE:
+            regions.write(qp.pd, message.target.after(offset), Access.REMOTE_WRITE, packet.payload)
+            return
+        assert outcome.receive is not None
+        buffers = self.queue.buffers(outcome.receive)
+        if "deth" in packet:
+            header, offset = bytes(network_header(packet)), GRH_AREA_BYTES
+            regions.scatter(qp.recv_pd, buffers, offset - len(header), header)
+        regions.scatter(qp.recv_pd, buffers, offset, packet.payload)
+
+
+def _results(packet: Packet, message: Message) -> dict[str, int]:
+    """What the completion of a message's receive says, given its last packet."""
+    opcode = WcOpcode.RECV if message.family is Family.SEND else WcOpcode.RECV_RDMA_WITH_IMM
+    results = {"opcode": opcode, "byte_len": message.length, "solicited": packet.bth.se}
+    if "immdt" in packet:
+        results |= {"with_imm": 1, "imm": packet.immdt.imm}
+    if "ieth" in packet:
+        results |= {"with_inv": 1, "imm": packet.ieth.rkey}
+    if "deth" in packet:
+        results |= {"with_grh": 1, "framing": packet.framing or 0, "src_qp": packet.deth.src_qp}
+        results["byte_len"] += GRH_AREA_BYTES
+    return results

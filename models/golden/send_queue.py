@@ -1,48 +1,27 @@
 """The send queue: its work requests, and the PSNs that each one takes."""
 
-from dataclasses import dataclass
+from typing import Any
 
 from verbena.models.golden.context import Context
 from verbena.models.golden.host import BusError, Ring, unwrap_index
 from verbena.models.golden.psn import packets
-from verbena.models.golden.regions import LOCAL_READ, NO_BUFFER, Buffer
-from verbena.models.spec.codes import Access, Cause, WcOpcode, WcStatus, WrOpcode
-from verbena.models.spec.opcodes import MAX_MESSAGE_BYTES
-from verbena.models.spec.rings import SEND_WQE
+from verbena.models.golden.regions import Buffer, BufferList
+from verbena.models.golden.work import Work, fault
+from verbena.models.spec.codes import Cause, WcOpcode, WcStatus, WrOpcode
+from verbena.models.spec.rings import SEND_WQE, SLOT_BYTES
 
 _COMPLETES_AS = {
     WrOpcode.RDMA_WRITE: WcOpcode.RDMA_WRITE,
     WrOpcode.RDMA_WRITE_WITH_IMM: WcOpcode.RDMA_WRITE,
     WrOpcode.SEND: WcOpcode.SEND,
     WrOpcode.SEND_WITH_IMM: WcOpcode.SEND,
+    WrOpcode.SEND_WITH_INV: WcOpcode.SEND,
     WrOpcode.RDMA_READ: WcOpcode.RDMA_READ,
+    WrOpcode.ATOMIC_CMP_AND_SWP: WcOpcode.COMP_SWAP,
+    WrOpcode.ATOMIC_FETCH_AND_ADD: WcOpcode.FETCH_ADD,
+    WrOpcode.LOCAL_INV: WcOpcode.LOCAL_INV,
 }
-
-
-@dataclass(eq=False)
-class Work:
-    """A send WQE, which owns the PSNs from `first` up to `end`."""
-
-    index: int
-    first: int
-    end: int
-    opcode: WrOpcode = WrOpcode.SEND
-    local: Buffer = NO_BUFFER
-    remote: Buffer = NO_BUFFER
-    imm: int = 0
-    signaled: bool = False
-    solicited: bool = False
-    error: WcStatus | None = None
-    """Once this is set, the request sends no more, and it is how the request will complete."""
-
-    @property
-    def is_read(self) -> bool:
-        return self.opcode is WrOpcode.RDMA_READ
-
-    @property
-    def right(self) -> Access:
-        """What the request needs of its local buffer."""
-        return Access.LOCAL_WRITE if self.is_read else LOCAL_READ
+_AS_THEY_ARE = ("imm", "swap_add", "compare", "signaled", "solicited", "fence", "inline", "listed")
 
 
 class SendQueue:
@@ -51,29 +30,62 @@ class SendQueue:
     def __init__(self, qp: Context) -> None:
         self.qp = qp
         self.posted = self.retired = 0
-        self._works: dict[int, Work] = {}
-        self._oldest = self._fetched = self._next_psn = 0
+        self.stop: int | None = None
+        """In SQD, the first request that may not start."""
+        self.start(0)
 
     def start(self, psn: int) -> None:
-        self._next_psn = psn
+        self._works: dict[int, Work] = {}
+        self._oldest = self._fetched = self.retired
+        self._next = (psn, 0, 0)
+        """The `first`, `fetches_before` and `receives_before` of the next to be read."""
+
+    def stop_at(self, index: int) -> None:
+        """Requests from `index` on are read afresh after SQD, in which the QP's attributes may change."""
+        self.stop = index
+        if index < self._fetched:
+            work = self._works[index]
+            self._fetched, self._next = index, (work.first, work.fetches_before, work.receives_before)
+
+    @property
+    def ring(self) -> Ring:
+        qp = self.qp.attributes
+        return Ring(qp.sq_ring, qp.sq_log, SLOT_BYTES << qp.wide)
+
+    @property
+    def end(self) -> int:
+        """One beyond the last request that may be worked on."""
+        return self.posted if self.stop is None else self.stop
+
+    @property
+    def unfinished(self) -> int:
+        return self.posted - self.retired
 
     def doorbell(self, index: int) -> None:
         self.posted = unwrap_index(index, self.posted)
 
     def __getitem__(self, index: int) -> Work:
         while self._fetched <= index:
-            work = self._works[self._fetched] = self._fetch(self._fetched, self._next_psn)
-            self._fetched, self._next_psn = self._fetched + 1, work.end
+            work = self._works[self._fetched] = self._fetch(self._fetched)
+            self._fetched += 1
+            self._next = (
+                work.end,
+                work.fetches_before + work.fetches,
+                work.receives_before + work.takes_receive,
+            )
         return self._works[index]
 
     def holder(self, psn: int, near: int) -> int:
-        """The index of the request that owns `psn`, or `posted` if none does. The search starts at `near`."""
-        index = max(near, self._oldest)
-        while index > self._oldest and self[index - 1].end > psn:
+        """The index of the first request that is not behind `psn`, or `end`. The search starts at `near`."""
+        index, end = max(near, self._oldest), self.end
+        while index > self._oldest and not self[index - 1].is_behind(psn):
             index -= 1
-        while index < self.posted and self[index].end <= psn:
+        while index < end and self[index].is_behind(psn):
             index += 1
         return index
+
+    def read_list(self, work: Work) -> BufferList:
+        return BufferList.unpack(self.qp.shared.dma.read(self.ring.address(work.index), SLOT_BYTES))
 
     def retire(self) -> None:
         """Completes the oldest request, with its error if it has one."""
@@ -83,7 +95,7 @@ class SendQueue:
             self.qp.doom(Cause.SEND_ERROR)
             self.qp.complete(work.index, work.error, receive=False)
         elif work.signaled:
-            results = {"opcode": _COMPLETES_AS[work.opcode], "byte_len": work.local.length}
+            results = {"opcode": _COMPLETES_AS[work.opcode], "byte_len": work.length}
             self.qp.complete(work.index, WcStatus.SUCCESS, receive=False, **results)
 
     def flush(self) -> None:
@@ -96,31 +108,18 @@ class SendQueue:
             del self._works[self._oldest]
             self._oldest += 1
 
-    def _fetch(self, index: int, psn: int) -> Work:
-        attributes = self.qp.attributes
-
-        def faulty(error: WcStatus) -> Work:
-            return Work(index, psn, psn + 1, error=error)
-
-        address = Ring(attributes.sq_ring, attributes.sq_log).address(index)
+    def _fetch(self, index: int) -> Work:
+        qp, ring, (psn, fetches, receives) = self.qp.attributes, self.ring, self._next
         try:
-            wqe = SEND_WQE.unpack(self.qp.shared.dma.read(address, SEND_WQE.size))
+            entry = self.qp.shared.dma.read(ring.address(index), ring.stride)
         except BusError:
-            return faulty(WcStatus.GENERAL_ERR)
-        if wqe["opcode"] not in _COMPLETES_AS or wqe["extensions"]:
-            return faulty(WcStatus.LOC_QP_OP_ERR)
-        if wqe["opcode"] == WrOpcode.RDMA_READ and not attributes.max_rd_atomic:
-            return faulty(WcStatus.LOC_QP_OP_ERR)
-        if wqe["length"] > MAX_MESSAGE_BYTES:
-            return faulty(WcStatus.LOC_LEN_ERR)
-        return Work(
-            index,
-            first=psn,
-            end=psn + packets(wqe["length"], attributes.mtu_bytes),
-            opcode=WrOpcode(wqe["opcode"]),
-            local=Buffer(wqe["lkey"], wqe["address"], wqe["length"]),
-            remote=Buffer(wqe["rkey"], wqe["remote_address"], wqe["length"]),
-            imm=wqe["imm"],
-            signaled=bool(wqe["signaled"]),
-            solicited=bool(wqe["solicited"]),
-        )
+            return Work(index, psn, psn + 1, fetches, receives, error=WcStatus.GENERAL_ERR)
+        wqe = SEND_WQE.unpack(entry[-SLOT_BYTES:])
+        if error := fault(wqe, qp, self.qp.shared.params):
+            return Work(index, psn, psn + 1, fetches, receives, error=error)
+        opcode, length = WrOpcode(wqe["opcode"]), wqe["length"]
+        end = psn if opcode is WrOpcode.LOCAL_INV else psn + packets(length, qp.mtu_bytes)
+        local = Buffer(wqe["lkey"], wqe["address"], length)
+        remote = Buffer(wqe["rkey"], wqe["remote_address"], length)
+        rest: dict[str, Any] = {name: wqe[name] for name in _AS_THEY_ARE}
+        return Work(index, psn, end, fetches, receives, opcode, local, remote, entry[:-SLOT_BYTES], **rest)

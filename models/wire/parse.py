@@ -92,13 +92,26 @@ def _roce_framing(frame: bytes, *, strict: bool) -> Framing | None:
     if ethertype == EtherType.ROCE_V1:
         return Framing.ROCE_V1
     if ethertype == EtherType.IPV4 and (ip := _peek(frame, h.IPV4, start)).protocol == h.IP_PROTOCOL_UDP:
-        hidden = ip.ihl != 5 or ip.fragment != 0
         seen = not ip.fragment and _peek(frame, h.UDP, start + 4 * ip.ihl).dport == h.ROCE_UDP_PORT
-        return Framing.ROCE_V2_IPV4 if seen or (hidden and not strict) else None
+        return Framing.ROCE_V2_IPV4 if seen or (not strict and hides_udp_port(frame)) else None
     if ethertype == EtherType.IPV6 and _peek(frame, h.IPV6, start).next_header == h.IP_PROTOCOL_UDP:
         seen = _peek(frame, h.UDP, start + h.IPV6.size).dport == h.ROCE_UDP_PORT
         return Framing.ROCE_V2_IPV6 if seen else None
     return None
+
+
+def claimed_framing(frame: bytes) -> Framing | None:
+    """The framing by which a port judges an Ethernet frame, or None if the frame is not RDMA."""
+    return _roce_framing(frame, strict=False)
+
+
+def hides_udp_port(frame: bytes) -> bool:
+    """Whether an Ethernet frame is IPv4 UDP with options or a fragment offset."""
+    ethertype, start = _network_layer(frame)
+    ip = _peek(frame, h.IPV4, start)
+    return (
+        ethertype == EtherType.IPV4 and ip.protocol == h.IP_PROTOCOL_UDP and (ip.ihl, ip.fragment) != (5, 0)
+    )
 
 
 def is_roce(frame: bytes) -> bool:
@@ -147,7 +160,7 @@ def _take_transport(cursor: _Cursor, framing: Framing, start: int) -> tuple[Pack
 
 
 def _inspect_ethernet(frame: bytes) -> Inspection:
-    framing = _roce_framing(frame, strict=False)
+    framing = claimed_framing(frame)
     if framing is None:
         return Inspection(Verdict.NOT_RDMA)
     cursor = _open(frame)
