@@ -3,7 +3,7 @@
 from collections import deque
 
 from verbena.models.golden.commands import Commands, Order
-from verbena.models.golden.queue_pairs import Doorbell
+from verbena.models.golden.doorbells import Doorbell
 from verbena.models.golden.registers import Registers, counter_name, decode
 from verbena.models.spec import registers as r
 from verbena.models.spec.codes import QpState

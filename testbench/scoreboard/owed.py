@@ -7,7 +7,7 @@ may still appear. Here those stay, as optional. Order, contents and the arrival 
 from dataclasses import dataclass
 
 from verbena.models.golden import BusError
-from verbena.models.golden.answers import CAUSES, Acknowledge, Read, remote_nak
+from verbena.models.golden.answers import CAUSES, Acknowledge, Reply, remote_nak
 from verbena.models.golden.psn import MODULUS
 from verbena.models.golden.regions import ProtectionError
 from verbena.models.spec.codes import Access
@@ -18,7 +18,7 @@ from verbena.testbench.scoreboard.mismatch import MismatchError, mismatch
 
 @dataclass(eq=False)
 class Entry:
-    answer: Acknowledge | Read
+    answer: Acknowledge | Reply
     reads_before: int
     cycle: int
     """From which it is owed: every write before it has landed."""
@@ -40,7 +40,7 @@ class Owed:
         if self._closed:
             return
         entry = Entry(answer, self._read_count, self._world.cycle)
-        if isinstance(answer, Read):
+        if isinstance(answer, Reply):
             _release(self._reads.values() if answer.cancels else ())
             _release(() if answer.duplicate else self._acks)
             self._reads[self._read_count] = entry

@@ -4,9 +4,9 @@ from collections import deque
 
 from verbena.models.golden import BusError
 from verbena.models.golden.answers import CAUSES
+from verbena.models.golden.messages import takes_receive
 from verbena.models.golden.queue_pairs import REFUSAL_COUNTERS
 from verbena.models.golden.regions import ProtectionError
-from verbena.models.golden.responder import takes_receive
 from verbena.models.spec.opcodes import OPCODES, Operation
 from verbena.testbench.scoreboard.mismatch import require
 from verbena.testbench.scoreboard.owed import Owed
