@@ -3,17 +3,17 @@ BIN    := .venv/bin
 READY  := .venv/ready
 
 # Values reach the commands through the environment, so the shell never reads them as syntax.
-export TEST SEED PRESET
+export TEST SEED PRESET SEEDS MESSAGES QPS BYTES
 TEST_OPTION   = $(if $(TEST),--test "$$TEST")
 SEED_OPTION   = $(if $(SEED),--seed "$$SEED")
 PRESET_OPTION = $(if $(PRESET),--preset "$$PRESET")
 switch        = $(if $(filter-out 0,$(1)),$(2))
 
-.PHONY: help setup sim test lint unit waves bench synth
+.PHONY: help setup sim test lint unit waves regress bench synth
 .NOTPARALLEL:
 
 help:
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 7 | sed 's/^/make /'
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 9 | sed 's/^/make /'
 
 setup: $(READY) ## Install Verbena into .venv. Every other target does this when it needs to
 
@@ -36,6 +36,12 @@ unit: $(READY) ## Run the tests that pytest drives
 
 waves: $(READY) ## Trace one test and open it in Surfer or GTKWave. Takes TEST= SEED= PRESET=
 	@$(BIN)/python -m verbena.testbench.waves $(TEST_OPTION) $(SEED_OPTION) $(PRESET_OPTION)
+
+regress: $(READY) ## Do the long runs. Takes TEST= SEED= PRESET= SEEDS= MESSAGES= QPS= BYTES= WAVES=1 SCOREBOARD=0
+	@$(BIN)/python -m verbena.testbench.regress $(TEST_OPTION) $(SEED_OPTION) $(PRESET_OPTION) \
+		$(if $(SEEDS),--seeds "$$SEEDS") $(if $(MESSAGES),--messages "$$MESSAGES") \
+		$(if $(QPS),--qps "$$QPS") $(if $(BYTES),--bytes "$$BYTES") \
+		$(call switch,$(WAVES),--waves) $(if $(filter 0,$(SCOREBOARD)),--no-scoreboard)
 
 bench: $(READY) ## Measure the RTL's goodput, message rate and latency, and fail if one is over budget
 	$(BIN)/python -m verbena.sim.bench

@@ -1,116 +1,49 @@
-"""Seeded random traffic: every operation, both ways, on several QPs, over a wire that misbehaves."""
+"""Short runs of the constrained-random bench. `make regress` has the long ones."""
 
-from collections import deque
+from verbena.models.spec.codes import QpType
+from verbena.testbench.hca.case import BOTH, TINY, case
+from verbena.testbench.traffic import Bench, Recipe, check_capacity
 
-from verbena.models.spec.codes import WcOpcode, WcStatus, WrOpcode
-from verbena.sim import verbs
-from verbena.testbench.hca.case import BOTH, case
-from verbena.testbench.hca.rig import PSNS
-
-DEPTH = 16
-RECEIVES = (WcOpcode.RECV, WcOpcode.RECV_RDMA_WITH_IMM)
-SENDS = (WrOpcode.SEND, WrOpcode.SEND_WITH_IMM)
-WITH_IMM = (WrOpcode.SEND_WITH_IMM, WrOpcode.RDMA_WRITE_WITH_IMM)
-
-
-class Flow:
-    """One end's work requests. Messages come from a region's first slot, and each has a slot to go to."""
-
-    def __init__(self, rig, end, messages, mtu, slot):
-        self.end, self.expected = end, end.data.copy()
-        self._random, self._mtu, self._slot, self._left = rig.random, mtu, slot, messages
-        self._free = deque(range(slot, len(end.data), slot))
-        self._completions, self._arrivals, self._unposted = deque(), deque(), deque()
-        self.peer = None
-
-    @property
-    def finished(self):
-        return not (self._left or self._completions or self._arrivals)
-
-    def step(self):
-        """Receives are posted late as often as not, so that some messages draw an RNR NAK."""
-        queue = self.end.qp.sq
-        if batch := min(self._left, queue.room, self._random.randrange(5)):
-            self.end.qp.post_send([self._request(last=number == batch - 1) for number in range(batch)])
-        while self._unposted and self.end.qp.rq.room and self._random.random() < 0.7:
-            self.end.receive(*self._unposted.popleft())
-        if self._completions or self._arrivals:
-            for wc in self.end.cq.poll():
-                assert wc.status is WcStatus.SUCCESS, wc
-                if wc.opcode in RECEIVES:
-                    assert (wc.byte_len, wc.imm_data) == self._arrivals.popleft()
-                else:
-                    assert wc.wr_id == self._completions.popleft()
-
-    def _request(self, last):
-        choose, mtu = self._random, self._mtu
-        opcode = choose.choice(list(WrOpcode))
-        edge = max(0, choose.randrange(3) * mtu + choose.randrange(-1, 2))
-        size = min(choose.choice([edge, choose.randrange(130), choose.randrange(self._slot)]), self._slot)
-        source, sink = (self.peer, self) if opcode is WrOpcode.RDMA_READ else (self, self.peer)
-        at = choose.randint(0, self._slot - size)
-        to = sink._free.popleft() + choose.randint(0, self._slot - size)
-        sink.expected[to : to + size] = source.expected[at : at + size]
-
-        imm = choose.getrandbits(32)
-        if opcode in SENDS or opcode in WITH_IMM:
-            sink._unposted.append((size, to))
-            sink._arrivals.append((size, imm if opcode in WITH_IMM else None))
-        self._left -= 1
-        flags = choose.choice([0, verbs.SendFlags.SOLICITED])
-        if last or choose.random() < 0.5:
-            flags |= verbs.SendFlags.SIGNALED
-            self._completions.append(self._left)
-        places = (to, at) if opcode is WrOpcode.RDMA_READ else (at, to)
-        return self.end.wr(opcode, size, *places, imm_data=imm, send_flags=flags, wr_id=self._left)
+EVERY_SIZE = (*BOTH, *TINY)
 
 
 def traffic(rig, *, qps, messages, slot, mtus, loss, timeout):
-    choose, flows = rig.random, []
-    for _ in range(qps):
-        mtu, depth = choose.choice(mtus), choose.choice([1, 2, 16])
-        ends = rig.pair(
-            size=slot * (2 * messages + 1),
-            depth=DEPTH,
-            psn=choose.choice([PSNS - choose.randrange(1, messages), choose.randrange(PSNS)]),
-            path_mtu=mtu,
-            lane=choose.randrange(rig.params.lanes),
-            max_rd_atomic=depth,
-            max_dest_rd_atomic=depth,
-            timeout=timeout,
-        )
-        a, b = (Flow(rig, end, messages, mtu, slot) for end in ends)
-        a.peer, b.peer = b, a
-        flows += [a, b]
-
-    def now_and_then(packet):
-        return choose.random() < loss / 2
-
-    if loss:
-        rig.wire.loss = loss
-        rig.wire.duplicate(now_and_then, count=None)
-        rig.wire.corrupt(now_and_then, count=None)
-        rig.wire.delay(500, now_and_then, count=None)
-
-    deadline_ns = rig.tb.now_ns + 1e5 * qps * messages
-    while not all(flow.finished for flow in flows):
-        assert rig.tb.now_ns < deadline_ns, "the traffic has stopped"
-        for flow in flows:
-            flow.step()
-    for flow in flows:
-        assert bytes(flow.end.data) == bytes(flow.expected)
+    """`messages` of up to `slot` bytes from each end of `qps` RC connections across the wire."""
+    recipe = Recipe(
+        connections=qps,
+        messages=2 * qps * messages,
+        window=2 * qps * min(messages, 16),
+        typical=slot // 2,
+        largest=slot,
+        mtus=mtus,
+        services={QpType.RC: 1},
+        loopback=0,
+        remakes=0,
+        faults=2 * loss,
+        timeout=timeout,
+    )
+    Bench(rig, recipe).run()
 
 
 @case(cocotb=BOTH, tick=64)
 def a_little_mixed_traffic_with_loss(rig):
-    traffic(rig, qps=2, messages=12, slot=700, mtus=[256, 512], loss=0.04, timeout=2)
+    recipe = Recipe(
+        connections=2, messages=32, typical=300, largest=700, mtus=[256, 512], faults=0.08, timeout=2
+    )
+    Bench(rig, recipe).run()
 
 
-@case
+@case(presets=EVERY_SIZE)
 def mixed_traffic(rig):
-    traffic(rig, qps=4, messages=50, slot=10_000, mtus=[256, 1024, 4096], loss=0, timeout=8)
+    Bench(rig, Recipe(connections=8, messages=300, timeout=8)).run()
 
 
-@case
-def mixed_traffic_with_loss(rig):
-    traffic(rig, qps=6, messages=50, slot=5000, mtus=[256, 512, 1024, 2048, 4096], loss=0.02, timeout=5)
+@case(presets=EVERY_SIZE)
+def mixed_traffic_with_loss_leaks_nothing(rig):
+    Bench(rig, Recipe(connections=8, messages=300, typical=800, faults=0.04, remakes=0.02)).run()
+    check_capacity(rig)
+
+
+@case(presets=EVERY_SIZE)
+def mixed_traffic_of_a_random_kind(rig):
+    Bench(rig, Recipe.drawn(rig.random, messages=200)).run()

@@ -1,0 +1,1 @@
+"""The runs that are too long for CI."""

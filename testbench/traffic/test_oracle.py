@@ -1,0 +1,107 @@
+"""The bench must notice each kind of fault. A wire that forges good packets stands in for a faulty HCA."""
+
+import pytest
+
+from verbena.models.spec import registers
+from verbena.models.spec.codes import QpType, WrOpcode
+from verbena.models.spec.opcodes import Operation
+from verbena.testbench.hca.case import BUILDS
+from verbena.testbench.hca.rig import rigged
+from verbena.testbench.traffic import Bench, Recipe, check_capacity
+
+RC, UC, UD = QpType.RC, QpType.UC, QpType.UD
+SEND, WRITE, READ = WrOpcode.SEND, WrOpcode.RDMA_WRITE, WrOpcode.RDMA_READ
+ADD = WrOpcode.ATOMIC_FETCH_AND_ADD
+
+
+def run(service, opcode, fault):
+    """Messages of one packet and one kind. `fault` is given the wire and a choice of one packet on it."""
+    calm = dict.fromkeys(("shared", "loopback", "late", "pauses", "remakes"), 0)
+    kind = {"services": {service: 1}, "operations": {opcode: 1}, "mtus": [4096], "largest": 900}
+    with rigged("model", BUILDS["roce10"], rtl="", seed=1) as rig:
+        bench = Bench(rig, Recipe(connections=1, messages=60, **kind, **calm))
+        fault(rig.wire, {"sender": rig.a, "skip": 5})
+        bench.run()
+
+
+def forge(change, where=lambda packet: len(packet.payload) > 8):
+    return lambda wire, choice: wire.rewrite(change, where, **choice)
+
+
+def flip(packet):
+    return packet.replace(payload=packet.payload[:-1] + bytes([packet.payload[-1] ^ 1]))
+
+
+@pytest.mark.parametrize(
+    ("service", "opcode", "complaint"),
+    [
+        (RC, SEND, "in its receive, 1 of"),
+        (RC, WRITE, "at its target, 1 of"),
+        (RC, READ, "in its own buffer, 1 of"),
+        (UC, SEND, "was not sent"),
+        (UC, WRITE, "bytes that are not its own"),
+        (UD, SEND, "was not sent"),
+    ],
+)
+def test_a_wrong_byte(service, opcode, complaint):
+    run(service, opcode, forge(lambda packet: packet))
+    with pytest.raises(AssertionError, match=complaint):
+        run(service, opcode, forge(flip))
+
+
+def test_a_byte_beyond_a_buffer():
+    def longer(packet):
+        return packet.replace(payload=packet.payload + b"xy", dma_len=len(packet.payload) + 2)
+
+    with pytest.raises(AssertionError, match="guard bytes"):
+        run(RC, WRITE, forge(longer))
+
+
+@pytest.mark.parametrize(("opcode", "complaint"), [(SEND, "is due|LOC_LEN_ERR"), (WRITE, "at its target")])
+def test_a_message_that_is_acknowledged_but_lost(opcode, complaint):
+    def hollow(packet):
+        return packet.replace(opcode=Operation.WRITE_ONLY, payload=b"", dma_len=0)
+
+    with pytest.raises(AssertionError, match=complaint):
+        run(RC, opcode, forge(hollow))
+
+
+@pytest.mark.parametrize("service", [UC, UD])
+def test_an_unreliable_message_that_is_lost_with_no_cause(service):
+    with pytest.raises(AssertionError, match="1 messages are lost"):
+        run(service, SEND, lambda wire, choice: wire.drop(**choice))
+
+
+@pytest.mark.parametrize(("opcode", "complaint"), [(SEND, "is due|LOC_LEN_ERR"), (WRITE, "at its target")])
+def test_a_message_that_is_repeated_in_place_of_the_next(opcode, complaint):
+    seen = []
+
+    def note(packet):
+        seen.extend([packet] * bool(packet.payload))
+        return packet.payload
+
+    with pytest.raises(AssertionError, match=complaint):
+        run(RC, opcode, forge(lambda packet: seen[-2].replace(psn=packet.bth.psn), note))
+
+
+@pytest.mark.parametrize("service", [UC, UD])
+def test_an_unreliable_message_that_is_repeated_with_no_cause(service):
+    with pytest.raises(AssertionError, match="arrives twice"):
+        run(service, SEND, lambda wire, choice: wire.duplicate(**choice))
+
+
+def test_an_atomic_that_is_carried_out_twice():
+    def doubled(packet):
+        return packet.replace(swap_add=2 * packet.atomic_eth.swap_add % (1 << 64))
+
+    with pytest.raises(AssertionError, match=r"atomics|in its own buffer"):
+        run(RC, ADD, forge(doubled, lambda packet: packet.bth.opcode == Operation.FETCH_ADD))
+
+
+def test_room_that_is_missing_from_a_transmit_buffer():
+    with rigged("rtl", BUILDS["roce10"], rtl="ab", watched=False) as rig:
+        squatter, _ = rig.pair(lane=0)
+        rig.a.driver.write(registers.LANE_PAUSE, lanes=1)
+        squatter.write(2048)
+        with pytest.raises(AssertionError, match="lane 0 buffers"):
+            check_capacity(rig)
