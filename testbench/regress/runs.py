@@ -50,7 +50,7 @@ def soak(options, seed, progress):
             connections=connections,
             messages=options.messages or SOAK_MESSAGES,
             window=min(1024, 8 * connections),
-            typical=1500,
+            typical=1560,
             largest=16_384,
             services={QpType.RC: 1},
             # Each invalidation is followed by a command, during which the host posts nothing.

@@ -1,10 +1,13 @@
 """The bench must notice each kind of fault. A wire that forges good packets stands in for a faulty HCA."""
 
+from dataclasses import replace
+
 import pytest
 
 from verbena.models.spec import registers
 from verbena.models.spec.codes import QpType, WrOpcode
 from verbena.models.spec.opcodes import Operation
+from verbena.sim import verbs
 from verbena.testbench.hca.case import BUILDS
 from verbena.testbench.hca.rig import rigged
 from verbena.testbench.traffic import Bench, Recipe, check_capacity
@@ -12,6 +15,8 @@ from verbena.testbench.traffic import Bench, Recipe, check_capacity
 RC, UC, UD = QpType.RC, QpType.UC, QpType.UD
 SEND, WRITE, READ = WrOpcode.SEND, WrOpcode.RDMA_WRITE, WrOpcode.RDMA_READ
 ADD = WrOpcode.ATOMIC_FETCH_AND_ADD
+NOT_THE_NEXT = "is due|in its receive|LOC_LEN_ERR"
+"""How a receive that gets the wrong message shows, by their lengths."""
 
 
 def run(service, opcode, fault):
@@ -19,7 +24,7 @@ def run(service, opcode, fault):
     calm = dict.fromkeys(("shared", "loopback", "late", "pauses", "remakes"), 0)
     kind = {"services": {service: 1}, "operations": {opcode: 1}, "mtus": [4096], "largest": 900}
     with rigged("model", BUILDS["roce10"], rtl="", seed=1) as rig:
-        bench = Bench(rig, Recipe(connections=1, messages=60, **kind, **calm))
+        bench = Bench(rig, Recipe(connections=1, messages=60, window=8, **kind, **calm))
         fault(rig.wire, {"sender": rig.a, "skip": 5})
         bench.run()
 
@@ -57,7 +62,7 @@ def test_a_byte_beyond_a_buffer():
         run(RC, WRITE, forge(longer))
 
 
-@pytest.mark.parametrize(("opcode", "complaint"), [(SEND, "is due|LOC_LEN_ERR"), (WRITE, "at its target")])
+@pytest.mark.parametrize(("opcode", "complaint"), [(SEND, NOT_THE_NEXT), (WRITE, "at its target")])
 def test_a_message_that_is_acknowledged_but_lost(opcode, complaint):
     def hollow(packet):
         return packet.replace(opcode=Operation.WRITE_ONLY, payload=b"", dma_len=0)
@@ -72,16 +77,20 @@ def test_an_unreliable_message_that_is_lost_with_no_cause(service):
         run(service, SEND, lambda wire, choice: wire.drop(**choice))
 
 
-@pytest.mark.parametrize(("opcode", "complaint"), [(SEND, "is due|LOC_LEN_ERR"), (WRITE, "at its target")])
-def test_a_message_that_is_repeated_in_place_of_the_next(opcode, complaint):
-    seen = []
+@pytest.mark.parametrize(
+    ("opcode", "complaint"), [(SEND, NOT_THE_NEXT), (WRITE, "rx_write_requests is 61, and not 60")]
+)
+def test_a_message_that_is_carried_out_twice(opcode, complaint, monkeypatch):
+    post_send, repeats = verbs.QP.post_send, [1]
 
-    def note(packet):
-        seen.extend([packet] * bool(packet.payload))
-        return packet.payload
+    def stutter(qp, requests):
+        quiet = requests[0].send_flags & verbs.SendFlags.INLINE
+        extra = [replace(requests[0], send_flags=quiet)] if repeats and repeats.pop() else []
+        post_send(qp, extra + requests)
 
+    monkeypatch.setattr(verbs.QP, "post_send", stutter)
     with pytest.raises(AssertionError, match=complaint):
-        run(RC, opcode, forge(lambda packet: seen[-2].replace(psn=packet.bth.psn), note))
+        run(RC, opcode, lambda wire, choice: None)
 
 
 @pytest.mark.parametrize("service", [UC, UD])
