@@ -1,7 +1,5 @@
 """The two ends that a case plays with: a QP with its own region, and the far end of an open wire."""
 
-from ipaddress import ip_address
-
 import numpy as np
 
 from verbena.models.spec.codes import QpState, QpType, WcStatus, WrOpcode
@@ -15,21 +13,12 @@ from verbena.models.spec.opcodes import (
 )
 from verbena.models.wire import Framing, Packet, decode
 from verbena.sim import verbs
+from verbena.sim.verbs.addresses import gid_number, mac_number
 
 PSNS = 1 << 24
 QKEY = 0x1234ABCD
 _IPV4_MAPPED = 0xFFFF << 32
 _SERVICES = {QpType.UC: Service.UC, QpType.UD: Service.UD}
-
-
-def mac_number(text):
-    return int(text.replace(":", ""), 16)
-
-
-def gid_number(text):
-    """An IP address as a GID. The low 32 bits are an IPv4 address's own number."""
-    address = ip_address(text)
-    return int(address) | (_IPV4_MAPPED if address.version == 4 else 0)
 
 
 class End:

@@ -7,11 +7,13 @@ from verbena.models.spec.opcodes import Operation as Op
 from verbena.sim import verbs
 from verbena.testbench.hca.case import NARROW, case
 from verbena.testbench.hca.cases.refusals import PSN, refuses, victim
-from verbena.testbench.hca.cases.requests import fails_in_its_turn
 from verbena.testbench.hca.cases.support import (
     FLUSHED,
     MTU,
     PAGE,
+    READ,
+    WIDE,
+    WRITE,
     count,
     has_failed,
     raw_bystander,
@@ -19,6 +21,7 @@ from verbena.testbench.hca.cases.support import (
     respond,
     row,
 )
+from verbena.testbench.hca.cases.wqes import fails_in_its_turn
 
 GENERAL = WcStatus.GENERAL_ERR
 
@@ -51,6 +54,17 @@ def an_unreadable_wqe_is_a_general_error(rig):
 
 
 @case
+def either_half_of_a_wide_wqe_that_is_unreadable_is_a_general_error(rig):
+    """Even if the WQE has no use for its extension."""
+    with raw_bystander(rig):
+        for slot in (2, 3):
+            end, peer = victim(rig, **WIDE)
+            end.qp.sq.dma.fail(slot * rings.SLOT_BYTES, rings.SLOT_BYTES)
+            with row(f"slot {slot}"):
+                fails_in_its_turn(rig, peer, lambda end=end: end.write(4, wr_id=2), GENERAL)
+
+
+@case
 def an_unreadable_payload_or_page_list_is_a_general_error(rig):
     for part, end, peer in failing(rig):
         end.write(0)
@@ -72,6 +86,55 @@ def a_payload_that_fails_part_way_sends_no_bad_packet(rig):
     peer.hears_only(f"WRITE_ONLY {PSN}", f"WRITE_FIRST {PSN + 1}")
     peer.ack(PSN)
     assert end.statuses(2) == [WcStatus.SUCCESS, GENERAL]
+
+
+@case
+def a_packet_whose_last_buffer_is_unreadable_is_not_sent(rig):
+    with raw_bystander(rig):
+        end, peer = paged(rig, **WIDE)
+        end.mr.dma.fail(PAGE)
+        end.qp.post_send(end.listed(WRITE, [end.mr.sge(0, MTU + 9), end.mr.sge(500, 9), end.mr.sge(PAGE, 9)]))
+        peer.hears_only(f"WRITE_FIRST {PSN}")
+        assert end.statuses() == [GENERAL]
+
+
+@case
+def a_reads_list_that_cannot_be_read_again_is_a_general_error(rig):
+    with raw_bystander(rig):
+        end, peer = victim(rig, **WIDE)
+        end.qp.post_send(end.listed(READ, [end.mr.sge(0, 2), end.mr.sge(9, 2)]))
+        peer.hears(f"READ_REQUEST {PSN}")
+        end.qp.sq.dma.fail()
+        respond(peer, PSN, b"data")
+        assert end.statuses() == [GENERAL]
+        end.untouched()
+
+
+@case
+def an_atomic_result_that_cannot_be_stored_is_a_general_error(rig):
+    for part, end, peer in failing(rig):
+        end.fetch_add(1)
+        end.write(0)
+        with row(part):
+            peer.hears(f"FETCH_ADD {PSN}", f"WRITE_ONLY {PSN + 1}")
+            peer.atomic_ack(PSN, 7)
+            peer.ack(PSN + 1)
+            assert end.statuses(2) == [GENERAL, FLUSHED]
+            has_failed(rig, end, Cause.SEND_ERROR)
+            end.untouched()
+
+
+@case
+def an_atomic_that_cannot_be_carried_out_is_a_remote_operation_error(rig):
+    """Nothing is sent behind it, since that could still be placed."""
+    with raw_bystander(rig):
+        for part, how in (("dma", {"writes": False}), ("dma", {"reads": False}), ("page_list", {})):
+            end, peer = paged(rig)
+            getattr(end.mr, part).fail(**how)
+            with row(f"{part}, {how}"), refusal(rig, peer, Nak.REMOTE_OPERATION):
+                peer.fetch_add(PSN, 1, at=8)
+                assert peer.hears_only(f"NAK REMOTE_OPERATION {PSN}")[0].aeth.msn == 0
+            end.untouched()
 
 
 @case

@@ -6,17 +6,22 @@ from verbena.testbench.hca.case import NARROW, TINY, case
 from verbena.testbench.hca.cases.mixed import traffic
 from verbena.testbench.hca.cases.sequence import clogged, unclog
 from verbena.testbench.hca.cases.support import (
+    ADD,
     FLUSHED,
     MTU,
     PAGE,
+    READ,
+    WIDE,
+    WRITE,
     count,
     has_failed,
     hold,
     raw_bystander,
     release,
     respond,
+    word,
 )
-from verbena.testbench.hca.cases.transfers import READ, WRITE, transfer
+from verbena.testbench.hca.cases.transfers import transfer
 from verbena.testbench.hca.rig import gist
 
 rtl_only = {"presets": TINY, "model": False}
@@ -57,6 +62,24 @@ def read_data_finds_its_buffer_after_its_record_was_evicted(rig):
     for end, _ in pairs:
         in_order(end, 45)
         end.holds(*((4 * psn, b"%4d" % psn) for psn in range(2, 45, 3)))
+    assert count(rig.a, "record_cache_miss")
+
+
+@case(**rtl_only)
+def atomic_results_and_lists_find_their_buffers_after_their_records_were_evicted(rig):
+    end, peer = rig.raw(depth=64, max_rd_atomic=64, **WIDE)
+    for psn in range(0, 60, 2):
+        end.qp.post_send(end.wr(ADD, 8, at=20 * psn, wr_id=psn))
+        halves = [end.mr.sge(20 * psn + at, 2) for at in (30, 20)]
+        end.qp.post_send(end.listed(READ, halves, wr_id=psn + 1))
+    assert [peer.recv().bth.psn for _ in range(60)] == list(range(60))
+    due = []
+    for psn in range(0, 60, 2):
+        peer.atomic_ack(psn, psn << 40 | 1)
+        respond(peer, psn + 1, b"%2dok" % psn)
+        due += [(20 * psn, word(psn << 40 | 1)), (20 * psn + 30, b"%2d" % psn), (20 * psn + 20, b"ok")]
+    in_order(end, 60)
+    end.holds(*due)
     assert count(rig.a, "record_cache_miss")
 
 
@@ -146,6 +169,21 @@ def a_reply_ring_that_fails_fails_its_qp(rig):
         answers = [gist(packet) for packet in peer.drain()]
         assert answers == responses[: len(answers)]
         has_failed(rig, end, Cause.RING_ERROR)
+
+
+@case(**rtl_only)
+def a_saved_atomic_result_that_cannot_be_read_back_fails_its_qp(rig):
+    end, peer = rig.raw()
+    at = end.word()
+    total = end.value(at) + 12
+    for psn in range(12):
+        peer.fetch_add(psn, 1, at)
+        peer.hears(f"ATOMIC_ACKNOWLEDGE {psn}")
+    end.qp.reply_ring.fail(writes=False)
+    peer.fetch_add(0, 1, at)
+    has_failed(rig, end, Cause.RING_ERROR)
+    peer.hears_nothing()
+    end.holds((at, word(total)))
 
 
 @case(**rtl_only)

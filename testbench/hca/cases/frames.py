@@ -7,7 +7,7 @@ from verbena.models.spec.opcodes import Operation
 from verbena.models.spec.presets import MAX_FRAME_BYTES
 from verbena.models.wire import Packet, Verdict, inspect, ip_checksum
 from verbena.sim import verbs
-from verbena.sim.verbs.context import ip_number, mac_number
+from verbena.sim.verbs.addresses import gid_number, ip_number, mac_number
 from verbena.testbench.hca.case import BOTH, NARROW, case
 from verbena.testbench.hca.cases.support import MTU, counting, payloads, row, train
 
@@ -124,6 +124,15 @@ def padding_vlan_tags_source_ports_and_mig_req_make_no_difference(rig):
 
 
 @case
+def ipv6_needs_no_udp_checksum(rig):
+    end, peer = rig.raw(sgid_index=rig.a.add_gid("fd00::1"))
+    for psn, checksum in enumerate((0, 0xBEEF)):
+        peer.write(psn, b"fine", at=9 * psn, udp_checksum=checksum)
+        assert peer.hears(f"ACK {psn}")[0].udp.checksum == 0
+        end.holds((9 * psn, b"fine"))
+
+
+@case
 def the_longest_frame_is_accepted(rig):
     end, peer = rig.raw()
     data = rig.noise(4096)
@@ -170,6 +179,7 @@ def frames_for_another_address_or_roce_version_are_dropped(rig):
         for framing in (Framing.ROCE_V1, Framing.ROCE_V2_IPV6)
     ]
     drops(rig, peer, "rx_wrong_address", frames)
+    drops(rig, peer, "rx_wrong_version", [frames[-2].replace(dgid=gid_number(rig.a.ip))])
     still_works(peer)
 
 
@@ -211,7 +221,7 @@ def only_the_peer_may_speak_to_a_qp(rig):
     end, peer = rig.raw()
     end.write(0)
     peer.hears("WRITE_ONLY 0")
-    frames = [peer.writing(0, b"data", ipv4_src=ip_number(peer.IP) ^ 1 << bit) for bit in (0, 31)]
+    frames = [peer.writing(0, b"data", ipv4_src=ip_number(peer.ip) ^ 1 << bit) for bit in (0, 31)]
     drops(rig, peer, "rx_wrong_peer", [*frames, peer.packet(Operation.ACKNOWLEDGE, 0, ipv4_src=1)])
     assert not end.cq.pending
     still_works(peer)
@@ -257,7 +267,7 @@ def frames_sent_carry_the_path_and_the_fixed_fields(rig):
         "eth_dst": 0x0A1B2C3D4E5F,
         "eth_src": mac_number(rig.a.mac),
         "eth_ethertype": EtherType.IPV4,
-        "ipv4_dst": ip_number(peer.IP),
+        "ipv4_dst": ip_number(peer.ip),
         "ipv4_src": ip_number(rig.a.ip),
         "ipv4_id": 0,
         "ipv4_df": 1,
@@ -279,4 +289,4 @@ def frames_sent_carry_the_path_and_the_fixed_fields(rig):
         assert {name: fields[name] for name in due} == due
         assert not [name for name in fields if name.endswith("_reserved")]
     assert (request.reth.va, request.reth.rkey, request.reth.dma_len) == (0x0102030405060708, 0xF1F2F3F4, 5)
-    assert (ack.aeth.syndrome, ack.aeth.msn) == (0x1F, 1)
+    assert (ack.aeth.syndrome, ack.aeth.msn) == (0, 1)

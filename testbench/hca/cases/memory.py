@@ -7,15 +7,24 @@ from verbena.models.spec.opcodes import Operation as Op
 from verbena.models.spec.registers import REGION, Command
 from verbena.sim import verbs
 from verbena.testbench.hca.case import NARROW, case
-from verbena.testbench.hca.cases.support import FLUSHED, HUGE_PAGE, PAGE, bystander, post, row
-
-SLOW_WRITES = {"latency_ns": 50, "write_latency_ns": 2000}
+from verbena.testbench.hca.cases.support import (
+    FLUSHED,
+    HUGE_PAGE,
+    PAGE,
+    READ,
+    SEND,
+    SLOW_WRITES,
+    WRITE,
+    bystander,
+    post,
+    row,
+)
 
 
 def round_trip(rig, a, near, far, length, at, to):
     """WRITEs new bytes from offset `at` of a's region `near` to `to` of `far`, and READs others back."""
     here, there = near.array[at : at + length], far.array[to : to + length]
-    for opcode, source in ((WrOpcode.RDMA_WRITE, here), (WrOpcode.RDMA_READ, there)):
+    for opcode, source in ((WRITE, here), (READ, there)):
         source[:] = data = rig.noise(length)
         post(a, opcode, near.sge(at, length), remote_addr=far.addr + to, rkey=far.rkey)
         a.succeed()
@@ -27,9 +36,10 @@ def an_access_of_no_bytes_needs_no_key(rig):
     a, b = rig.pair()
     nowhere = verbs.SGE((1 << 64) - 1, 0, 0xBAD)
     b.qp.post_recv([verbs.RecvWR([nowhere])] * 3)
-    for opcode in WrOpcode:
+    opcodes = (WRITE, WrOpcode.RDMA_WRITE_WITH_IMM, SEND, WrOpcode.SEND_WITH_IMM, READ)
+    for opcode in opcodes:
         post(a, opcode, nowhere, remote_addr=1, rkey=0xBAD)
-    assert {wc.byte_len for wc in a.succeed(len(WrOpcode)) + b.succeed(3)} == {0}
+    assert {wc.byte_len for wc in a.succeed(len(opcodes)) + b.succeed(3)} == {0}
     a.untouched()
     b.untouched()
 
@@ -77,7 +87,7 @@ def a_region_beyond_4_gib_is_never_truncated(rig):
         with row(f"{size:#x} bytes"):
             round_trip(rig, a, near, far, 6000, size - 6000, size - 6000)
             assert not near.array[:PAGE].any() | far.array[:PAGE].any()
-            post(a, WrOpcode.RDMA_WRITE, near.sge(0, 2), remote_addr=far.addr + size - 1, rkey=far.rkey)
+            post(a, WRITE, near.sge(0, 2), remote_addr=far.addr + size - 1, rkey=far.rkey)
             assert a.statuses() == [WcStatus.REM_ACCESS_ERR]
 
 
@@ -104,11 +114,11 @@ def deregistration_stops_a_message_under_way(rig):
     size = 1 << 19
     with bystander(rig):
         for opcode, local, status, receive in (
-            (WrOpcode.RDMA_WRITE, True, WcStatus.LOC_PROT_ERR, None),
-            (WrOpcode.RDMA_READ, True, WcStatus.LOC_PROT_ERR, None),
-            (WrOpcode.RDMA_WRITE, False, WcStatus.REM_ACCESS_ERR, FLUSHED),
-            (WrOpcode.RDMA_READ, False, WcStatus.REM_ACCESS_ERR, FLUSHED),
-            (WrOpcode.SEND, False, WcStatus.REM_OP_ERR, WcStatus.LOC_PROT_ERR),
+            (WRITE, True, WcStatus.LOC_PROT_ERR, None),
+            (READ, True, WcStatus.LOC_PROT_ERR, None),
+            (WRITE, False, WcStatus.REM_ACCESS_ERR, FLUSHED),
+            (READ, False, WcStatus.REM_ACCESS_ERR, FLUSHED),
+            (SEND, False, WcStatus.REM_OP_ERR, WcStatus.LOC_PROT_ERR),
         ):
             a, b = rig.pair(size=size, timeout=0)
             b.receive()
@@ -159,7 +169,7 @@ def a_region_without_rights_may_be_sent_from(rig):
     a, b = rig.pair()
     post(
         a,
-        WrOpcode.RDMA_WRITE,
+        WRITE,
         verbs.MR(a.pd, b"constant", Access(0)).sge(),
         remote_addr=b.mr.addr,
         rkey=b.mr.rkey,

@@ -1,9 +1,9 @@
-"""Doorbells, rings, CQs and events."""
+"""Doorbells, rings and CQs."""
 
 from verbena.models.spec import registers, rings
-from verbena.models.spec.codes import Cause, QpState, WrOpcode
+from verbena.models.spec.codes import Cause, QpState, WcStatus, WrOpcode
 from verbena.models.spec.opcodes import Operation as Op
-from verbena.models.spec.registers import EVENT_QUEUE_DEPTH, RECV_DOORBELL, SEND_DOORBELL, Command
+from verbena.models.spec.registers import RECV_DOORBELL, SEND_DOORBELL, Command
 from verbena.sim import verbs
 from verbena.testbench.hca.case import NARROW, case
 from verbena.testbench.hca.cases.support import FLUSHED, counting, has_failed, raw_bystander, state
@@ -77,23 +77,6 @@ def a_completion_for_a_destroyed_cq_fails_its_qp(rig):
         peer.send(Op.SEND_ONLY, 0)
         has_failed(rig, end, Cause.CQ_ERROR)
     assert not end.cq.pending
-
-
-@case(presets=NARROW)
-def events_queue_in_order_with_irq_high_and_the_excess_is_counted(rig):
-    device, peers = rig.a.driver.device, [rig.raw(size=1)[1] for _ in range(EVENT_QUEUE_DEPTH + 2)]
-    assert not device.irq
-    with counting(rig.a, event_overflow=2):
-        for peer in peers:
-            peer.send(Op.SEND_LAST, 0, payload=b"odd")
-        peers[0].hears_only(*["NAK INVALID_REQUEST 0"] * len(peers))
-    for peer in peers[:EVENT_QUEUE_DEPTH]:
-        assert device.irq
-        event = rig.a.get_async_event()
-        assert (event.qp_num, event.event_type) == (peer.end.qp.qp_num, verbs.EventType.QP_REQ_ERR)
-    assert rig.a.get_async_event() is None
-    assert not device.irq
-    assert state(peers[-1].end) is QpState.ERR
 
 
 @case

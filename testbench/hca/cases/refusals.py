@@ -12,11 +12,14 @@ PSN = 50
 
 
 def victim(rig, **attrs):
-    return rig.raw(size=SIZE, psn=PSN, path_mtu=MTU, **attrs)
+    return rig.raw(size=SIZE, psn=PSN, **{"path_mtu": MTU} | attrs)
 
 
-def refuses(rig, peer, nak, packet, status=FLUSHED):
-    """Sends a bad request and good ones behind it. The QP must have one receive, which ends with `status`."""
+def refuses(rig, peer, nak, packet, status=FLUSHED, placed=()):
+    """Sends a bad request and good ones behind it. The QP must have one receive, which ends with `status`.
+
+    `placed` is what may reach memory all the same, as for `End.holds`.
+    """
     psn = packet.bth.psn
     errors = {"resp_cqe_error": int(status != FLUSHED), "resp_cqe_flush_error": int(status == FLUSHED)}
     with refusal(rig, peer, nak), counting(rig.a, **errors):
@@ -25,7 +28,7 @@ def refuses(rig, peer, nak, packet, status=FLUSHED):
         peer.write(psn + 1, b"too late", at=1500)
         assert peer.hears(f"NAK {nak.name} {psn}")[0].aeth.msn == 0
         assert peer.end.statuses() == [status]
-    peer.end.untouched()
+    peer.end.holds(*placed)
 
 
 def invalid(rig, rows, **attrs):
@@ -47,25 +50,9 @@ def invalid(rig, rows, **attrs):
                 refuses(rig, peer, Nak.INVALID_REQUEST, packets[-1])
 
 
-@case(cocotb=NARROW)
-def atomics_are_invalid_requests_aligned_or_not(rig):
-    for opcode, at in ((Op.FETCH_ADD, 0), (Op.COMPARE_SWAP, 0), (Op.FETCH_ADD, 3)):
-        end, peer = victim(rig, qp_access_flags=sum(Access))
-        region = verbs.MR(end.pd, end.data, sum(Access))
-        end.receive()
-        fields = {
-            "va": region.addr + at,
-            "rkey": region.rkey,
-            "compare": int.from_bytes(end.data[:8], "little"),
-        }
-        refuses(rig, peer, Nak.INVALID_REQUEST, peer.packet(opcode, PSN, swap_add=1, **fields))
-
-
 @case
 def other_operations_are_invalid_requests(rig):
     rows = {
-        "SEND with invalidate": [(Op.SEND_ONLY_INVALIDATE, 4)],
-        "its last packet": [(Op.SEND_FIRST, MTU), (Op.SEND_LAST_INVALIDATE, 4)],
         "FLUSH": [(Op.FLUSH, 0, 8)],
         "ATOMIC WRITE": [(Op.ATOMIC_WRITE, 8, 8)],
         "RESYNC": [(Op.RESYNC, 0)],
@@ -85,6 +72,9 @@ def an_opcode_out_of_sequence_is_an_invalid_request(rig):
         "a SEND continued as a WRITE": [send, (Op.WRITE_MIDDLE, MTU)],
         "a WRITE continued as a SEND": [write, (Op.SEND_LAST, 4)],
         "a READ inside a WRITE": [write, (Op.READ_REQUEST, 0, 4)],
+        "an atomic inside a SEND": [send, (Op.FETCH_ADD, 0)],
+        "SEND Last with invalidate first": [(Op.SEND_LAST_INVALIDATE, 4)],
+        "SEND Only with invalidate after First": [send, (Op.SEND_ONLY_INVALIDATE, 4)],
     }
     invalid(rig, rows)
 
@@ -99,6 +89,7 @@ def a_wrong_length_is_an_invalid_request(rig):
         "Last long": [(Op.SEND_FIRST, MTU), (Op.SEND_LAST, MTU + 1)],
         "Only long": [(Op.WRITE_ONLY, MTU + 1, MTU + 1)],
         "a READ with a payload": [(Op.READ_REQUEST, 4, 4)],
+        "an atomic with a payload": [(Op.COMPARE_SWAP, 8)],
     }
     invalid(rig, rows)
 
@@ -125,7 +116,9 @@ def what_the_qp_does_not_allow_is_an_invalid_request(rig):
     writes = {"WRITE": [(Op.WRITE_ONLY, 4, 4)], "an empty WRITE": [(Op.WRITE_ONLY_IMM, 0, 0)]}
     invalid(rig, writes, qp_access_flags=Access.REMOTE_READ)
     invalid(rig, {"READ": [(Op.READ_REQUEST, 0, 4)]}, qp_access_flags=Access.REMOTE_WRITE)
-    invalid(rig, {"a READ at depth 0": [(Op.READ_REQUEST, 0, 4)]}, max_dest_rd_atomic=0)
+    atomics = {opcode.name: [(opcode, 0)] for opcode in (Op.FETCH_ADD, Op.COMPARE_SWAP)}
+    invalid(rig, atomics, qp_access_flags=Access.REMOTE_WRITE | Access.REMOTE_READ)
+    invalid(rig, atomics | {"a READ at depth 0": [(Op.READ_REQUEST, 0, 4)]}, max_dest_rd_atomic=0)
 
 
 @case(cocotb=NARROW)

@@ -60,6 +60,7 @@ def any_response_that_jumps_over_read_data_is_only_a_retry(rig):
     for name, jump in {
         "an ACK of the READ itself": lambda peer: peer.ack(0),
         "a later READ's data": lambda peer: respond(peer, 1, b"late"),
+        "an atomic acknowledgement": lambda peer: peer.atomic_ack(1, 7),
         "a sequence NAK": lambda peer: peer.nak(1, Nak.PSN_SEQUENCE),
         "an RNR NAK": lambda peer: peer.rnr(1, 0),
         "a fatal NAK": lambda peer: peer.nak(1, Nak.REMOTE_ACCESS),
@@ -114,21 +115,21 @@ def a_gap_in_read_responses_is_one_retry(rig):
 
 
 @case(cocotb=NARROW)
-def old_unsent_reserved_and_atomic_responses_are_dropped(rig):
+def old_unsent_and_reserved_responses_are_dropped(rig):
     end, peer = rig.raw(psn=100)
     end.write(4)
     end.write(4)
     peer.hears("WRITE_ONLY 100", "WRITE_ONLY 101")
     peer.ack(100)
     end.succeed()
-    with counting(rig.a, unexpected_response=13, retransmitted_pkts=0):
+    with counting(rig.a, unexpected_response=15, retransmitted_pkts=0):
         for psn in (100, 102, 101 + (1 << 23)):
             peer.ack(psn)
             peer.nak(psn, Nak.REMOTE_ACCESS)
             respond(peer, psn, b"data")
+            peer.atomic_ack(psn, 1)
         for syndrome in (0x40, 0x64, 0x7F):
             peer.ack(101, syndrome)
-        peer.send(Op.ATOMIC_ACKNOWLEDGE, 101)
         assert completed(end, peer) == []
     peer.ack(101)
     end.succeed()
@@ -136,7 +137,7 @@ def old_unsent_reserved_and_atomic_responses_are_dropped(rig):
 
 
 @case
-def responses_count_only_in_rts(rig):
+def responses_do_not_count_in_rtr(rig):
     end, peer = rig.raw(state=QpState.RTR)
     with counting(rig.a, unexpected_response=2):
         peer.nak(0, Nak.REMOTE_ACCESS)

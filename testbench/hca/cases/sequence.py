@@ -179,7 +179,7 @@ def the_msn_counts_whole_messages_and_only_ack_req_draws_an_ack(rig):
         peer.write(5)
         answers += peer.hears_only(*train("READ_RESPONSE", 3, 2), "ACK 5")
     assert [answer.aeth.msn for answer in answers] == [1, 2, 3, 3, 4]
-    assert {answer.aeth.syndrome for answer in answers} == {0x1F}
+    assert [answer.aeth.syndrome for answer in answers] == [1, 0, 0, 0, 0]
 
 
 @case

@@ -70,10 +70,5 @@ def a_raw_write_is_acknowledged(rig):
     end, peer = rig.raw(psn=40)
     peer.send(Operation.WRITE_ONLY, 40, ack_req=1, payload=b"hello", **peer.reth(5, at=3))
     (ack,) = peer.drain()
-    assert (ack.bth.opcode, ack.bth.psn, ack.aeth.syndrome, ack.aeth.msn) == (
-        Operation.ACKNOWLEDGE,
-        40,
-        0x1F,
-        1,
-    )
+    assert (ack.bth.opcode, ack.bth.psn, ack.aeth.syndrome, ack.aeth.msn) == (Operation.ACKNOWLEDGE, 40, 0, 1)
     assert bytes(end.data[3:8]) == b"hello"

@@ -1,7 +1,7 @@
 """QP states, flushes, resets, and the outcome of each command."""
 
 from verbena.models.spec import registers
-from verbena.models.spec.codes import Cause, QpState, WrOpcode
+from verbena.models.spec.codes import Cause, QpState, QpType, WrOpcode
 from verbena.models.spec.opcodes import Nak
 from verbena.models.spec.opcodes import Operation as Op
 from verbena.models.spec.registers import Command, Outcome
@@ -12,6 +12,7 @@ from verbena.testbench.hca.cases.support import (
     MTU,
     bystander,
     counting,
+    events,
     raw_bystander,
     refusal,
     respond,
@@ -20,21 +21,29 @@ from verbena.testbench.hca.cases.support import (
     train,
 )
 
-RESET, INIT, RTR, RTS, ERR = QpState
+RESET, INIT, RTR, RTS, SQD, _, ERR = QpState
 QPN = 0x800003
 LEGAL = {
     RESET: (RESET, INIT),
     INIT: (RESET, INIT, RTR, ERR),
     RTR: (RESET, RTS, ERR),
-    RTS: (RESET, RTS, ERR),
+    RTS: (RESET, RTS, SQD, ERR),
+    SQD: (RESET, RTS, SQD, ERR),
     ERR: (RESET, ERR),
 }
-WAY_TO = {RESET: (), INIT: (INIT,), RTR: (INIT, RTR), RTS: (INIT, RTR, RTS), ERR: (INIT, ERR)}
+WAY_TO = {
+    RESET: (),
+    INIT: (INIT,),
+    RTR: (INIT, RTR),
+    RTS: (INIT, RTR, RTS),
+    SQD: (INIT, RTR, RTS, SQD),
+    ERR: (INIT, ERR),
+}
 
 
 def modify(rig, target, **fields):
     """MODIFY_QP without the verbs' checks. Returns the outcome and the state."""
-    usual = {"qpn": QPN, "state": target, "sq_log": 4, "rq_log": 4, "mtu": 1}
+    usual = {"qpn": QPN, "state": target, "type": QpType.RC, "sq_log": 4, "rq_log": 4, "mtu": 1}
     status = rig.a.driver.command(Command.MODIFY_QP, registers.QP, **usual | fields)
     return status["outcome"], status["state"]
 
@@ -48,7 +57,7 @@ def a_qp_makes_the_legal_transitions_and_no_others(rig):
             due = (Outcome.OK, target) if target in LEGAL[start] else (Outcome.BAD_TRANSITION, start)
             with row(f"{start.name} to {target}"):
                 assert modify(rig, target) == due
-    assert rig.a.get_async_event() is None
+    assert set(events(rig.a)) == {(verbs.EventType.SQ_DRAINED, QPN)}
 
 
 @case(cocotb=NARROW)

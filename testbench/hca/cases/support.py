@@ -3,13 +3,17 @@
 from contextlib import contextmanager
 
 from verbena.models.spec import registers, rings
-from verbena.models.spec.codes import Cause, QpState, WcStatus
-from verbena.models.spec.opcodes import Nak, Operation
+from verbena.models.spec.codes import Cause, QpState, WcStatus, WrOpcode
+from verbena.models.spec.opcodes import ATOMIC_BYTES, Nak, Operation
 from verbena.sim import verbs
 
 MTU = 256
 PAGE, HUGE_PAGE = (1 << shift for shift in rings.PAGE_SHIFTS)
 FLUSHED = WcStatus.WR_FLUSH_ERR
+WRITE, SEND, READ = WrOpcode.RDMA_WRITE, WrOpcode.SEND, WrOpcode.RDMA_READ
+ADD, SWAP = WrOpcode.ATOMIC_FETCH_AND_ADD, WrOpcode.ATOMIC_CMP_AND_SWP
+SLOW_WRITES = {"latency_ns": 50, "write_latency_ns": 2000}
+WIDE = {"max_send_sge": rings.MAX_SGE, "max_inline_data": rings.MAX_INLINE_BYTES}
 
 _REFUSALS = {
     Nak.INVALID_REQUEST: (Cause.INVALID_REQUEST, "resp_invalid_request"),
@@ -45,6 +49,13 @@ def state(end):
     return end.qp.query().qp_state
 
 
+def stock(end, receives=1, length=0, at=0):
+    """Posts receives, and waits until the HCA knows of them."""
+    for _ in range(receives):
+        end.receive(length, at)
+    end.qp.query()
+
+
 def hold(node, *lanes):
     """Pauses these lanes and releases the others."""
     node.driver.write(registers.LANE_PAUSE, lanes=sum(1 << lane for lane in lanes))
@@ -53,6 +64,11 @@ def hold(node, *lanes):
 
 def release(node):
     hold(node)
+
+
+def events(node):
+    """Takes the asynchronous events that wait, as (type, QP number)."""
+    return [(event.event_type, event.qp_num) for event in iter(node.get_async_event, None)]
 
 
 def has_failed(rig, end, cause):
@@ -87,6 +103,27 @@ def respond(peer, psn, data):
 
 def payloads(packets):
     return b"".join(packet.payload for packet in packets)
+
+
+def word(value):
+    """A number as an atomic keeps it in memory."""
+    return (value % (1 << 8 * ATOMIC_BYTES)).to_bytes(ATOMIC_BYTES, "little")
+
+
+def outcomes(end, count):
+    return [(wc.wr_id, wc.status) for wc in end.cq.wait(count)]
+
+
+def push(end, extension=b"", wr_id=0, **fields):
+    """Posts a WQE with any fields at all. In a wide ring, give it an extension."""
+    wqe = rings.SEND_WQE.pack(**{"signaled": 1} | fields)
+    end.qp.sq.push((extension and extension.ljust(rings.SLOT_BYTES, b"\0")) + wqe, wr_id)
+    end.qp.sq.ring()
+
+
+def listing(sges):
+    """The extension of a `listed` WQE."""
+    return b"".join(rings.SGE.pack(address=sge.addr, length=sge.length, lkey=sge.lkey) for sge in sges)
 
 
 def post(end, opcode, sge, **fields):

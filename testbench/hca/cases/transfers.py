@@ -3,14 +3,11 @@
 from itertools import count as numbers
 from itertools import product
 
-from verbena.models.spec.codes import WrOpcode
 from verbena.models.spec.opcodes import MTU_BYTES
 from verbena.sim import verbs
 from verbena.testbench.hca.case import NARROW, case
-from verbena.testbench.hca.cases.support import MTU, PAGE, count, row
+from verbena.testbench.hca.cases.support import MTU, PAGE, READ, SEND, WRITE, count, row
 from verbena.testbench.hca.rig import PSNS
-
-WRITE, SEND, READ = WrOpcode.RDMA_WRITE, WrOpcode.SEND, WrOpcode.RDMA_READ
 
 
 def transfer(a, b, messages):
