@@ -13,11 +13,10 @@ from verbena.models.spec.opcodes import (
 )
 from verbena.models.wire import Framing, Packet, decode
 from verbena.sim import verbs
-from verbena.sim.verbs.addresses import gid_number, mac_number
+from verbena.sim.verbs.addresses import gid_number, ip_number, is_ipv4, mac_number
 
 PSNS = 1 << 24
 QKEY = 0x1234ABCD
-_IPV4_MAPPED = 0xFFFF << 32
 _SERVICES = {QpType.UC: Service.UC, QpType.UD: Service.UD}
 
 
@@ -134,18 +133,13 @@ class RawPeer:
     def use_gid(self, index):
         """Speaks to this GID entry from now on. `path` is the QP's way back."""
         entry = self.end.node.query_gid(index)
-        target = gid_number(entry.address)
-        ipv4 = target >> 32 << 32 == _IPV4_MAPPED
-        self.ip = self.IP if ipv4 else self.IPV6
+        self.framing, self.ip = entry.framing, self.IP if is_ipv4(entry.gid) else self.IPV6
         self.path = verbs.AHAttr(dgid=self.ip, dmac=self.MAC, sgid_index=index)
-        source = gid_number(self.ip)
-        if entry.version == 1:
-            self.framing, route = Framing.ROCE_V1, {"dgid": target, "sgid": source}
-        elif ipv4:
-            self.framing = Framing.ROCE_V2_IPV4
-            route = {"ipv4_dst": target - _IPV4_MAPPED, "ipv4_src": source - _IPV4_MAPPED}
+        if self.framing is Framing.ROCE_V1:
+            route = {"dgid": entry.gid, "sgid": gid_number(self.ip)}
         else:
-            self.framing, route = Framing.ROCE_V2_IPV6, {"ipv6_dst": target, "ipv6_src": source}
+            header = "ipv4" if is_ipv4(entry.gid) else "ipv6"
+            route = {f"{header}_dst": ip_number(entry.address), f"{header}_src": ip_number(self.ip)}
         route |= {"eth_dst": mac_number(self.end.node.mac), "eth_src": mac_number(self.MAC)}
         self._route = route if entry.vlan is None else route | {"vlan_vid": entry.vlan}
 

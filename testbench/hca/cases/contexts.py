@@ -47,7 +47,7 @@ def no_context_can_arm_anothers_cq_or_return_its_entries(rig):
         assert not notified(rig)
         end.cq.req_notify()
         rig.tb.run_until(lambda: rig.a.irq)
-        assert context.get_cq_event() is end.cq
+        assert rig.a.get_cq_event() is end.cq
         complete(end, peer, [16])
         has_failed(rig, end, Cause.CQ_ERROR)
 

@@ -221,7 +221,7 @@ def a_refused_local_invalidation_is_a_protection_error(rig):
 @case
 def the_hca_has_finished_with_a_region_when_its_invalidation_completes(rig):
     """Another QP is in the middle of a message. The pages are then unmapped, so a later access is stray."""
-    size = 4096 * rig.params.beat_bytes
+    size = 1 << 19
     for opcode in (WRITE, READ):
         for remotely in (False, True):
             a, b = rig.pair(size=size, timeout=0)

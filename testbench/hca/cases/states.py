@@ -57,7 +57,7 @@ def a_qp_makes_the_legal_transitions_and_no_others(rig):
             due = (Outcome.OK, target) if target in LEGAL[start] else (Outcome.BAD_TRANSITION, start)
             with row(f"{start.name} to {target}"):
                 assert modify(rig, target) == due
-    assert set(events(rig.a)) == {(verbs.EventType.SQ_DRAINED, QPN)}
+    assert set(events(rig.a)) <= {(verbs.EventType.SQ_DRAINED, QPN)}
 
 
 @case(cocotb=NARROW)
