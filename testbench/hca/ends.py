@@ -26,9 +26,12 @@ class End:
     With an `srq`, the PD is by default the SRQ's, and `receive` posts there.
     """
 
-    def __init__(self, rig, node, size, depth, cq=None, *, pd=None, qp_type=QpType.RC, srq=None, **options):
-        self.node, self.qp_type, self.srq = node, qp_type, srq
-        self.pd, self.cq = pd or (srq.pd if srq else verbs.PD(node)), cq or verbs.CQ(node, 2 * depth)
+    def __init__(
+        self, rig, context, size, depth, cq=None, *, pd=None, qp_type=QpType.RC, srq=None, **options
+    ):
+        self.node, self.qp_type, self.srq = context.node, qp_type, srq
+        self.pd = pd or (srq.pd if srq else verbs.PD(context))
+        self.cq = cq or verbs.CQ(context, 2 * depth)
         self.mr = verbs.MR(self.pd, rig.noise(size), addr=rig.random.randrange(1 << 12, 1 << 63))
         self.qp = verbs.QP(
             self.pd, self.cq, max_send_wr=depth, max_recv_wr=depth, qp_type=qp_type, srq=srq, **options

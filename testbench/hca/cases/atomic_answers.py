@@ -152,7 +152,7 @@ def a_duplicate_atomic_that_is_malformed_forbidden_or_from_before_a_reset_is_dro
     end.holds((at, word(old + 1)))
 
 
-@case(cocotb=NARROW)
+@case
 def an_unaligned_atomic_is_an_invalid_request(rig):
     for opcode, skew in ((Op.FETCH_ADD, 1), (Op.COMPARE_SWAP, 2), (Op.FETCH_ADD, 4)):
         end, peer = victim(rig)

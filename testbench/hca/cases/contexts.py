@@ -5,7 +5,7 @@ from verbena.models.spec.codes import Cause
 from verbena.models.spec.opcodes import Operation as Op
 from verbena.models.spec.registers import RECV_DOORBELL, SEND_DOORBELL
 from verbena.sim import verbs
-from verbena.testbench.hca.case import NARROW, case
+from verbena.testbench.hca.case import case
 from verbena.testbench.hca.cases.events import notified
 from verbena.testbench.hca.cases.queues import complete
 from verbena.testbench.hca.cases.support import MTU, counting, has_failed, stock
@@ -16,7 +16,7 @@ def strangers(index):
     return [index ^ 1 << bit for bit in range(registers.CONTEXTS.bit_length() - 1)]
 
 
-@case(cocotb=NARROW)
+@case
 def no_context_can_ring_anothers_qp(rig):
     for context, index in ((rig.a, 0), (other := rig.a.open_context(), other.index)):
         end, peer = rig.raw(context=context)

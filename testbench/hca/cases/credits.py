@@ -26,7 +26,7 @@ def the_receives_posted_are_rounded_down_to_a_credit_code(rig):
             assert codes(peer.hears(f"ACK {psn}")) == [code]
 
 
-@case(cocotb=NARROW)
+@case
 def every_answer_carries_the_receives_left_after_its_request(rig):
     end, peer = rig.raw(path_mtu=MTU)
     stock(end, 4, 2 * MTU)

@@ -170,7 +170,7 @@ def a_send_that_is_not_placed_invalidates_nothing(rig):
             assert is_usable(rig, region)
 
 
-@case(cocotb=NARROW)
+@case
 def a_local_invalidation_waits_for_earlier_requests_and_takes_no_psn(rig):
     """So a retry still has its buffer, and does not run the invalidation a second time."""
     end, peer = rig.raw()
