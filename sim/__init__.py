@@ -8,18 +8,22 @@ __all__ = ["DeviceError", "Frame", "HostBus", "Node", "OpenWire", "Testbed", "Wa
 if TYPE_CHECKING:
     from verbena.sim import verbs
     from verbena.sim.engines import Frame
+    from verbena.sim.errors import WaitError
     from verbena.sim.host.bus import HostBus
     from verbena.sim.host.driver import DeviceError
-    from verbena.sim.testbed import Node, Testbed, WaitError
+    from verbena.sim.node import Node
+    from verbena.sim.testbed import Testbed
     from verbena.sim.wires import OpenWire, Wire
 else:
     # Imported on first use, so that commands which simulate nothing start without numpy.
     _HOMES = {
-        **dict.fromkeys(("Node", "Testbed", "WaitError"), "testbed"),
         **dict.fromkeys(("OpenWire", "Wire"), "wires"),
         "DeviceError": "host.driver",
         "Frame": "engines",
         "HostBus": "host.bus",
+        "Node": "node",
+        "Testbed": "testbed",
+        "WaitError": "errors",
     }
 
     def __getattr__(name: str) -> object:

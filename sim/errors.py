@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class ToolError(RuntimeError):
     """An outside tool could not be had, or it failed."""
+
+
+class WaitError(TimeoutError):
+    """A wait cannot finish. Further lines may give the state of the QPs and the counters that are not 0."""

@@ -6,34 +6,21 @@ from ipaddress import IPv4Address
 from os import PathLike
 from typing import Self
 
-from verbena.models.spec import presets, registers
-from verbena.models.spec.codes import QpState
-from verbena.models.spec.opcodes import ACK_TIMEOUT_UNIT_NS, RNR_WAIT_US
+from verbena.models.spec import presets
 from verbena.models.spec.presets import DEFAULT_PRESET, Parameters
-from verbena.sim.engines import Engine, Observer, wire_ns
+from verbena.sim.engines import Engine, Observer
 from verbena.sim.engines.model import ModelDevice, ModelEngine
-from verbena.sim.errors import InputError
+from verbena.sim.errors import InputError, WaitError
 from verbena.sim.host.bus import HostBus
 from verbena.sim.host.memory import HostMemory
+from verbena.sim.node import Node
 from verbena.sim.timeline import STEP_NS, Timeline
-from verbena.sim.verbs.adapter import Adapter
 from verbena.sim.verbs.addresses import GidEntry, mac_number
+from verbena.sim.waiting import Patience, report
 from verbena.sim.wires import OpenWire, Wire
 
 _FIRST_MAC = 0x02_00_00_00_00_01
 _FIRST_IP = IPv4Address("10.0.0.1")
-_QPS_REPORTED = 4
-
-
-class WaitError(TimeoutError):
-    """A wait cannot finish. The message gives the state of the QPs and the counters that are not 0."""
-
-
-class Node(Adapter):
-    """A host with one HCA. It is the context on which verbs objects are made."""
-
-    engine: str
-    wire: Wire | None = None
 
 
 class Testbed:
@@ -186,62 +173,25 @@ class Testbed:
         self._check_open()
         self._timeline.advance(self.now_ns + STEP_NS)
 
+    def _serve(self, handler: Callable[[], None]) -> None:
+        self._timeline.handlers.append(handler)
+
     def _wait(self, done: Callable[[], object], what: Callable[[], str], timeout_ns: float | None) -> None:
-        """Without a timeout, waits for as long as some HCA keeps writing to memory or to an open wire."""
         if timeout_ns is not None and not timeout_ns >= 0:
             raise InputError(f"timeout_ns is {timeout_ns}; it must not be negative")
         self._sync()
-        since, writes, patience = self.now_ns, -1, timeout_ns
+        patience = Patience(self)
+        limit = self.now_ns + (patience.least_ns if timeout_ns is None else timeout_ns)
         while not done():
-            if timeout_ns is None and writes != (latest := self._progress()):
-                since, writes, patience = self.now_ns, latest, None
-            limit = since + (self._least_patience_ns() if patience is None else patience)
             if self.now_ns < limit:
                 if not self._timeline.advance(limit) and not done():
-                    raise self._stuck(what(), "and nothing more can happen")
-            elif patience is None:
-                patience = self._least_patience_ns() + self._retry_ns()
-            elif timeout_ns is None:
-                raise self._stuck(what(), f"and no HCA has written to memory for {patience / 1000:.0f} us")
+                    raise self._stuck(f"{what()}, and nothing more can happen")
+            elif timeout_ns is not None:
+                raise self._stuck(f"{what()}, after {timeout_ns:g} ns")
+            elif extension_ns := patience.extension_ns():
+                limit = self.now_ns + extension_ns
             else:
-                raise self._stuck(what(), f"after {timeout_ns:g} ns")
+                raise self._stuck(f"{what()}, and no work has moved on for {patience.quiet_ns / 1000:.0f} us")
 
-    def _progress(self) -> int:
-        return sum(node.memory.writes + (node.wire._handed_over if node.wire else 0) for node in self.nodes)
-
-    def _least_patience_ns(self) -> float:
-        memory_ns = max(self.bus.latency_ns, self.bus.write_latency_ns or 0)
-        return (16 * memory_ns + wire_ns(1 << 18, self.params)) / (1 - self.bus.stall)
-
-    def _retry_ns(self) -> float:
-        """The longest that timers could keep a QP with sends outstanding from failing or going on."""
-        longest = max((wire._longest_ns for wire in self._wires), default=0.0) * 2
-        qps = [(node, qp) for node in self.nodes for qp in node._qps]
-        receiving = [
-            qp._attr for _, qp in qps if qp._attr.qp_state in (QpState.RTR, QpState.RTS, QpState.SQD)
-        ]
-        rnr_ns = 1000 * max((RNR_WAIT_US[attr.min_rnr_timer] for attr in receiving), default=0)
-        tick_cycles = registers.TICK_NS * self.params.clock_mhz / 1000
-        timers = [0.0]
-        for node, qp in qps:
-            if qp.sq.head != qp.sq.tail:
-                attr = qp._attr
-                timeout_ns = 4 * ACK_TIMEOUT_UNIT_NS << attr.timeout if attr.timeout else 0
-                scale = (node.driver.tick_cycles or tick_cycles) / tick_cycles
-                timers.append(scale * ((attr.retry_cnt + 1) * timeout_ns + (attr.rnr_retry + 1) * 2 * rnr_ns))
-        return longest + max(timers)
-
-    def _stuck(self, what: str, why: str) -> WaitError:
-        lines = [f"{what}, {why}"]
-        for node in self.nodes:
-            counters = ", ".join(f"{name} {value}" for name, value in node.counters().items() if value)
-            lines.append(f"{node}{'' if node.wire else ', which has no wire'}: {counters or 'no counts'}")
-            lines += [f"  {fault}" for fault in node.memory.faults[:_QPS_REPORTED]]
-            for qp in sorted(node._qps, key=lambda qp: qp.sq.tail - qp.sq.head)[:_QPS_REPORTED]:
-                attr = qp.query()
-                cause = f" ({attr.cause.name})" if attr.cause else ""
-                lines.append(
-                    f"  QP {qp.qp_num:#x} is in {attr.qp_state.name}{cause}, with {qp.sq.head - qp.sq.tail} "
-                    f"sends and {qp.rq.head - qp.rq.tail} receives not known to be finished"
-                )
-        return WaitError("\n".join(lines))
+    def _stuck(self, headline: str) -> WaitError:
+        return WaitError("\n".join([headline, *report(self.nodes)]))

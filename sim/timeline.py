@@ -16,6 +16,8 @@ class Timeline:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.models: list[ModelDevice] = []
+        self.handlers: list[Callable[[], None]] = []
+        """Host software that runs whenever something may have happened. It must let no time pass."""
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
 
@@ -31,6 +33,8 @@ class Timeline:
         while True:
             while self._events and self._events[0][0] <= now:
                 heapq.heappop(self._events)[2]()
+            for handler in self.handlers:
+                handler()
             due = min((model.transmit(now) for model in self.models), default=math.inf)
             if not self._events:
                 return due

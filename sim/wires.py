@@ -18,7 +18,8 @@ from verbena.sim.engines.model import ModelDevice
 from verbena.sim.errors import InputError
 
 if TYPE_CHECKING:
-    from verbena.sim.testbed import Node, Testbed
+    from verbena.sim.node import Node
+    from verbena.sim.testbed import Testbed
 
 Where = Callable[[Packet], object] | None
 Deliver = Callable[[Frame, float], None]
@@ -151,6 +152,7 @@ class Wire:
         self._loss = 0.0
         self._longest_ns = delay_ns
         self._handed_over = 0
+        """RDMA packets that have reached an open end."""
         self.lost = 0
         """Frames that `loss` has taken."""
         self._deliver = {sender: self._deliverer(peer) for sender, peer in self._peers.items()}
@@ -215,7 +217,7 @@ class Wire:
         """Delivers `change(packet)` in place of each chosen packet."""
 
         def swap(frame: Frame, deliver: Deliver) -> None:
-            deliver(replace(frame, data=_raw(change(decode(frame.data)))), 0)
+            deliver(replace(frame, data=frame_bytes(change(decode(frame.data)))), 0)
 
         return self._add(swap, where or (lambda packet: True), choice)
 
@@ -298,7 +300,7 @@ class OpenWire(Wire):
 
     def send(self, frame: Packet | SupportsBytes | bytes, *, bad: bool = False) -> None:
         """Sends a frame without an FCS, exactly as given, behind those already sent. No time passes."""
-        data = _raw(frame)
+        data = frame_bytes(frame)
         start = max(self._free_ns, self._testbed.now_ns)
         self._free_ns = start + wire_ns(len(data), self._testbed.params)
         self._longest_ns = max(self._longest_ns, self._free_ns - self._testbed.now_ns)
@@ -322,15 +324,15 @@ class OpenWire(Wire):
     def _arrive(self, node: Node | None, frame: Frame) -> None:
         if node is None:
             self.received.append(frame)
-            self._handed_over += 1
+            self._handed_over += _packet(frame) is not None
         else:
             super()._arrive(node, frame)
 
 
-def _raw(frame: Packet | SupportsBytes | bytes) -> bytes:
+def frame_bytes(frame: Packet | SupportsBytes | bytes, least: int = 1, most: int = MAX_RAW_BYTES) -> bytes:
     if not isinstance(frame, Packet | SupportsBytes | bytearray | memoryview):
         raise InputError(f"a frame must be a Packet, bytes or a scapy packet, not {type(frame).__name__}")
     data = frame.encode() if isinstance(frame, Packet) else bytes(frame)
-    if not 1 <= len(data) <= MAX_RAW_BYTES:
-        raise InputError(f"the frame has {len(data)} bytes; it must have from 1 to {MAX_RAW_BYTES}")
+    if not least <= len(data) <= most:
+        raise InputError(f"the frame has {len(data)} bytes; it must have from {least} to {most}")
     return data

@@ -134,6 +134,9 @@ class WorkQueue:
         self.tail = finished + 1
         return self._wr_ids[finished % self.size]
 
+    def is_newest(self, index: int) -> bool:
+        return not self.head - 1 - index & INDEX_MASK
+
     def last_slots(self) -> Iterator[memoryview]:
         """The last slot of each entry that is not known to be finished: in a send ring, the WQE itself."""
         for count in range(self.tail, self.head):

@@ -15,7 +15,7 @@ from verbena.models.spec.registers import Command, Outcome
 from verbena.sim.engines import Device
 from verbena.sim.host.driver import Driver
 from verbena.sim.host.memory import HostMemory
-from verbena.sim.verbs.addresses import GidEntry
+from verbena.sim.verbs.addresses import GidEntry, group_mac
 from verbena.sim.verbs.context import Context
 from verbena.sim.verbs.events import Events
 from verbena.sim.verbs.objects import Resource, Table, first_free, opened, require
@@ -34,7 +34,10 @@ _PRIORITY_IS_LANE = 0x76543210
 class Clock(Protocol):
     """How verbs let simulated time pass."""
 
+    @property
+    def now_ns(self) -> float: ...
     def _sync(self) -> None: ...
+    def _serve(self, handler: Callable[[], None]) -> None: ...
     def _step(self) -> None: ...
     def _wait(
         self, done: Callable[[], object], what: Callable[[], str], timeout_ns: float | None
@@ -92,7 +95,7 @@ class Adapter(Context):
         self._set_gid(index, self._gid("index", index), valid=False)
 
     def steer_raw(self, qp: QP | None, *, promiscuous: bool = False) -> None:
-        """Names the RAW_PACKET QP that receives the frames that are not RDMA."""
+        """Names the RAW_PACKET QP that receives the frames that are not RDMA, or that none does."""
         self._check_open()
         if qp is not None:
             require(self.params, "responder", "receiving raw frames")
@@ -161,6 +164,10 @@ class Adapter(Context):
             Command.SET_GID, registers.GID, tagged=entry.vlan is not None, vid=entry.vlan or 0, **fields
         )
         self._gids[index] = entry if valid else None
+
+    def _known_mac(self, gid: int) -> int | None:
+        """The MAC address of one of the port's own GIDs or of a group, for which nobody need be asked."""
+        return self._mac if any(entry and entry.gid == gid for entry in self._gids) else group_mac(gid)
 
     def _neighbour(self, address: str, sgid_index: int) -> str:
         """The MAC address of another host. Finding it is not a job for verbs."""

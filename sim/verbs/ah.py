@@ -74,10 +74,7 @@ def next_hop(node: Adapter, attr: AHAttr) -> int:
     """The MAC address for a path that has been checked. Time passes if the network must be asked."""
     if attr.dmac is not None:
         return mac_number(attr.dmac)
-    gid = gid_number(attr.dgid)
-    if any(entry and entry.gid == gid for entry in node._gids):
-        return node._mac
-    return group_mac(gid) or mac_number(node._neighbour(attr.dgid, attr.sgid_index))
+    return node._known_mac(gid_number(attr.dgid)) or mac_number(node._neighbour(attr.dgid, attr.sgid_index))
 
 
 def source_port(entropy: int) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from verbena.sim.verbs.addresses import GidEntry, ip_number, mac_number, mac_text  # noqa: F401
+from verbena.sim.verbs.addresses import GidEntry, mac_text
 from verbena.sim.verbs.objects import Resource
 from verbena.sim.verbs.types import VerbsError, checked
 

@@ -1,6 +1,7 @@
 """Completion queues."""
 
 from collections import deque
+from collections.abc import Iterator
 
 from verbena.models.spec import registers, rings
 from verbena.models.spec.codes import WcOpcode, WcStatus
@@ -71,6 +72,16 @@ class CQ(Resource):
         while cqe := self.ring.take():
             self._found.append(cqe)
         return len(self._found)
+
+    def _arrived(self) -> int:
+        """How many completions it has ever had."""
+        self._collect()
+        return self.ring.taken
+
+    def _unpolled(self) -> Iterator[tuple[WorkQueue, int]]:
+        """The ring and the index of each WQE whose completion waits here."""
+        self._collect()
+        return ((self._queue(cqe), cqe["index"]) for cqe in self._found if not isinstance(cqe, WC))
 
     def _consume(self, most: int) -> list[WC]:
         done = [self._complete(self._found.popleft()) for _ in range(min(most, self._collect()))]

@@ -138,5 +138,5 @@ def test_rtl_nodes_meet_faults_and_model_peers(models):
         rule = p.wire.drop(second)
         p.transfer(1024)
         assert (rule.hits, p.a.node.counters()["packet_seq_err"]) == (1, 1)
-        with pytest.raises(WaitError, match="no HCA has written to memory"):
+        with pytest.raises(WaitError, match="no work has moved on"):
             p.a.cq.wait()

@@ -1,0 +1,169 @@
+"""When a wait that has no timeout gives up, and what any wait that fails then says."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from verbena.models.spec import registers, rings
+from verbena.models.spec.codes import QpState, QpType, WrOpcode
+from verbena.models.spec.opcodes import ACK_TIMEOUT_UNIT_NS, RNR_RETRY_FOREVER, RNR_WAIT_US
+from verbena.models.spec.presets import MAX_FRAME_BYTES, MAX_MTU
+from verbena.sim.engines import wire_ns
+
+if TYPE_CHECKING:
+    from verbena.sim.host.driver import WorkQueue
+    from verbena.sim.node import Node
+    from verbena.sim.testbed import Testbed
+    from verbena.sim.verbs import QP
+
+_REPORTED = 4
+_SENDING = (QpState.RTS, QpState.SQD)
+_NEED_A_RECEIVE = (
+    WrOpcode.SEND,
+    WrOpcode.SEND_WITH_IMM,
+    WrOpcode.SEND_WITH_INV,
+    WrOpcode.RDMA_WRITE_WITH_IMM,
+)
+
+
+class Patience:
+    """One wait's. It lasts while there is progress, and then while some QP could still be heard from.
+
+    Progress is payload or completions in a user's memory, or RDMA packets on an open wire. So neither the
+    netdev's traffic nor retries count. It is looked for only now and then, and most waits end before that.
+    """
+
+    def __init__(self, testbed: Testbed) -> None:
+        self._testbed, bus = testbed, testbed.bus
+        self._slowdown = 1 / (1 - bus.stall)
+        self._memory_ns = max(bus.latency_ns, bus.write_latency_ns or 0)
+        self.least_ns = (16 * self._memory_ns + wire_ns(1 << 18, testbed.params)) * self._slowdown
+        self.quiet_ns = 0.0
+        self._progress, self._since_ns = -1, 0.0
+        self._unpolled: Counter[WorkQueue] = Counter()
+        self._counts: dict[Node, Counter[str]] = {}
+        self._rises: dict[Node, Counter[str] | None] = {}
+
+    def extension_ns(self) -> float:
+        """How long to run before asking again. Unless that is above 0, the wait is hopeless."""
+        now = self._testbed.now_ns
+        if self._progress != (progress := sum(map(_progress, self._testbed.nodes))):
+            self._progress, self._since_ns = progress, now
+            self._counts.clear()
+            return self.least_ns
+        self.quiet_ns = now - self._since_ns
+        left_ns = self.least_ns + self._allowance_ns() - self.quiet_ns
+        return max(min(left_ns, self.quiet_ns), self.least_ns) if left_ns >= 1 else 0
+
+    def _allowance_ns(self) -> float:
+        nodes = self._testbed.nodes
+        self._rises.clear()
+        self._unpolled = Counter(queue for node in nodes for queue, _ in _unpolled(node))
+        responders = [
+            qp._attr for node in nodes for qp in node._qps if qp._attr.qp_state in (QpState.RTR, *_SENDING)
+        ]
+        rnr_ns = 1000 * max((RNR_WAIT_US[attr.min_rnr_timer] for attr in responders), default=0)
+        longest = 0.0
+        for node in nodes:
+            busy = _busy(node)
+            longest = max(
+                longest,
+                self._unreliable_ns(node, [qp for qp in busy if qp.qp_type is not QpType.RC]),
+                *(self._retry_ns(node, qp, rnr_ns) for qp in busy if qp.qp_type is QpType.RC),
+            )
+        return longest + 2 * max((node.wire._longest_ns for node in nodes if node.wire), default=0)
+
+    def _retry_ns(self, node: Node, qp: QP, rnr_ns: float) -> float:
+        """The longest that timers could keep an RC QP from failing or going on."""
+        attr = qp._attr
+        timeout_ns = 4 * ACK_TIMEOUT_UNIT_NS << attr.timeout if attr.timeout else 0
+        timeouts_ns, rnrs_ns = (attr.retry_cnt + 1) * timeout_ns, (attr.rnr_retry + 1) * 2 * rnr_ns
+        # A QP that keeps getting RNR NAKs has no ACK timeouts, and these can be very long.
+        if self._starved(qp) and (rises := self._risen(node)) and rises["rnr_nak_retry_err"]:
+            timeouts_ns = 0
+        tick_cycles = registers.TICK_NS * node.params.clock_mhz / 1000
+        return (timeouts_ns + rnrs_ns) * (node.driver.tick_cycles or tick_cycles) / tick_cycles
+
+    def _starved(self, qp: QP) -> bool:
+        """Whether it would retry for ever for a receive that its peer lacks."""
+        if qp._attr.rnr_retry != RNR_RETRY_FOREVER or not any(
+            wqe["opcode"] in _NEED_A_RECEIVE for wqe in _wqes(qp)
+        ):
+            return False
+        hosts = (node for node in self._testbed.nodes if node._mac == qp._path["dest_mac"])
+        peers = filter(None, (node._qps.get(qp._attr.dest_qp_num or 0) for node in hosts))
+        return all(peer.rq.outstanding <= self._unpolled[peer.rq] for peer in peers)
+
+    def _unreliable_ns(self, node: Node, qps: Sequence[QP]) -> float:
+        """The longest that they could go on sending. If their packets are lost, nothing else shows it."""
+        if not qps or (
+            (rises := self._risen(node)) is not None and not rises["sent_pkts"] + rises["loopback_pkts"]
+        ):
+            return 0
+        total_ns = 0.0
+        for qp in qps:
+            mtu = qp._attr.path_mtu
+            packet_ns = wire_ns(mtu + MAX_FRAME_BYTES - MAX_MTU, node.params) + 4 * self._memory_ns
+            total_ns += packet_ns * sum(wqe["length"] // mtu + 1 for wqe in _wqes(qp))
+        return total_ns * self._slowdown
+
+    def _risen(self, node: Node) -> Counter[str] | None:
+        """How some counters have risen since the last look, or None if this is the first."""
+        if node not in self._rises:
+            counts = Counter(node.counters("sent_pkts", "loopback_pkts", "rnr_nak_retry_err"))
+            self._rises[node] = counts - self._counts[node] if node in self._counts else None
+            self._counts[node] = counts
+        return self._rises[node]
+
+
+def _progress(node: Node) -> int:
+    own_cq = node._netdev._link.cq if node._netdev else None
+    completions = sum(cq._arrived() for cq in node._cqs if cq is not own_cq)
+    payloads = node.memory.writes - node.memory.watched_writes
+    return completions + payloads + (node.wire._handed_over if node.wire else 0)
+
+
+def _unpolled(node: Node) -> Iterator[tuple[WorkQueue, int]]:
+    return (entry for cq in node._cqs for entry in cq._unpolled())
+
+
+def _busy(node: Node) -> list[QP]:
+    """The user's QPs that may have sends to finish."""
+    finished = {queue for queue, index in _unpolled(node) if queue.is_newest(index)}
+    if node._netdev:
+        finished.add(node._netdev._link.qp.sq)
+    return [
+        qp
+        for qp in node._qps
+        if qp.sq.outstanding and qp.sq not in finished and qp._attr.qp_state in _SENDING
+    ]
+
+
+def _wqes(qp: QP) -> Iterator[dict[str, int]]:
+    return map(rings.SEND_WQE.unpack, qp.sq.last_slots())
+
+
+def report(nodes: Sequence[Node]) -> list[str]:
+    """Each node's counters and QPs: first those with the most sends outstanding."""
+    lines = []
+    for node in nodes:
+        counters = ", ".join(f"{name} {value}" for name, value in node.counters().items() if value)
+        lines.append(f"{node}{'' if node.wire else ', which has no wire'}: {counters or 'no counts'}")
+        lines += [f"  {fault}" for fault in node.memory.faults[:_REPORTED]]
+        qps = sorted(node._qps, key=lambda qp: -qp.sq.outstanding)
+        lines += [f"  {_describe(qp)}" for qp in qps[:_REPORTED]]
+        if len(qps) > _REPORTED:
+            lines.append(f"  and {len(qps) - _REPORTED} more QPs")
+    return lines
+
+
+def _describe(qp: QP) -> str:
+    attr = qp.query()
+    cause = f" ({attr.cause.name})" if attr.cause else ""
+    shared = f" of SRQ {qp.srq.handle}" if qp.srq else ""
+    return (
+        f"{qp.qp_type.name} QP {qp.qp_num:#x} is in {attr.qp_state.name}{cause}, with "
+        f"{qp.sq.outstanding} sends and {qp.rq.outstanding} receives{shared} not known to be finished"
+    )
