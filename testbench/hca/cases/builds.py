@@ -23,8 +23,6 @@ from verbena.testbench.hca.cases.services import (
     UC,
     UD,
     WAYS,
-    WIDE,
-    as_word,
     completes,
     datagram,
     feed,
@@ -34,8 +32,18 @@ from verbena.testbench.hca.cases.services import (
     speaking,
     spread,
 )
-from verbena.testbench.hca.cases.srq import sharers, stock, takes_receive
-from verbena.testbench.hca.cases.support import FLUSHED, MTU, counting, payloads, refusal, respond, train
+from verbena.testbench.hca.cases.srq import sharers, supply, takes_receive
+from verbena.testbench.hca.cases.support import (
+    FLUSHED,
+    MTU,
+    WIDE,
+    counting,
+    payloads,
+    refusal,
+    respond,
+    train,
+    word,
+)
 from verbena.testbench.hca.cases.ud import delivers
 
 RESPONDER, REQUESTER = ("responder",), ("requester",)
@@ -93,7 +101,7 @@ def a_responder_alone_serves_ud_multicast_srqs_and_raw_frames(rig):
     delivers(peer, datagram(peer, rig.noise(99)))
     reaches(peer, to_group(peer, rig.noise(99)), ends)
     home, *peers = sharers(rig, RC, UC)
-    stock(home, range(2))
+    supply(home, range(2))
     for number, peer in enumerate(peers):
         takes_receive(home, peer, 0, number)
     _, peer = steered(rig)
@@ -142,7 +150,7 @@ def a_requester_alone_does_every_operation_in_the_framings_that_it_has(rig):
             peer.atomic_ack(6, 0x0102030405060708, syndrome=0x1F)
             peer.ack(7)
             end.succeed(4)
-            end.holds(*spread(SPANS, (0, data)), (2001, as_word(0x0102030405060708)))
+            end.holds(*spread(SPANS, (0, data)), (2001, word(0x0102030405060708)))
 
 
 @case(presets=REQUESTER, tick=8)

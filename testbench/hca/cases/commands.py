@@ -8,9 +8,9 @@ from verbena.sim import verbs
 from verbena.testbench.hca.case import case
 from verbena.testbench.hca.cases.frames import still_works
 from verbena.testbench.hca.cases.multicast import members, reaches, to_group
-from verbena.testbench.hca.cases.services import RAW, RC, UD, events
-from verbena.testbench.hca.cases.srq import sharers, stock, takes_receive
-from verbena.testbench.hca.cases.support import row
+from verbena.testbench.hca.cases.services import RAW, RC, UD
+from verbena.testbench.hca.cases.srq import sharers, supply, takes_receive
+from verbena.testbench.hca.cases.support import events, row
 
 _RECORDS = {
     Command.MODIFY_QP: (registers.QP, {"qpn": 0x800003, "state": QpState.INIT, "sq_log": 4, "rq_log": 4}),
@@ -39,7 +39,7 @@ def accepts(rig, command, **fields):
 @case
 def an_srq_must_have_a_number_and_a_size_in_range(rig):
     home, peer = sharers(rig, RC)
-    stock(home, [0])
+    supply(home, [0])
     alias = home.srq.handle + rig.params.srqs
     for valid in (0, 1):
         refuses(rig, Command.SET_SRQ, srqn=alias, valid=valid)

@@ -1,6 +1,7 @@
 """RoCE v1, and RoCE v2 over IPv4 and IPv6, each on a VLAN and not."""
 
 from dataclasses import replace
+from itertools import chain
 
 from verbena.models.spec.codes import QpState, WrOpcode
 from verbena.models.spec.headers import Framing
@@ -19,13 +20,12 @@ from verbena.testbench.hca.cases.services import (
     UD,
     V1,
     WAYS,
-    WIDE,
     every_operation,
     feed,
     message,
     speaking,
 )
-from verbena.testbench.hca.cases.support import MTU, counting, row
+from verbena.testbench.hca.cases.support import MTU, WIDE, counting, row
 from verbena.testbench.hca.ends import QKEY
 
 GLOBAL = [way for way in WAYS if way.framing is not Framing.ROCE_V2_IPV4]
@@ -107,7 +107,7 @@ def requests_and_answers_carry_every_field_of_their_path_in_every_framing(rig):
             end, peer = rig.raw(100, sgid_index=index, state=QpState.INIT)
             peer.path = replace(peer.path, **PATH)
             peer.connect()
-            word, target = end.word(), {"va": 0x0102030405060708, "rkey": 0xF1F2F3F4}
+            at, target = end.word(), {"va": 0x0102030405060708, "rkey": 0xF1F2F3F4}
             remote = {"remote_addr": target["va"], "rkey": target["rkey"]}
             end.write(5, imm_data=0xC1C2C3C4, **remote)
             end.compare_swap(1 << 63 | 1, 1 << 62 | 2, **remote)
@@ -118,12 +118,12 @@ def requests_and_answers_carry_every_field_of_their_path_in_every_framing(rig):
             ):
                 assert peer.wire.recv().data == outgoing(peer, way, opcode, psn, ack_req=1, **target | fields)
             peer.read(0, 5)
-            peer.fetch_add(1, 0, word)
+            peer.fetch_add(1, 0, at)
             peer.write(2)
             for psn, (opcode, fields) in enumerate(
                 (
                     (Op.READ_RESPONSE_ONLY, data),
-                    (Op.ATOMIC_ACKNOWLEDGE, {"original": end.value(word)}),
+                    (Op.ATOMIC_ACKNOWLEDGE, {"original": end.value(at)}),
                     (Op.ACKNOWLEDGE, {}),
                 )
             ):
@@ -231,8 +231,7 @@ def framings_alternate_back_to_back_both_ways(rig):
     for end, _ in links:
         end.write(4 * MTU, at=4000)
     trains = [message(peer, "WRITE", 0, its, ack_req=1) for (_, peer), its in zip(links, data, strict=True)]
-    for packets in zip(*trains, strict=True):
-        feed(links[0][1], packets)
+    feed(links[0][1], chain(*zip(*trains, strict=True)))
     sent = links[0][1].drain()
     for (end, peer), its in zip(links, data, strict=True):
         vlan = rig.a.query_gid(peer.path.sgid_index).vlan

@@ -20,12 +20,19 @@ from verbena.testbench.hca.cases.services import (
     V1,
     WAYS,
     completes,
-    events,
     every_operation,
     neighbours,
     speaking,
 )
-from verbena.testbench.hca.cases.support import MTU, bystander, count, counting, hold, release, row
+from verbena.testbench.hca.cases.support import (
+    MTU,
+    bystander,
+    count,
+    counting,
+    hold,
+    release,
+    row,
+)
 from verbena.testbench.hca.ends import QKEY
 
 OFF_THE_WIRE = {"sent_pkts": 0, "rcvd_pkts": 0}
@@ -127,7 +134,7 @@ def naks_loop_back_too(rig):
     a.write(4, rkey=b.mr.rkey ^ 1 << 31, wr_id=2)
     completes(a, (1, OK), (2, WcStatus.REM_ACCESS_ERR))
     rig.tb.run(rig.quiet_ns)
-    found = {event.qp_num: event.cause for event in events(rig.a)}
+    found = {event.qp_num: event.cause for event in iter(rig.a.get_async_event, None)}
     assert found == {a.qp.qp_num: Cause.SEND_ERROR, b.qp.qp_num: Cause.REMOTE_ACCESS}
     b.holds((0, a.data[:4]))
 

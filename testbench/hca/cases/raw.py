@@ -1,5 +1,7 @@
 """The raw QP, which carries every frame that is not RDMA."""
 
+from itertools import chain
+
 from verbena.models.spec import registers
 from verbena.models.spec.codes import Cause, QpState, WcOpcode, WcStatus, WrOpcode
 from verbena.models.spec.headers import ETH, EtherType
@@ -17,7 +19,6 @@ from verbena.testbench.hca.cases.services import (
     RAW,
     SPANS,
     UD,
-    WIDE,
     completes,
     every_operation,
     feed,
@@ -30,7 +31,14 @@ from verbena.testbench.hca.cases.services import (
     spread,
     unanswered,
 )
-from verbena.testbench.hca.cases.support import FLUSHED, MTU, counting, has_failed, row
+from verbena.testbench.hca.cases.support import (
+    FLUSHED,
+    MTU,
+    WIDE,
+    counting,
+    has_failed,
+    row,
+)
 from verbena.testbench.hca.ends import RawPeer
 
 EXPERIMENTAL, ARP = 0x88B5, 0x0806
@@ -235,8 +243,7 @@ def raw_frames_pass_between_the_packets_of_rdma_messages_both_ways(rig):
         end.receive(500, 500 * number)
     reliable.write(12 * MTU, at=8000)
     end.qp.post_send([end.wr(WrOpcode.SEND, len(frame), 8000 + len(frame)) for frame in frames])
-    for pair in zip(message(speaker, "WRITE", 0, data), frames, strict=True):
-        feed(peer, pair)
+    feed(peer, chain(*zip(message(speaker, "WRITE", 0, data), frames, strict=True)))
     end.succeed(24)
     sent = [frame.data for frame in peer.wire.drain(rig.quiet_ns)]
     rdma = [frame for frame in sent if ETH.unpack(frame)["dst"] == mac_number(peer.MAC)]

@@ -6,15 +6,14 @@ from typing import NamedTuple
 from verbena.models.spec import rings
 from verbena.models.spec.codes import Cause, QpState, QpType, WcStatus, WrOpcode
 from verbena.models.spec.headers import ETH, VLAN, Framing
-from verbena.models.spec.opcodes import ATOMIC_BYTES, Operation
+from verbena.models.spec.opcodes import Operation
 from verbena.sim import verbs
-from verbena.testbench.hca.cases.support import MTU, row, train
+from verbena.testbench.hca.cases.support import MTU, WIDE, events, push, row, train, word
 
 RC, UC, UD, RAW = QpType
 OK = WcStatus.SUCCESS
 GRH = rings.GRH_AREA_BYTES
 IPV4_IN_GRH = 20
-WIDE = {"max_send_sge": rings.MAX_SGE, "max_inline_data": rings.MAX_INLINE_BYTES}
 INLINE = verbs.SendFlags.INLINE | verbs.SendFlags.SIGNALED
 SOLICITED = verbs.SendFlags.SOLICITED | verbs.SendFlags.SIGNALED
 
@@ -65,6 +64,8 @@ def datagram(peer, payload=b"", psn=0, **fields):
 
 
 def feed(peer, frames):
+    """Sends frames back to back, once the HCA knows of the receives posted."""
+    peer.end.qp.query()
     for frame in frames:
         peer.wire.send(frame)
 
@@ -106,16 +107,10 @@ def completes(end, *due):
     return done
 
 
-def forge(end, opcode=WrOpcode.SEND, length=0, wr_id=0, **fields):
+def forge(end, opcode=WrOpcode.SEND, length=0, **fields):
     """Posts a WQE that the verbs would refuse."""
     buffer = {"address": end.mr.addr, "length": length, "lkey": end.mr.lkey}
-    end.qp.sq.push(rings.SEND_WQE.pack(opcode=opcode, signaled=1, **buffer | fields), wr_id)
-    end.qp.sq.ring()
-
-
-def events(node):
-    """Takes all asynchronous events."""
-    return list(iter(node.get_async_event, None))
+    push(end, opcode=opcode, **buffer | fields)
 
 
 def is_unharmed(end):
@@ -179,15 +174,15 @@ def every_reliable_operation(a, b):
     a.succeed(2)
     a.holds((11_001, b.data[2 : 2 * MTU + 7]), *spread(SPANS, (0, b.data[1 : 1 + len(gathered(a, SPANS))])))
 
-    word, add, swap = b.word(1500), 0x8001020304050607, 0x1122334455667788
-    old = b.value(word)
+    target, add, swap = b.word(1500), 0x8001020304050607, 0x1122334455667788
+    old = b.value(target)
     total = (old + add) % (1 << 64)
-    a.fetch_add(add, 12_001, word)
-    a.compare_swap(total, swap, 12_011, word)
-    a.compare_swap(total, 1, 12_021, word)
+    a.fetch_add(add, 12_001, target)
+    a.compare_swap(total, swap, 12_011, target)
+    a.compare_swap(total, 1, 12_021, target)
     a.succeed(3)
-    a.holds(*((12_001 + 10 * n, as_word(value)) for n, value in enumerate((old, total, swap))))
-    b.holds((word, as_word(swap)))
+    a.holds(*((12_001 + 10 * n, word(value)) for n, value in enumerate((old, total, swap))))
+    b.holds((target, word(swap)))
 
     with verbs.MR(b.pd, 8, invalidatable=True) as doomed:
         b.receive(5, 13_000)
@@ -205,7 +200,3 @@ def every_operation(a, b):
     if a.qp_type is RC:
         every_reliable_operation(a, b)
     a.untouched()
-
-
-def as_word(value):
-    return value.to_bytes(ATOMIC_BYTES, "little")

@@ -11,10 +11,8 @@ from verbena.testbench.hca.cases.services import (
     RAW,
     UC,
     UD,
-    WIDE,
     completes,
     datagram,
-    events,
     feed,
     forge,
     is_in_sqe,
@@ -22,7 +20,18 @@ from verbena.testbench.hca.cases.services import (
     message,
     unanswered,
 )
-from verbena.testbench.hca.cases.support import FLUSHED, MTU, counting, has_failed, hold, release, row, train
+from verbena.testbench.hca.cases.support import (
+    FLUSHED,
+    MTU,
+    WIDE,
+    counting,
+    events,
+    has_failed,
+    hold,
+    release,
+    row,
+    train,
+)
 
 UNRELIABLE = (UC, UD, RAW)
 LENGTH = 64
@@ -201,8 +210,7 @@ def in_sqd_an_unreliable_qp_finishes_what_it_started_and_starts_no_more(rig):
             end.send(4, wr_id=2)
             peer.hears_only(*rest)
             completes(end, (1, OK))
-            found = [(event.event_type, event.qp_num) for event in events(rig.a)]
-            assert found == [(verbs.EventType.SQ_DRAINED, end.qp.qp_num)]
+            assert events(rig.a) == [(verbs.EventType.SQ_DRAINED, end.qp.qp_num)]
             end.qp.modify(QpState.RTS)
             peer.hears(f"{kind.name}_SEND_ONLY {packets}")
             completes(end, (2, OK))

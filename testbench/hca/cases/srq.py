@@ -12,10 +12,8 @@ from verbena.testbench.hca.cases.services import (
     SPANS,
     UC,
     UD,
-    WIDE,
     completes,
     datagram,
-    events,
     every_operation,
     feed,
     message,
@@ -24,10 +22,10 @@ from verbena.testbench.hca.cases.services import (
     spread,
     unanswered,
 )
-from verbena.testbench.hca.cases.support import MTU, counting, row
+from verbena.testbench.hca.cases.support import MTU, WIDE, counting, row
 
 ROOM = 4 * MTU
-"""The bytes of each receive that `stock` posts."""
+"""The bytes of each receive that `supply` posts."""
 
 
 def sharers(rig, *kinds, max_wr=16, **attrs):
@@ -37,7 +35,7 @@ def sharers(rig, *kinds, max_wr=16, **attrs):
     return peers[0].end, *peers
 
 
-def stock(home, numbers):
+def supply(home, numbers):
     home.srq.post_recv([verbs.RecvWR([home.mr.sge(n * ROOM, ROOM)], wr_id=n) for n in numbers])
 
 
@@ -50,7 +48,7 @@ def takes_receive(home, peer, psn, number):
 
 def limit_events(rig):
     rig.tb.run(rig.quiet_ns)
-    found = events(rig.a)
+    found = list(iter(rig.a.get_async_event, None))
     assert {event.event_type for event in found} <= {verbs.EventType.SRQ_LIMIT_REACHED}
     return [event.srq for event in found]
 
@@ -61,7 +59,7 @@ def receives_are_taken_in_the_order_of_first_packets_and_complete_in_that_of_las
     data = [rig.noise(MTU + 5) for _ in range(2)]
     reliable, unreliable = (message(peer, "SEND", 0, data[number]) for number, peer in enumerate(peers[:2]))
     single = datagram(peers[2], b"datagram")
-    stock(home, range(3))
+    supply(home, range(3))
     feed(peers[0], [reliable[0], unreliable[0], single, unreliable[1]])
     assert completes(peers[2].end, (2, OK))[0].byte_len == GRH + 8
     assert completes(peers[1].end, (1, OK))[0].byte_len == MTU + 5
@@ -79,8 +77,8 @@ def qps_of_every_service_interleave_long_messages_on_one_srq(rig):
         for _ in range(5):
             data = rig.noise(rig.random.randrange(MTU if peer.end.qp_type is UD else ROOM))
             packets.extend(message(peer, "SEND", len(packets), data))
-    stock(home, range(30))
-    taken, places, changes = 0, {}, []
+    supply(home, range(30))
+    taken, places, changes, arrivals = 0, {}, [], []
     while peers := [peer for peer in peers if waiting[peer]]:
         peer = rig.random.choice(peers)
         packet = waiting[peer].pop(0)
@@ -89,7 +87,8 @@ def qps_of_every_service_interleave_long_messages_on_one_srq(rig):
             places[peer], taken = taken * ROOM, taken + 1
         changes += placed(packet, places[peer]) if "deth" in packet else [(places[peer], packet.payload)]
         places[peer] += MTU
-        peer.wire.send(packet)
+        arrivals.append(packet)
+    feed(peer, arrivals)
     for peer, completions in due.items():
         completes(peer.end, *completions)
     home.holds(*changes)
@@ -116,7 +115,7 @@ def a_qp_holds_its_receive_while_the_ring_laps_it(rig):
                 unanswered(slow, [packet])
                 home.holds(*spread(spans, (lap * MTU, packet.payload)))
                 for number in range(20 * lap, 20 * lap + 20):
-                    stock(home, [number])
+                    supply(home, [number])
                     takes_receive(home, quick, number, number)
             feed(slow, packets[2:])
             assert completes(home, (99, OK))[0].byte_len == len(data)
@@ -128,7 +127,7 @@ def a_uc_qp_keeps_the_receive_of_a_broken_message_for_its_own_next(rig):
     home, broken, other = sharers(rig, UC, UC)
     data = rig.noise(2 * MTU + 1)
     first, _, last = message(broken, "SEND", 0, data)
-    stock(home, range(2))
+    supply(home, range(2))
     with counting(rig.a, rx_unreliable_drop=1, out_of_buffer=1):
         unanswered(broken, [first, last])
         home.holds((0, data[:MTU]))
@@ -136,7 +135,7 @@ def a_uc_qp_keeps_the_receive_of_a_broken_message_for_its_own_next(rig):
         unanswered(other, [datagram(other, b"none left")])
         takes_receive(home, broken, 9, 0)
 
-    stock(home, range(2, 5))
+    supply(home, range(2, 5))
     feed(broken, [first, *message(broken, "WRITE", 5, b"write", 50 * ROOM, imm=1)])
     assert completes(home, (2, OK))[0].opcode is WcOpcode.RECV_RDMA_WITH_IMM
     home.holds((2 * ROOM, data[:MTU]), (50 * ROOM, b"write"))
@@ -148,7 +147,7 @@ def a_write_takes_a_shared_receive_only_with_its_immediate_data(rig):
     home, writer, sender = sharers(rig, RC, RC)
     data = rig.noise(MTU + 1)
     first, last = message(writer, "WRITE", 0, data, 50 * ROOM, imm=7)
-    stock(home, range(2))
+    supply(home, range(2))
     unanswered(writer, [first])
     home.holds((50 * ROOM, data[:MTU]))
     takes_receive(home, sender, 0, 0)
@@ -163,20 +162,20 @@ def an_empty_srq_draws_an_rnr_nak_or_a_drop_but_not_from_a_qp_that_holds_a_recei
     home, holder, reliable, *others = sharers(rig, RC, RC, UC, UD)
     data = rig.noise(MTU + 1)
     first, last = message(holder, "SEND", 0, data)
-    stock(home, [0])
+    supply(home, [0])
     with counting(rig.a, out_of_buffer=3):
         feed(holder, [first, *(datagram(peer, b"lost") for peer in (reliable, *others)), last])
         reliable.hears_only("RNR 0")
     completes(home, (0, OK))
     home.holds((0, data))
-    stock(home, [1])
+    supply(home, [1])
     takes_receive(home, reliable, 0, 1)
 
 
 @case
 def refused_and_duplicate_packets_take_no_shared_receive(rig):
     home, reliable, unreliable, datagrams = sharers(rig, RC, UC, UD)
-    stock(home, range(2))
+    supply(home, range(2))
     takes_receive(home, reliable, 0, 0)
     feed(reliable, [datagram(reliable, b"again", 0)])
     reliable.hears("ACK 0")
@@ -190,7 +189,7 @@ def refused_and_duplicate_packets_take_no_shared_receive(rig):
 @case
 def a_qp_on_an_srq_gives_no_credits(rig):
     home, peer = sharers(rig, RC)
-    stock(home, range(4))
+    supply(home, range(4))
     feed(peer, [datagram(peer, ack_req=1)])
     answers = peer.hears("ACK 0")
     peer.read(1, 4)
@@ -203,7 +202,7 @@ def a_qp_on_an_srq_gives_no_credits(rig):
 def an_armed_srq_raises_one_event_when_a_message_leaves_it_below_its_limit(rig):
     home, peer = sharers(rig, RC)
     srq = home.srq
-    stock(home, range(9))
+    supply(home, range(9))
     for number, (limit, raised) in enumerate(
         (
             (None, False),  # leaves 8
@@ -235,9 +234,9 @@ def an_armed_srq_raises_one_event_when_a_message_leaves_it_below_its_limit(rig):
 def the_limit_counts_receives_taken_and_posted_and_each_srq_has_its_own(rig):
     (home, peer), (other_home, other) = sharers(rig, UC), sharers(rig, UC)
     for end in (home, other_home):
-        stock(end, range(2))
+        supply(end, range(2))
         end.srq.modify(srq_limit=2)
-    stock(other_home, [2])
+    supply(other_home, [2])
     takes_receive(other_home, other, 0, 0)
     assert not limit_events(rig)
     unanswered(peer, message(peer, "SEND", 0, bytes(MTU + 1))[:1])

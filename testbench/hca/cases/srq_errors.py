@@ -11,13 +11,12 @@ from verbena.testbench.hca.cases.services import (
     UD,
     completes,
     datagram,
-    events,
     feed,
     message,
     unanswered,
 )
-from verbena.testbench.hca.cases.srq import ROOM, sharers, stock, takes_receive
-from verbena.testbench.hca.cases.support import FLUSHED, MTU, counting, row
+from verbena.testbench.hca.cases.srq import ROOM, sharers, supply, takes_receive
+from verbena.testbench.hca.cases.support import FLUSHED, MTU, counting, events, row
 
 LAST_WQE = verbs.EventType.QP_LAST_WQE_REACHED
 
@@ -30,7 +29,7 @@ def lets_go(rig, end, cause=None):
     """The QP is in ERR and has raised LAST_WQE once, after QP_FAILED if there is a `cause`."""
     rig.tb.run_until(lambda: not is_flushing(end))
     rig.tb.run(rig.quiet_ns)
-    *failure, last = events(rig.a)
+    *failure, last = iter(rig.a.get_async_event, None)
     assert (last.event_type, last.qp_num) == (LAST_WQE, end.qp.qp_num)
     assert [(event.qp_num, event.cause) for event in failure] == ([(end.qp.qp_num, cause)] if cause else [])
     assert end.qp.query().qp_state is QpState.ERR
@@ -40,7 +39,7 @@ def lets_go(rig, end, cause=None):
 def a_shared_receive_is_checked_in_the_srqs_pd_and_a_write_in_the_qps(rig):
     home, _ = sharers(rig, RC)
     end, peer = rig.raw(srq=home.srq, pd=verbs.PD(rig.a))
-    stock(home, range(2))
+    supply(home, range(2))
     takes_receive(home, peer, 0, 0)
     feed(peer, message(peer, "WRITE", 1, b"own", imm=1))
     completes(end, (1, OK))
@@ -62,7 +61,7 @@ def a_shared_receive_is_checked_in_the_srqs_pd_and_a_write_in_the_qps(rig):
 def in_err_a_qp_flushes_only_the_receive_that_it_holds(rig):
     for kind, holding in ((RC, True), (UC, True), (RC, False), (UD, False)):
         home, peer, other = sharers(rig, kind, RC)
-        stock(home, range(3))
+        supply(home, range(3))
         with row((kind.name, holding)), counting(rig.a, resp_cqe_flush_error=holding):
             if holding:
                 unanswered(peer, message(peer, "SEND", 0, home.data[: MTU + 1])[:1])
@@ -71,7 +70,7 @@ def in_err_a_qp_flushes_only_the_receive_that_it_holds(rig):
             assert home.cq.pending == holding, "LAST_WQE comes before the last completion"
             completes(home, *[(0, FLUSHED)] * holding)
             lets_go(rig, home)
-            stock(home, [3])
+            supply(home, [3])
             home.send(0, wr_id=9)
             completes(home, (9, FLUSHED))
             takes_receive(home, other, 0, int(holding))
@@ -98,7 +97,7 @@ def a_bad_shared_receive_fails_the_qp_that_took_it_and_no_other(rig):
         home, peer, other = sharers(rig, RC, RC)
         with row(post.__name__):
             post(home)
-            stock(home, range(2))
+            supply(home, range(2))
             feed(peer, [datagram(peer, b"data")])
             peer.hears(f"NAK {nak} 0")
             completes(home, (9, status))
@@ -113,7 +112,7 @@ def an_overrun_on_uc_or_ud_uses_up_one_shared_receive_and_fails_no_qp(rig):
         home.receive(3, wr_id=9)
         feed(peer, message(peer, "SEND", 0, bytes(4 if peer.end.qp_type is UD else 3 * MTU)))
         completes(peer.end, (9, WcStatus.LOC_LEN_ERR))
-    stock(home, [0])
+    supply(home, [0])
     takes_receive(home, peers[0], 0, 0)
     assert not events(rig.a)
 
@@ -121,7 +120,7 @@ def an_overrun_on_uc_or_ud_uses_up_one_shared_receive_and_fails_no_qp(rig):
 @case
 def a_refused_packet_inside_a_message_flushes_the_receive_that_it_held(rig):
     home, peer, other = sharers(rig, RC, RC)
-    stock(home, range(2))
+    supply(home, range(2))
     feed(peer, [message(peer, "SEND", 0, home.data[: MTU + 1])[0], peer.writing(1)])
     peer.hears("NAK INVALID_REQUEST 1")
     completes(home, (0, FLUSHED))
@@ -134,7 +133,7 @@ def receives_taken_by_packets_behind_a_failure_are_flushed_and_the_rest_stay(rig
     """How many were taken depends on timing."""
     home, peer, other = sharers(rig, RC, UC)
     home.receive(3, wr_id=99)
-    stock(home, range(12))
+    supply(home, range(12))
     feed(peer, [datagram(peer, b"data", psn) for psn in range(12)])
     peer.hears_only("NAK INVALID_REQUEST 0")
     lets_go(rig, home, Cause.INVALID_REQUEST)
@@ -156,7 +155,7 @@ def no_shared_receive_is_lost_when_qps_are_destroyed_under_traffic(rig):
         return a, b
 
     home = rig.end(rig.b, 64 * ROOM, srq=srq)
-    stock(home, range(64))
+    supply(home, range(64))
     for kind in (RC, UC, RC, UC):
         before, (a, b) = cq.pending, start(kind, 12, ROOM)
         rig.tb.run_until(lambda before=before: cq.pending > before)
@@ -179,7 +178,7 @@ def a_destroyed_srq_has_no_receives_and_a_new_one_starts_empty_and_disarmed(rig)
     home, holder, peer = sharers(rig, RC, RC)
     srq, data = home.srq, rig.noise(MTU + 1)
     first, last = message(holder, "SEND", 0, data)
-    stock(home, range(4))
+    supply(home, range(4))
     unanswered(holder, [first])
     srq.modify(srq_limit=16)
     set_srq(0)
@@ -215,5 +214,5 @@ def only_its_own_context_rings_an_srq_and_by_no_more_than_its_size(rig):
         rig.a.driver.ring(registers.RECV_DOORBELL, end.qp.qp_num, 1, context=own)
         feed(peer, [datagram(peer)])
         peer.hears_only("RNR 0")
-        stock(end, range(16))
+        supply(end, range(16))
         takes_receive(end, peer, 0, 0)

@@ -18,7 +18,6 @@ from verbena.testbench.hca.cases.services import (
     WAYS,
     completes,
     datagram,
-    events,
     feed,
     forge,
     is_in_sqe,
@@ -29,7 +28,14 @@ from verbena.testbench.hca.cases.services import (
     spread,
     unanswered,
 )
-from verbena.testbench.hca.cases.support import FLUSHED, MTU, counting, has_failed, row
+from verbena.testbench.hca.cases.support import (
+    FLUSHED,
+    MTU,
+    counting,
+    events,
+    has_failed,
+    row,
+)
 from verbena.testbench.hca.ends import PSNS, QKEY
 
 QP1_QKEY = 0x80010000
@@ -44,7 +50,7 @@ def delivers(peer, packet, at=0):
     """A datagram fills a new receive, exactly."""
     length = GRH + len(packet.payload)
     peer.end.receive(length, at)
-    peer.wire.send(packet)
+    feed(peer, [packet])
     (wc,) = peer.end.succeed()
     assert (wc.opcode, wc.byte_len) == (WcOpcode.RECV, length)
     assert (wc.src_qp, wc.framing) == (packet.deth.src_qp, packet.framing)
@@ -203,7 +209,7 @@ def the_grh_area_may_lie_across_the_entries_of_a_list(rig):
                 spans = [(1001 - 200 * number, length) for number, length in enumerate(lengths)]
                 packet = datagram(peer, rig.noise(60))
                 scatter(end, spans)
-                peer.wire.send(packet)
+                feed(peer, [packet])
                 with row(lengths):
                     assert end.succeed()[0].byte_len == 100
                     end.holds(*spread(spans, *placed(packet)))
@@ -219,7 +225,7 @@ def a_datagram_that_overruns_fails_its_receive_and_not_the_qp(rig):
                 packet = datagram(peer, rig.noise(length))
                 end.receive(room, wr_id=1)
                 with row((room, length)), counting(rig.a, resp_cqe_error=1, rx_unreliable_drop=0):
-                    peer.wire.send(packet)
+                    feed(peer, [packet])
                     completes(end, (1, WcStatus.LOC_LEN_ERR))
                     end.holds(*placed(packet)[: room >= GRH])
             delivers(peer, datagram(peer, b"fits"), at=500)
