@@ -9,6 +9,11 @@ from verbena.sim.pcap.outcome import Replayed, Transcript
 from verbena.sim.pcap.recording import RNR_NAK, SEQUENCE_NAK, Conversation, Recorded
 
 _PARTITION = 0x7FFF
+_ANSWER_NAMES = {
+    Family.ACK: "an ACK",
+    Family.READ_RESPONSE: "READ data",
+    Family.ATOMIC_ACK: "an atomic's result",
+}
 _NAK_NAMES = {RNR_NAK: "an RNR NAK"} | {AethKind.NAK << 5 | nak: f"a NAK ({nak.name})" for nak in Nak}
 
 
@@ -41,7 +46,7 @@ def _unanswered(talk: Conversation, transcript: Transcript, paired: list[Recorde
     named = {answer.psn for answer in paired}
 
     def answered(request: Recorded) -> bool:
-        if request.opcode.family is Family.READ:
+        if request.opcode.family in (Family.READ, Family.ATOMIC):
             return not named.isdisjoint(range(request.psn, request.psn + talk.span(request)))
         return request.psn <= reach
 
@@ -52,7 +57,7 @@ def _describe(answer: Recorded) -> str:
     if answer.nak is not None:
         name = _NAK_NAMES.get(answer.nak, f"the reserved syndrome {answer.nak:#x}")
     else:
-        name = "an ACK" if answer.opcode.family is Family.ACK else "READ data"
+        name = _ANSWER_NAMES[answer.opcode.family]
     return f"{name} for PSN {answer.psn % MODULUS}"
 
 
@@ -67,8 +72,7 @@ class _Given:
         # A NAK acknowledges what comes before its PSN.
         reaches = (answer.psn - (answer.nak is not None) for answer in transcript.answers)
         self._acknowledged = max(reaches, default=talk.low - 1)
-        fatal = (answer for answer in transcript.answers if answer.nak not in (None, RNR_NAK, SEQUENCE_NAK))
-        self.refusal = next(fatal, None)
+        self.refusal = next((answer for answer in transcript.answers if answer.refuses), None)
         self._overtaken: set[int] = set()
         """The frames of sequence NAKs that come after a request with a later PSN."""
         furthest = talk.low - 1
@@ -110,7 +114,9 @@ class _Given:
         want, got = recorded.opcode, given.opcode
         if want.last != got.last or (want.first != got.first and not first_is_free):
             lines.append(f"the HCA gave {got.name}")
-        if want.family is Family.READ_RESPONSE and "aeth" in recorded.packet:
+        if recorded.original != given.original:
+            lines.append(f"original value: recorded {recorded.original:#x}, the HCA gave {given.original:#x}")
+        if want.family is not Family.ACK and "aeth" in recorded.packet:
             for side, packet in (("recorded", recorded.packet), ("HCA's", given.packet)):
                 if "aeth" in packet and packet.aeth.syndrome >> 5 != AethKind.ACK:
                     lines.append(f"the {side} syndrome is {packet.aeth.syndrome:#x}, which is not an ACK")

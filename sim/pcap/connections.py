@@ -1,10 +1,9 @@
 """What the connection manager's messages tell about QPs: who is whose peer, and the path MTU."""
 
-from typing import NamedTuple
-
 from verbena.models.spec.opcodes import MTU_BYTES
 from verbena.models.spec.record import Record
 from verbena.models.wire import Packet
+from verbena.sim.pcap.addresses import Address, End, Way
 
 _CM_CLASS, _REQUEST, _REPLY = 0x07, 0x10, 0x13
 _MAD_BYTES = 256
@@ -16,24 +15,19 @@ _REQ = Record(
 _REP = Record("REP", (None, 32), ("request_id", 32), (None, 32), ("qp", 24), order="big")
 
 
-class End(NamedTuple):
-    address: int
-    qp: int
-
-
 class Connections:
     def __init__(self) -> None:
-        self._requests: dict[tuple[int, int], End] = {}
+        self._requests: dict[tuple[Address, int], End] = {}
         self._peers: dict[End, End] = {}
         self._mtus: dict[End, int | None] = {}
-        self._unreplied: dict[frozenset[int], int | None] = {}
+        self._unreplied: dict[frozenset[Address], int | None] = {}
         """The MTU last asked for between two hosts, while no reply has named the other QP."""
 
     def add(self, packet: Packet) -> None:
         """Takes any packet for QP1."""
         if len(packet.payload) != _MAD_BYTES or (mad := _MAD.unpack(packet.payload))["class"] != _CM_CLASS:
             return
-        source, destination, body = packet.ipv4.src, packet.ipv4.dst, packet.payload[_MAD.size :]
+        (_, source, destination, _), body = Way.of(packet), packet.payload[_MAD.size :]
         hosts = frozenset((source, destination))
         if mad["attribute"] == _REQUEST:
             request = _REQ.unpack(body)
@@ -50,5 +44,5 @@ class Connections:
     def peer(self, end: End) -> End | None:
         return self._peers.get(end)
 
-    def mtu(self, end: End, peer_address: int) -> int | None:
+    def mtu(self, end: End, peer_address: Address) -> int | None:
         return self._mtus.get(end) or self._unreplied.get(frozenset((end.address, peer_address)))

@@ -12,6 +12,7 @@ class Counts:
     bytes: int = 0
     reads: int = 0
     atomics: int = 0
+    management: int = 0
     compared: int = 0
     unpaired: int = 0
     mismatches: int = 0

@@ -1,30 +1,42 @@
-"""Sorts a capture into conversations: the requests to one QP, and the answers that they drew."""
+"""A capture as conversations: the requests to one QP, and the answers that they drew."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import cached_property
 from typing import NamedTuple
 
 from verbena.models.golden.psn import packets, unwrap
 from verbena.models.spec.headers import Framing
-from verbena.models.spec.opcodes import MAX_MESSAGE_BYTES, MTU_BYTES, AethKind, Family, Nak, Opcode, Service
+from verbena.models.spec.opcodes import (
+    ATOMIC_BYTES,
+    MAX_MESSAGE_BYTES,
+    AethKind,
+    Family,
+    Nak,
+    Opcode,
+    Service,
+)
 from verbena.models.spec.presets import MAX_MTU
-from verbena.models.wire import Frame, Link, Packet, Verdict, inspect
-from verbena.models.wire.parse import is_roce
-from verbena.sim.errors import InputError
-from verbena.sim.pcap.connections import Connections, End
-from verbena.sim.pcap.reading import read_frames
-
-MAX_PACKETS = 250_000
-"""Replay looks ahead, so it holds every packet."""
+from verbena.models.wire import Packet
+from verbena.sim.pcap.addresses import End, Way
 
 RNR_NAK = AethKind.RNR << 5
 SEQUENCE_NAK = AethKind.NAK << 5 | Nak.PSN_SEQUENCE
 
-_NEW_CONNECTION_PSNS = 1 << 16
-"""A request this far from all before it means that the QP number has been used again."""
-_SPOKEN = (Family.SEND, Family.WRITE, Family.READ, Family.READ_RESPONSE, Family.ACK)
-_FRAMING_NAMES = {Framing.ROCE_V1: "RoCE v1", Framing.ROCE_V2_IPV6: "IPv6"}
+_UNKNOWN_PEER_QP = 2
+
+
+class Access(NamedTuple):
+    """The responder's memory that a request names."""
+
+    key: int
+    address: int
+    length: int
+
+    @property
+    def needs_memory(self) -> bool:
+        """Whether it is neither empty nor impossible."""
+        return 0 < self.length <= MAX_MESSAGE_BYTES and self.address + self.length <= 1 << 64
 
 
 class Recorded(NamedTuple):
@@ -33,8 +45,25 @@ class Recorded(NamedTuple):
     psn: int
     """Counted without wrapping."""
     opcode: Opcode
+    way: Way
     packet: Packet
     frame: bytes
+
+    @property
+    def access(self) -> Access | None:
+        packet = self.packet
+        if "atomic_eth" in packet:
+            return Access(packet.atomic_eth.rkey, packet.atomic_eth.va, ATOMIC_BYTES)
+        return Access(packet.reth.rkey, packet.reth.va, packet.reth.dma_len) if "reth" in packet else None
+
+    @property
+    def asks(self) -> bool:
+        """Whether an RC responder must answer it."""
+        return bool(self.packet.bth.ack_req) or self.opcode.family in (Family.READ, Family.ATOMIC)
+
+    @property
+    def takes_receive(self) -> bool:
+        return self.opcode.first if self.opcode.family is Family.SEND else "immdt" in self.packet
 
     @property
     def nak(self) -> int | None:
@@ -43,10 +72,28 @@ class Recorded(NamedTuple):
             return None
         return RNR_NAK if syndrome >> 5 == AethKind.RNR else syndrome
 
+    @property
+    def refuses(self) -> bool:
+        """Whether it is a NAK that ends the connection."""
+        return self.nak not in (None, RNR_NAK, SEQUENCE_NAK)
+
+    @property
+    def original(self) -> int | None:
+        """The value in an atomic acknowledgement."""
+        return self.packet.atomic_ack_eth.original if "atomic_ack_eth" in self.packet else None
+
+    def span(self, mtu: int) -> int:
+        """How many PSNs a request takes."""
+        length = self.packet.reth.dma_len if self.opcode.family is Family.READ else 0
+        return packets(length, mtu) if length <= MAX_MESSAGE_BYTES else 1
+
 
 @dataclass(eq=False)
 class Conversation:
-    requester: int
+    """On RC and UC it has one requester. On UD it has any number."""
+
+    service: Service
+    framing: Framing
     responder: End
     requests: list[Recorded] = field(default_factory=list)
     answers: list[Recorded] = field(default_factory=list)
@@ -56,9 +103,31 @@ class Conversation:
     high: int = 0
     """The requests' PSNs lie from `low` to `high`, whatever the MTU."""
 
+    @property
+    def peer_qp(self) -> int:
+        """Where the HCA sends its answers."""
+        return _UNKNOWN_PEER_QP if self.requester_qp is None else self.requester_qp
+
+    @cached_property
+    def vlan(self) -> int | None:
+        """The VLAN that every request is on, if there is one."""
+        vlan, *others = {request.way.vlan for request in self.requests}
+        return None if others else vlan
+
+    @property
+    def longest_send(self) -> int:
+        requests = self.requests
+        if self.service is Service.RC:  # which sends packets again, and so out of order
+            requests = sorted({r.psn: r for r in reversed(requests)}.values(), key=lambda r: r.psn)
+        longest = length = 0
+        for request in requests:
+            if request.opcode.family is Family.SEND:
+                length = len(request.packet.payload) + (0 if request.opcode.first else length)
+                longest = max(longest, length)
+        return longest
+
     def span(self, request: Recorded) -> int:
-        """How many PSNs a request takes."""
-        return _span(request, self.mtu)
+        return request.span(self.mtu)
 
     def count(self, psn: int) -> int:
         """A PSN from the wire, without its wrapping."""
@@ -75,123 +144,3 @@ class Recording:
     """Packets that cannot be replayed, by the reason."""
     strays: int = 0
     """Answers that belong to no conversation."""
-
-
-def load(path: Path, warnings: list[str]) -> Recording:
-    sorter = _Sorter()
-    for frame in read_frames(path, warnings):
-        sorter.add(frame)
-        if sorter.held > MAX_PACKETS:
-            raise InputError(
-                f"{path}: frame {frame.number}: replay takes at most {MAX_PACKETS:,} RC packets; "
-                "cut the capture, for instance with editcap"
-            )
-    recording = sorter.finish()
-    due = 0
-    for talk in recording.conversations:
-        for request in talk.requests:
-            due += talk.span(request)
-            if due > MAX_PACKETS:
-                raise InputError(
-                    f"{path}: frame {request.number}: with this READ, the answers due are more than the "
-                    f"{MAX_PACKETS:,} packets that replay takes"
-                )
-    return recording
-
-
-def _span(request: Recorded, mtu: int) -> int:
-    length = request.packet.reth.dma_len if request.opcode.family is Family.READ else 0
-    return packets(length, mtu) if length <= MAX_MESSAGE_BYTES else 1
-
-
-def _unsupported(packet: Packet) -> str | None:
-    """The feature that the HCA lacks for this packet, if any."""
-    if packet.framing is not Framing.ROCE_V2_IPV4:
-        return _FRAMING_NAMES.get(packet.framing, "InfiniBand") if packet.framing else "InfiniBand"
-    opcode = packet.opcode
-    if opcode is None:
-        return "reserved opcodes"
-    if opcode.service is not Service.RC:
-        return opcode.service.name
-    if opcode.family in (Family.ATOMIC, Family.ATOMIC_ACK):
-        return "atomics"
-    return opcode.name if opcode.family not in _SPOKEN or "ieth" in packet else None
-
-
-class _Sorter:
-    def __init__(self) -> None:
-        self.held = 0
-        self._recording = Recording()
-        self._connections = Connections()
-        self._current: dict[tuple[int, End], Conversation] = {}
-        """By requester and responder."""
-        self._answered: dict[tuple[int, End], Conversation] = {}
-        """By the address and destination of its answers."""
-        self._unanswered: defaultdict[tuple[int, int], list[Conversation]] = defaultdict(list)
-        self._mtus: dict[End, int] = {}
-
-    def add(self, frame: Frame) -> None:
-        if frame.link is None or (frame.link is Link.ETHERNET and not is_roce(frame.data)):
-            return
-        skipped = self._recording.skipped
-        if frame.missing:
-            skipped["cut by the snap length"] += 1
-            return
-        found = inspect(frame.data, frame.link)
-        packet = found.packet
-        if packet is None or found.verdict is not Verdict.GOOD:
-            skipped[found.verdict.value] += 1
-        elif packet.framing is Framing.ROCE_V2_IPV4 and "deth" in packet and packet.bth.dest_qp == 1:
-            self._connections.add(packet)
-        elif (feature := _unsupported(packet)) or packet.opcode is None:
-            skipped[f"the HCA does not support {feature}"] += 1
-        else:
-            self.held += 1
-            target = End(packet.ipv4.dst, packet.bth.dest_qp)
-            if not packet.opcode.last and len(packet.payload) in MTU_BYTES.values():
-                self._mtus.setdefault(target, len(packet.payload))
-            sort = self._answer if packet.opcode.response else self._request
-            sort(Recorded(frame.number, packet.bth.psn, packet.opcode, packet, frame.data), target)
-
-    def _request(self, seen: Recorded, target: End) -> None:
-        source, psn = seen.packet.ipv4.src, seen.psn
-        talk = self._current.get((source, target))
-        if talk is None or not talk.covers(psn, _NEW_CONNECTION_PSNS):
-            talk = self._current[source, target] = Conversation(source, target, low=psn, high=psn)
-            self._recording.conversations.append(talk)
-            self._unanswered[source, target.address].append(talk)
-        psn = talk.count(psn)
-        talk.low = min(talk.low, psn)
-        talk.high = max(talk.high, psn + _span(seen, min(MTU_BYTES.values())) - 1)
-        talk.requests.append(seen._replace(psn=psn))
-
-    def _answer(self, seen: Recorded, target: End) -> None:
-        source, psn = seen.packet.ipv4.src, seen.psn
-        talk = self._answered.get((source, target))
-        if talk is None or not talk.covers(psn, _NEW_CONNECTION_PSNS):
-            talk = self._pair(source, target, psn)
-        if talk is None:
-            self._recording.strays += 1
-        else:
-            talk.answers.append(seen._replace(psn=talk.count(psn)))
-
-    def _pair(self, source: int, target: End, psn: int) -> Conversation | None:
-        """A request does not name its own QP. Without the CM, the oldest whose PSNs fit is taken."""
-        waiting = self._unanswered[target.address, source]
-        peer = self._connections.peer(target)
-        fitting = (talk for talk in waiting if talk.covers(psn) and peer in (None, talk.responder))
-        talk = next(fitting, None)
-        if talk is not None:
-            waiting.remove(talk)
-            talk.requester_qp = target.qp
-            self._answered[source, target] = talk
-        return talk
-
-    def finish(self) -> Recording:
-        for talk in self._recording.conversations:
-            back = (
-                None if talk.requester_qp is None else self._mtus.get(End(talk.requester, talk.requester_qp))
-            )
-            seen = self._mtus.get(talk.responder) or back
-            talk.mtu = seen or self._connections.mtu(talk.responder, talk.requester) or MAX_MTU
-        return self._recording

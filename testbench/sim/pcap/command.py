@@ -5,6 +5,8 @@ import io
 import json
 from ipaddress import IPv4Address
 
+import pytest
+
 from verbena.models.spec.opcodes import Operation
 from verbena.models.wire import CaptureWriter, Framing, Link, Packet
 from verbena.sim.cli import main
@@ -12,6 +14,8 @@ from verbena.sim.cli import main
 CLIENT, SERVER = IPv4Address("192.0.2.1"), IPv4Address("192.0.2.2")
 CLIENT_QP, SERVER_QP = 0x111, 0x222
 ACK, RNR, SEQUENCE = 0x1F, 0x2C, 0x60
+
+engines = pytest.mark.parametrize("engine", ["model", "rtl"])
 
 
 def run(*arguments):
