@@ -25,6 +25,8 @@ _CASES: list[tuple[str, Operation, int, dict[str, Any]]] = [
     *_LARGE,
     ("64 B WRITE, 1 QP", Operation.WRITE, 64, {}),
     ("64 B WRITE, 1,024 QPs", Operation.WRITE, 64, {"qps": 1024}),
+    ("fetch-and-add, different addresses", Operation.ATOMIC, 8, {}),
+    ("fetch-and-add, one address", Operation.ATOMIC, 8, {"same_address": True}),
     ("64 B WRITE, latency", Operation.WRITE, 64, {"latency": True}),
 ]
 
@@ -33,12 +35,14 @@ def main() -> int:
     rows, misses = [], 0
     for name, operation, size, options in _CASES:
         progress(name)
-        iters = default_iters(size, options.get("qps", 1), "latency" in options)
+        iters = default_iters(operation, size, options.get("qps", 1), "latency" in options)
         result = run(Plan(operation=operation, size=size, iters=iters, **options))
         if not (result.cycles and result.wire_fraction and result.cycles_per_message):
             figure, budget, met = str(result.error).splitlines()[0], "", False
         elif "latency" in options:
             figure, budget, met = f"{result.nic_cycles:.1f} cycles inside the HCAs", "", True
+        elif operation == Operation.ATOMIC:
+            figure, budget, met = f"{result.cycles_per_message:.2f} cycles each", "", True
         elif size == 64:
             figure, budget = f"{result.cycles_per_message:.2f} cycles each", f"at most {SMALL_WRITE_CYCLES}"
             met = result.cycles_per_message <= SMALL_WRITE_CYCLES

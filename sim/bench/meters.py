@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from verbena.models.spec.headers import BTH, ETH, ICRC_BYTES, IPV4, UDP
+from verbena.models.spec.headers import ATOMIC_ACK_ETH, BTH, ETH, ICRC_BYTES, IPV4, UDP
 from verbena.models.spec.opcodes import OPCODES
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import SEND_DOORBELL
 from verbena.sim import verbs
 from verbena.sim.bench.flow import Flow
-from verbena.sim.bench.plan import Operation, Plan
+from verbena.sim.bench.plan import Plan
 from verbena.sim.engines import Frame, Observer, wire_ns
 from verbena.sim.engines.native import NativeDevice, latency_cycles
 from verbena.sim.host.memory import HostMemory
@@ -20,9 +20,10 @@ _PREAMBLE_AND_FCS = 12
 _IP_LENGTH_AT = ETH.size + 2
 _BTH_AT = ETH.size + IPV4.size + UDP.size
 _IP_OVERHEAD = {
-    code: sum(header.size for header in (IPV4, UDP, BTH, *opcode.headers)) + ICRC_BYTES
+    code: ICRC_BYTES + sum(h.size for h in (IPV4, UDP, BTH, *opcode.headers) if h is not ATOMIC_ACK_ETH)
     for code, opcode in OPCODES.items()
 }
+"""An atomic's result counts as payload."""
 
 
 class RateMeter:
@@ -108,7 +109,7 @@ class LatencyMeter:
         wire_bytes = sum(
             size + _PREAMBLE_AND_FCS
             for cycle, node, size in journey.frames
-            if cycle <= end and (node == 1 or self._plan.operation == Operation.READ)
+            if cycle <= end and (node == 1 or self._plan.operation.fetches)
         )
         params = self._plan.params
         wire = wire_bytes * 8 / params.link_gbps * params.clock_mhz / 1000

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from verbena.models.spec import headers
-from verbena.models.spec.opcodes import ACK_TIMEOUT_UNIT_NS, MTU_BYTES
+from verbena.models.spec.opcodes import ACK_TIMEOUT_UNIT_NS, ATOMIC_BYTES, MTU_BYTES
 from verbena.models.spec.presets import Parameters
 from verbena.sim.engines import wire_ns
 from verbena.sim.errors import InputError
@@ -30,6 +30,11 @@ class Operation(StrEnum):
     SEND = "send"
     ATOMIC = "atomic"
 
+    @property
+    def fetches(self) -> bool:
+        """Whether its data comes back to the requester."""
+        return self in (Operation.READ, Operation.ATOMIC)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -43,14 +48,22 @@ class Plan:
     bus: HostBus = field(default_factory=HostBus)
     bidirectional: bool = False
     latency: bool = False
+    compare_swap: bool = False
+    same_address: bool = False
     loss: float = 0.0
     seed: int = 0
     pcap: Path | None = None
     waves: Path | None = None
 
     def __post_init__(self) -> None:
-        if self.operation == Operation.ATOMIC:
-            raise InputError("the HCA has no atomic operations; choose write, read or send")
+        atomic = self.operation == Operation.ATOMIC
+        for part in ("requester", "responder", *["atomics"] * atomic):
+            if not getattr(self.params, part):
+                raise InputError(f"{part} is 0 in this build, and bench {self.operation} needs it")
+        if atomic and self.size != ATOMIC_BYTES:
+            raise InputError(f"--size is {self.size}; an atomic has {ATOMIC_BYTES} bytes")
+        if not atomic and (self.compare_swap or self.same_address):
+            raise InputError("--compare-swap and --same-address are only for bench atomic")
         for name, high in (("size", WALK_BYTES), ("iters", MAX_ITERS), ("qps", self.params.qps)):
             if not 1 <= getattr(self, name) <= high:
                 raise InputError(f"--{name} is {getattr(self, name)}; it must be from 1 to {high}")
@@ -84,12 +97,14 @@ class Plan:
         if self.qps > 1:
             queued += min(DEPTH, self.slots) * (self.size + 128)
         trips = 8 + (4 * DEPTH / self.bus.outstanding if self.bus.outstanding else 0)
+        if self.operation == Operation.ATOMIC and self.qps > 1:
+            trips += 2 * min(DEPTH, self.slots)  # Each reads and then writes before the next may.
         longest_ns = wire_ns(queued, self.params) + trips * self.bus.latency_ns
         return min(max(math.ceil(math.log2(2 * longest_ns / ACK_TIMEOUT_UNIT_NS)), 1), 31)
 
     @property
     def wire_limit_gbps(self) -> float:
-        """The most goodput in one direction, with one ACK or READ request a message on the way back."""
+        """The most goodput in one direction, with one ACK or request a message on the way back."""
 
         def frame_ns(payload: int, extension: int) -> float:
             return wire_ns(_FRAMING + extension + payload + -payload % 4 + headers.ICRC_BYTES, self.params)
@@ -99,6 +114,7 @@ class Plan:
             Operation.WRITE: (reth, 0, aeth),
             Operation.SEND: (0, 0, aeth),
             Operation.READ: (aeth, aeth, reth),
+            Operation.ATOMIC: (aeth, aeth, headers.ATOMIC_ETH.size),
         }[self.operation]
         full, rest = divmod(self.size - 1, self.mtu)
         if full:
@@ -111,8 +127,14 @@ class Plan:
         return 8 * self.size / (data_ns + back_ns if self.bidirectional else max(data_ns, back_ns))
 
 
-def default_iters(size: int, qps: int, latency: bool) -> int:
+def default_size(operation: Operation, latency: bool) -> int:
+    return ATOMIC_BYTES if operation == Operation.ATOMIC else 64 if latency else 65536
+
+
+def default_iters(operation: Operation, size: int, qps: int, latency: bool) -> int:
     """Enough to reach a steady state, in seconds."""
     if latency:
         return 32
+    if operation == Operation.ATOMIC:
+        return max(1024, 2 * qps)
     return max(min((16 << 20) // max(size, 1), max(16384, 32 * qps)), 4)

@@ -7,15 +7,23 @@ from statistics import median
 
 from verbena.models.spec.rings import MAX_READ_DEPTH
 from verbena.sim import verbs
+from verbena.sim.bench.atomics import Atomics
 from verbena.sim.bench.flow import Flow, VerificationError
 from verbena.sim.bench.meters import LatencyMeter, RateMeter
 from verbena.sim.bench.plan import BATCH, DEPTH, Operation, Plan
+from verbena.sim.bench.transfers import Sends, Transfers
 from verbena.sim.host.driver import DeviceError
 from verbena.sim.testbed import Node, Testbed, WaitError
 from verbena.sim.wires import Wire
 
 _CQ_ENTRIES = 8 * DEPTH
 _DIGITS = 5
+_FLOWS: dict[Operation, type[Flow]] = {
+    Operation.WRITE: Transfers,
+    Operation.READ: Transfers,
+    Operation.SEND: Sends,
+    Operation.ATOMIC: Atomics,
+}
 
 
 @dataclass(kw_only=True)
@@ -107,9 +115,10 @@ def _set_up(plan: Plan, testbed: Testbed, latency: LatencyMeter | None) -> tuple
         verbs.connect(
             *pair, path_mtu=plan.mtu, timeout=plan.ack_timeout, max_rd_atomic=depth, max_dest_rd_atomic=depth
         )
-    flows = [Flow(plan, near, far, 2 * plan.seed)]
+    kind = _FLOWS[plan.operation]
+    flows = [kind(plan, near, far, 2 * plan.seed)]
     if plan.bidirectional:
-        flows.append(Flow(plan, far, near, 2 * plan.seed + 1))
+        flows.append(kind(plan, far, near, 2 * plan.seed + 1))
     if latency:
         latency.sink = flows[0].sink
     for node in (a, b):

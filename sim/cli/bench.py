@@ -13,17 +13,23 @@ if TYPE_CHECKING:
     from verbena.sim.bench.plan import Plan
     from verbena.sim.bench.run import Result
 
-_TRAFFIC_COUNTERS = ("rcvd_pkts", "sent_pkts", "rx_send_requests", "rx_write_requests", "rx_read_requests")
+_TRAFFIC_COUNTERS = (
+    "rcvd_pkts",
+    "sent_pkts",
+    *(f"rx_{kind}_requests" for kind in ("send", "write", "read", "atomic")),
+)
 
 
 def command(
     operation: Annotated[
-        Literal["write", "read", "send", "atomic"], typer.Argument(metavar="write|read|send")
+        Literal["write", "read", "send", "atomic"], typer.Argument(metavar="write|read|send|atomic")
     ],
     engine: common.EngineOption = common.Engine.RTL,
     preset: common.PresetOption = DEFAULT_PRESET,
     settings: common.SetOption = None,
-    size: Annotated[int | None, typer.Option(help="Bytes in a message: 65536, or 64 with --latency.")] = None,
+    size: Annotated[
+        int | None, typer.Option(help="Bytes in a message: 65536, 64 with --latency, 8 for atomic.")
+    ] = None,
     iters: Annotated[
         int | None,
         typer.Option(help="Messages of all QPs in one direction. By default, a few seconds' worth."),
@@ -36,6 +42,12 @@ def command(
     ] = None,
     bidirectional: Annotated[bool, typer.Option("--bidirectional", help="Run both ways at once.")] = False,
     latency: Annotated[bool, typer.Option("--latency", help="Time one message at a time.")] = False,
+    compare_swap: Annotated[
+        bool, typer.Option("--compare-swap", help="For atomic: compare-and-swap, not fetch-and-add.")
+    ] = False,
+    same_address: Annotated[
+        bool, typer.Option("--same-address", help="For atomic: all on one word, not each on its own.")
+    ] = False,
     loss: Annotated[float, typer.Option(metavar="P", help="The chance that the wire loses a frame.")] = 0,
     seed: common.SeedOption = 0,
     pcap: Annotated[Path | None, typer.Option(metavar="FILE", help="Capture the wire.")] = None,
@@ -43,21 +55,24 @@ def command(
     as_json: common.JsonOption = False,
 ) -> None:
     """Measure two HCAs back to back, and verify the data."""
-    from verbena.sim.bench.plan import Operation, Plan, default_iters
+    from verbena.sim.bench.plan import Operation, Plan, default_iters, default_size
     from verbena.sim.host.bus import HostBus
 
-    size = (64 if latency else 65536) if size is None else size
+    kind = Operation(operation)
+    size = default_size(kind, latency) if size is None else size
     plan = Plan(
-        operation=Operation(operation),
+        operation=kind,
         engine=engine.value,
         params=common.parameters(preset, settings),
         size=size,
-        iters=default_iters(size, qps, latency) if iters is None else iters,
+        iters=default_iters(kind, size, qps, latency) if iters is None else iters,
         qps=qps,
         mtu=mtu,
         bus=HostBus(latency_ns=dma_latency, outstanding=dma_outstanding),
         bidirectional=bidirectional,
         latency=latency,
+        compare_swap=compare_swap,
+        same_address=same_address,
         loss=loss,
         seed=seed,
         pcap=pcap,
@@ -65,7 +80,8 @@ def command(
     )
     result = _run(plan)
     if as_json:
-        asked = ("operation", "engine", "size", "iters", "qps", "mtu", "bidirectional", "loss", "seed")
+        asked = ["operation", "engine", "size", "iters", "qps", "mtu", "bidirectional", "loss", "seed"]
+        asked += ["compare_swap", "same_address"] if kind == Operation.ATOMIC else []
         common.print_json(
             {"preset": preset, **{name: getattr(plan, name) for name in asked}, **asdict(result)}
         )
@@ -103,7 +119,11 @@ def _print(plan: "Plan", preset: str, result: "Result") -> None:
         cells["cycles/msg"] = f"{result.cycles_per_message:.2f}"
     cells |= {"retransmits": result.retransmits, "verified": "yes" if result.verified else "NO"}
     ways = ", both ways (rates are of the slower)" if plan.bidirectional else ""
-    typer.echo(f"{plan.operation.name} on {preset}, engine {plan.engine}{ways}")
+    what = plan.operation.name
+    if plan.operation == "atomic":
+        what = "COMPARE_SWAP" if plan.compare_swap else "FETCH_ADD"
+        what += " at one address" if plan.same_address else " at different addresses"
+    typer.echo(f"{what} on {preset}, engine {plan.engine}{ways}")
     common.print_table([f">{name}" for name in cells], [list(cells.values())])
 
     if result.cycles:

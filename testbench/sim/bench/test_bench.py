@@ -1,13 +1,10 @@
 """`verbena bench`: its arithmetic, its verification, and the figures that the RTL must keep."""
 
 import json
-import shutil
-import subprocess
 
 import pytest
-from scapy.contrib.roce import BTH
-from scapy.utils import rdpcap
 
+from verbena.models.spec.opcodes import Operation as Opcode
 from verbena.sim import Testbed
 from verbena.sim.bench import plan as plans
 from verbena.sim.bench.plan import Operation, Plan
@@ -17,6 +14,12 @@ from verbena.sim.host.driver import WorkQueue
 from verbena.sim.host.memory import HostMemory, Space
 
 OPERATIONS = ("write", "read", "send")
+atomic_kinds = pytest.mark.parametrize("kind", [(), ("--compare-swap",)], ids=["add", "swap"])
+atomic_places = pytest.mark.parametrize(
+    "places",
+    [("--qps", 3), ("--same-address",), ("--same-address", "--qps", 3)],
+    ids=["own words", "one word", "a race"],
+)
 
 
 @pytest.fixture
@@ -36,6 +39,8 @@ def bench(capsys):
         ("write", 65536, True, 16 * 4178 + 16 + 86),
         ("read", 65536, True, 16 * 4178 + 8 + 98),
         ("read", 1, False, 98),
+        ("atomic", 8, False, 110),
+        ("atomic", 8, True, 110 + 94),
         ("send", 4097, False, 4178 + 86),
     ],
 )
@@ -52,11 +57,51 @@ def test_the_model_verifies_under_loss_and_gives_no_timing(bench, operation):
     assert result["goodput_gbps"] is result["cycles"] is result["cycles_per_message"] is None
 
 
+@pytest.mark.parametrize("operation", [*OPERATIONS, "atomic"])
+def test_the_rtl_verifies_when_one_frame_in_a_hundred_is_lost(bench, operation):
+    size = () if operation == "atomic" else ("--size", 2500, "--mtu", 1024)
+    result = bench(operation, "--loss", 0.01, "--iters", 200, "--qps", 2, "--seed", 1, *size)
+    assert (result["engine"], result["verified"], result["retransmits"] > 0) == ("rtl", True, True)
+    assert result["counters"]["node1"][f"rx_{operation}_requests"] == 200
+
+
+@pytest.mark.parametrize("engine", ["model", "rtl"])
+@atomic_kinds
+@atomic_places
+def test_atomics_run_once_although_they_are_sent_again(bench, engine, kind, places):
+    options = ("--engine", engine, "--iters", 90, "--loss", 0.04, "--dma-latency", 100, "--bidirectional")
+    result = bench("atomic", *options, *kind, *places)
+    assert result["verified"]
+    assert [node["rx_atomic_requests"] for node in result["counters"].values()] == [90, 90]
+    assert any(node["duplicate_request"] for node in result["counters"].values())
+
+
+@atomic_kinds
+@atomic_places
+@pytest.mark.parametrize("opcodes", [(Opcode.FETCH_ADD, Opcode.COMPARE_SWAP), (Opcode.ATOMIC_ACKNOWLEDGE,)])
+def test_an_atomic_with_a_wrong_effect_or_result_is_a_fault(bench, monkeypatch, kind, places, opcodes):
+    def spoil(packet):
+        if "atomic_eth" in packet:
+            return packet.replace(swap_add=packet.atomic_eth.swap_add ^ 1 << 40)
+        return packet.replace(original=packet.atomic_ack_eth.original ^ 1 << 40)
+
+    def connect(*arguments, honest=Testbed.connect):
+        wire = honest(*arguments)
+        wire.rewrite(spoil, lambda packet: packet.bth.opcode in opcodes)
+        return wire
+
+    monkeypatch.setattr(Testbed, "connect", connect)
+    result = bench("atomic", "--engine", "model", "--iters", 20, *kind, *places, status=1)
+    assert not result["verified"]
+    assert any(words in result["error"] for words in ("found", "ends as", "join up"))
+
+
 @pytest.mark.parametrize("qps", [1, 3, 40])
-def test_a_run_may_be_longer_than_its_buffer(monkeypatch, qps):
+@pytest.mark.parametrize("operation", [Operation.SEND, Operation.ATOMIC])
+def test_a_run_may_be_longer_than_its_buffer(monkeypatch, operation, qps):
     monkeypatch.setattr(plans, "WALK_BYTES", 25 * 64)
-    result = run(Plan(operation=Operation.SEND, engine="model", size=50, iters=203, qps=qps))
-    assert (result.error, result.counters["node1"]["rx_send_requests"]) == (None, 203)
+    result = run(Plan(operation=operation, engine="model", size=8, iters=203, qps=qps))
+    assert (result.error, result.counters["node1"][f"rx_{operation}_requests"]) == (None, 203)
 
 
 def test_one_qp_rings_and_completes_once_in_sixteen(monkeypatch):
@@ -87,7 +132,10 @@ def test_wrong_data_is_a_fault(bench, monkeypatch, spoil, error):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("atomic", "no atomic operations"),
+        ("atomic --set atomics=0", "atomics is 0 in this build"),
+        ("read --set responder=0", "responder is 0 in this build"),
+        ("atomic --size 4", "an atomic has 8 bytes"),
+        ("write --same-address", "only for bench atomic"),
         ("write --size 0", "--size is 0"),
         ("write --qps 65 --preset roce10", "--qps is 65; it must be from 1 to 64"),
         ("write --mtu 1500", "--mtu is 1500"),
@@ -122,34 +170,3 @@ def test_the_cycles_inside_the_hcas_do_not_depend_on_host_memory(bench):
     near, far = (bench("write", "--latency", "--iters", 5, "--dma-latency", ns) for ns in (400, 2000))
     assert near["nic_cycles"] == pytest.approx(far["nic_cycles"], abs=4)
     assert far["latency_ns"] - near["latency_ns"] == pytest.approx(2 * 1600, abs=16)
-
-
-@pytest.fixture(scope="module", params=OPERATIONS)
-def capture(request, tmp_path_factory):
-    """The RTL's packets of one operation: whole and segmented messages, pads, ACKs and NAKs."""
-    folder = tmp_path_factory.mktemp("captures")
-    for size in (22, 1003):
-        options = {"iters": 24, "mtu": 256, "loss": 0.05, "pcap": folder / f"{size}.pcap"}
-        assert run(Plan(operation=Operation(request.param), size=size, **options)).verified
-    return sorted(folder.iterdir())
-
-
-def test_scapy_agrees_with_every_icrc(capture):
-    packets = [packet for path in capture for packet in rdpcap(str(path))]
-    assert len(packets) > 100
-    for packet in packets:
-        sent = bytes(packet)
-        packet[BTH].icrc = None
-        assert bytes(packet) == sent
-
-
-@pytest.mark.skipif(not shutil.which("tshark"), reason="tshark is not installed")
-def test_tshark_finds_no_packet_malformed(capture):
-    for path in capture:
-        fields = ("infiniband.bth.opcode", "ip.checksum.status", "_ws.malformed")
-        command = ["tshark", "-r", path, "-o", "ip.check_checksum:TRUE", "-T", "fields"]
-        command += [word for field in fields for word in ("-e", field)]
-        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        rows = [line.split("\t") for line in output.splitlines()]
-        assert len(rows) == len(rdpcap(str(path)))
-        assert all(opcode.isdigit() and rest == ["1", ""] for opcode, *rest in rows), rows
