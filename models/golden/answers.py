@@ -7,7 +7,7 @@ from verbena.models.golden.context import Context
 from verbena.models.golden.regions import FAULTS, Buffer, ProtectionError
 from verbena.models.spec.codes import Access, Cause
 from verbena.models.spec.headers import AETH, ATOMIC_ACK_ETH
-from verbena.models.spec.opcodes import AethKind, Nak, Operation
+from verbena.models.spec.opcodes import ATOMIC_BYTES, AethKind, Nak, Operation
 from verbena.models.wire import Header, Packet
 
 CAUSES = {
@@ -53,6 +53,19 @@ class Acknowledge:
 
 
 @dataclass(eq=False)
+class Atomic:
+    request: Packet
+    original: int = 0
+
+    def apply(self, original: int) -> int | None:
+        """Notes the number that it has found, and gives the one to write, if any."""
+        self.original, operands = original, self.request.atomic_eth
+        if self.request.bth.opcode == Operation.FETCH_ADD:
+            return (original + operands.swap_add) % (1 << 8 * ATOMIC_BYTES)
+        return operands.swap_add if original == operands.compare else None
+
+
+@dataclass(eq=False)
 class Reply:
     """A READ or an atomic to be answered, with the PSNs from `first` up to `end`."""
 
@@ -61,9 +74,8 @@ class Reply:
     msn: int
     credits: int
     source: Buffer | None
-    """A READ's. An atomic has none."""
-    original: int | None = None
-    """An atomic's result."""
+    """A READ's."""
+    atomic: Atomic | None = None
     duplicate: bool = False
     cancels: bool = False
     """The peer has gone back, so it no longer wants the responses that are owed."""
@@ -76,15 +88,15 @@ class Reply:
     @property
     def silent(self) -> bool:
         """It is a duplicate atomic whose result has not been kept."""
-        return self.source is None and self.original is None
+        return self.source is None and self.atomic is None
 
     def packet(self, qp: Context, psn: int) -> Packet:
         """One of the responses. A READ's are each checked anew, so this may raise one of `FAULTS`."""
         aeth = Header.of(AETH, syndrome=self.credits, msn=self.msn)
-        if self.source is None:
-            assert self.original is not None
-            result = Header.of(ATOMIC_ACK_ETH, original=self.original)
+        if self.atomic:
+            result = Header.of(ATOMIC_ACK_ETH, original=self.atomic.original)
             return qp.packet(Operation.ATOMIC_ACKNOWLEDGE, psn, aeth, result)
+        assert self.source is not None
         mtu = qp.attributes.mtu_bytes
         rest = self.source.after((psn - self.first) * mtu)
         payload = qp.shared.regions.read(qp.attributes.pd, rest, Access.REMOTE_READ, min(rest.length, mtu))

@@ -56,6 +56,11 @@ class ReceiveQueue:
         """How many a flush would complete."""
         return len(self._borrowed) if self.qp.attributes.shared else self.own.posted - self.retired
 
+    @property
+    def oldest(self) -> int:
+        """The index of the next to complete."""
+        return self._borrowed[0] if self.qp.attributes.shared else self.retired
+
     def hold(self) -> Receive:
         """The receive that is held, which is the next one if none was."""
         if self.held is None:
@@ -80,6 +85,7 @@ class ReceiveQueue:
         self._complete(Received(WcStatus.WR_FLUSH_ERR))
 
     def _complete(self, received: Received) -> None:
-        index = self._borrowed.popleft() if self.qp.attributes.shared else self.retired
+        self.qp.complete(self.oldest, received.status, receive=True, **received.results)
         self.retired += 1
-        self.qp.complete(index, received.status, receive=True, **received.results)
+        if self.qp.attributes.shared:
+            self._borrowed.popleft()

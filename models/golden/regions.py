@@ -1,6 +1,6 @@
 """Memory regions: who may touch which virtual addresses, and where those are on the bus."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -141,6 +141,8 @@ class Regions:
             self.write(pd, piece, Access.LOCAL_WRITE, data[: piece.length])
             data = data[piece.length :]
 
-    def operand(self, pd: int, buffer: Buffer) -> int:
-        """The number that an atomic finds."""
-        return int.from_bytes(self.read(pd, buffer, Access.REMOTE_ATOMIC, ATOMIC_BYTES), "little")
+    def update(self, pd: int, buffer: Buffer, change: Callable[[int], int | None]) -> None:
+        """An atomic. `change` takes the number in `buffer`, and gives the one to write or None."""
+        (span,) = self.locate(pd, buffer, Access.REMOTE_ATOMIC, ATOMIC_BYTES)
+        if (new := change(int.from_bytes(self.dma.read(*span), "little"))) is not None:
+            self.dma.write(span.address, new.to_bytes(ATOMIC_BYTES, "little"))

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import deque
 
-from verbena.models.golden.answers import Acknowledge, Answers, Reply
+from verbena.models.golden.answers import Acknowledge, Answers, Atomic, Reply
 from verbena.models.golden.context import Context
 from verbena.models.golden.messages import FETCHING, Message, takes_receive
 from verbena.models.golden.psn import MODULUS, packets
@@ -11,16 +11,7 @@ from verbena.models.golden.receive_queue import ReceiveQueue
 from verbena.models.golden.regions import FAULTS
 from verbena.models.golden.responder import Outcome, Responder, View
 from verbena.models.spec.codes import Access, WcStatus
-from verbena.models.spec.opcodes import (
-    ATOMIC_BYTES,
-    CREDITS,
-    NO_CREDIT_INFORMATION,
-    OPCODES,
-    AethKind,
-    Family,
-    Nak,
-    Operation,
-)
+from verbena.models.spec.opcodes import CREDITS, NO_CREDIT_INFORMATION, OPCODES, AethKind, Family, Nak
 from verbena.models.spec.rings import MAX_READ_DEPTH
 from verbena.models.wire import Packet
 
@@ -42,7 +33,7 @@ class ReliableResponder(Responder):
         self._new_replies: list[Reply] = []
         """Since the last duplicate one."""
         self._replies_end: int | None = None
-        self._atomics: deque[Reply] = deque(maxlen=MAX_READ_DEPTH)
+        self._atomics: deque[Atomic] = deque(maxlen=MAX_READ_DEPTH)
 
     def lacks_room(self, packet: Packet) -> bool:
         """Also whether a READ or an atomic would find too many before it."""
@@ -91,8 +82,8 @@ class ReliableResponder(Responder):
         if message.family is Family.READ:
             self._execute(outcome, message)
         else:
-            same = (old for old in reversed(self._atomics) if old.first % MODULUS == packet.bth.psn)
-            reply.original = next((old.original for old in same), None)
+            same = (old for old in reversed(self._atomics) if old.request.bth.psn == packet.bth.psn)
+            reply.atomic = next(same, None)
 
     def _out_of_sequence(self, outcome: Outcome) -> None:
         self.qp.count("out_of_sequence")
@@ -121,6 +112,9 @@ class ReliableResponder(Responder):
         self.msn = (self.msn + OPCODES[bth.opcode].last) % MODULUS
         if message.family in FETCHING:
             reply = outcome.answer = self._reply(outcome, message, view)
+            if message.family is Family.ATOMIC:
+                reply.atomic = Atomic(outcome.packet)
+                self._atomics.append(reply.atomic)
             self._new_replies.append(reply)
             self.expected = self._replies_end = reply.end
         elif bth.ack_req:
@@ -134,7 +128,7 @@ class ReliableResponder(Responder):
             if message.family is Family.READ:
                 regions.check(pd, message.target, Access.REMOTE_READ)
             elif message.family is Family.ATOMIC:
-                self._atomic(outcome, message)
+                regions.update(pd, message.target, self._atomics[-1].apply)
             else:
                 self._place(outcome, message)
         except FAULTS as error:
@@ -142,13 +136,3 @@ class ReliableResponder(Responder):
             return
         if "ieth" in packet and not regions.invalidate(pd, packet.ieth.rkey):
             self._refuse(outcome, Nak.INVALID_REQUEST, WcStatus.REM_INV_REQ_ERR)
-
-    def _atomic(self, outcome: Outcome, message: Message) -> None:
-        regions, pd, reply = self.qp.shared.regions, self.qp.attributes.pd, outcome.answer
-        assert isinstance(reply, Reply)
-        operands, adds = outcome.packet.atomic_eth, outcome.packet.bth.opcode == Operation.FETCH_ADD
-        reply.original = regions.operand(pd, message.target)
-        self._atomics.append(reply)
-        if adds or reply.original == operands.compare:
-            new = (operands.swap_add + (reply.original if adds else 0)) % (1 << 8 * ATOMIC_BYTES)
-            regions.write(pd, message.target, Access.REMOTE_ATOMIC, new.to_bytes(ATOMIC_BYTES, "little"))

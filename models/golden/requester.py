@@ -162,7 +162,7 @@ class Requester:
             self.psn,
             *(self._extension(record, work, offset) for record in records),
             payload=payload,
-            to=None if qp.connected else self._destination(work),
+            to=None if qp.connected else self.destination(work),
             se=last and work.takes_receive and work.solicited,
             ack_req=qp.reliable and (last or probe or (number + 1) % ACK_REQUEST_INTERVAL == 0),
         )
@@ -190,7 +190,8 @@ class Requester:
                 return Header.of(record, qkey=qp.qkey if key & _OWN_QKEY else key, src_qp=qp.qpn)
         return Header(record, work.imm)  # an ImmDt or an IETH
 
-    def _destination(self, work: Work) -> tuple[Path, int]:
+    def destination(self, work: Work) -> tuple[Path, int]:
+        """The path and the QP that a UD send goes to."""
         destination = DESTINATION.decode(work.remote.address)
         handle = self.qp.shared.port.handles.get(destination["handle"])
         if not (handle and handle.valid and handle.pd == self.qp.attributes.pd):

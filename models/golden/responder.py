@@ -65,14 +65,14 @@ class Responder(ABC):
         self.refused = False
         """A request has been refused, so none after it has any effect."""
         self._message: Message | None = None
-        self._established = False
+        self.established = False
 
     def start(self, psn: int) -> None:
         self.expected = psn
 
     def request(self, packet: Packet, view: View = PRESENT) -> Outcome:
-        if self.qp.state is QpState.RTR and self.qp.attributes.connected and not self._established:
-            self._established = True
+        if self.qp.state is QpState.RTR and self.qp.attributes.connected and not self.established:
+            self.established = True
             self.qp.announce(EventKind.ESTABLISHED)
         outcome = Outcome(packet, unwrap(packet.bth.psn, self.expected), self.msn)
         self._deal_with(outcome, view)

@@ -7,12 +7,14 @@ from verbena.models.spec.codes import Cause, QpState
 from verbena.models.spec.trace import TRACE_EVENTS
 from verbena.sim.engines import Observer
 from verbena.sim.host.bus import HostBus
+from verbena.testbench.scoreboard.doorbells import Doorbells
 from verbena.testbench.scoreboard.host import Host
 from verbena.testbench.scoreboard.inbound import Inbound
 from verbena.testbench.scoreboard.mismatch import MismatchError, mismatch, require
 from verbena.testbench.scoreboard.world import World
 
 _EVENTS_SHOWN = 12
+_STATE_EVENTS = ("drain", "failure", "drained")
 
 
 def _observation(method):
@@ -35,6 +37,11 @@ def _show(fields):
     return " ".join(f"{name}={value:#x}" for name, value in fields.items())
 
 
+def _require_way(looped, for_the_port):
+    require(looped or not for_the_port, "a packet for the port itself goes to the wire")
+    require(for_the_port or not looped, "a packet for another port is looped back")
+
+
 class Scoreboard(Observer):
     """Give one to `Testbed.add_node`. It raises `MismatchError` at the first thing that is wrong.
 
@@ -50,18 +57,24 @@ class Scoreboard(Observer):
 
     def start(self, params, memory):
         self._world = World(params, memory, self._bus)
-        self._host, self._inbound = Host(self._world), Inbound(self._world)
+        self._doorbells, self._inbound = Doorbells(self._world), Inbound(self._world)
+        self._host = Host(self._world, self._doorbells)
         self._handlers = {
-            "doorbell": self._host.doorbell,
+            "doorbell": self._doorbells.qp,
+            "srq": self._srq,
             "frame": self._inbound.frame,
             "lookup": self._inbound.lookup,
             "request": self._inbound.request,
             "response": self._inbound.response,
             "timer": lambda slot: self._watch(slot).sending.timer(),
-            "rewind": lambda slot, psn: self._watch(slot).sending.rewind(psn),
+            "rewind": lambda slot, psn: self._watch(slot).sending.issuing.rewind(psn),
+            "drain": lambda slot, index: self._watch(slot).drain(index),
             "issue": self._issue,
             "retire": lambda slot, receive, flushed: self._watch(slot).retire(receive, flushed),
-            "failure": lambda slot: self._watch(slot).failure(),
+            "cq": self._cq,
+            "failure": lambda slot, sends_only: self._watch(slot).failure(sends_only),
+            "drained": lambda slot: self._watch(slot).drained(),
+            "event": self._world.events.joined,
         }
 
     @property
@@ -89,6 +102,7 @@ class Scoreboard(Observer):
     @_observation
     def dma_write(self, address, data, ok):
         self._active()
+        self._world.atomics.writing(address, len(data))
         try:
             self._world.shadow.written(address, data, ok)
         except MismatchError:
@@ -99,6 +113,7 @@ class Scoreboard(Observer):
     def dma_read(self, address, data, ok):
         self._active()
         self._world.shadow.served(self._world.cycle, address, data, ok)
+        self._world.atomics.served(address, data, ok)
         if not ok:
             self._reply_ring_access(address, ok)
 
@@ -111,6 +126,8 @@ class Scoreboard(Observer):
                 del fields["valid"]
                 self._recent.append((self._world.cycle, event.name, fields))
                 self._handlers[event.name](**fields)
+                if event.name in _STATE_EVENTS:
+                    self._host.note_state()
             word >>= event.bits
 
     @_observation
@@ -125,13 +142,51 @@ class Scoreboard(Observer):
         elif lines := self._world.differences(request, data):
             raise mismatch(f"{watch}'s request with PSN {request.packet.bth.psn:#x} differs", lines)
 
-    def _issue(self, slot, reply, discarded, psn):
-        if not discarded:
+    def _issue(self, slot, reply, discarded, psn, probe, looped, local):
+        world = self._world
+        if discarded:
+            qp = world.qps.entries.get(slot)
+            if not (reply or local) and qp and qp.attributes.reliable and qp.state >= QpState.RTS:
+                self._watch(slot).sending.issuing.discard(psn)
+        elif reply:
+            self._issue_reply(self._watch(slot), psn, looped)
+        else:
             watch = self._watch(slot)
-            require(reply or watch.may_send, f"{watch} sends a request in {watch.qp.state.name}")
-            self._issued.append((watch, None if reply else watch.sending.issue(psn)))
-        elif not reply and (watch := self._world.watches.get(slot)) and watch.qp.state >= QpState.RTS:
-            watch.sending.discard(psn)
+            watch.sends()
+            if local:
+                watch.sending.issuing.local()
+            else:
+                self._issue_request(watch, watch.sending.issue(psn, probe), looped)
+
+    def _issue_reply(self, watch, psn, looped):
+        _require_way(looped, watch.qp.attributes.dest_mac == self._world.shared.port.mac)
+        if looped:
+            self._inbound.looped(watch.responding.looped_reply(psn))
+        else:
+            self._issued.append((watch, None))
+
+    def _issue_request(self, watch, expected, looped):
+        port = self._world.shared.port
+        _require_way(looped, not port.reaches_wire(expected.packet))
+        if port.loops_back(expected.packet):
+            self._inbound.looped(self._world.unseen(expected))
+        if not looped:
+            self._issued.append((watch, expected))
+
+    def _srq(self, slot, asked, index):
+        if asked:
+            self._inbound.ask(slot)
+        else:
+            self._doorbells.srq(slot, index)
+
+    def _cq(self, slot, doorbell):
+        if doorbell:
+            self._doorbells.cq(slot)
+            return
+        world = self._world
+        watch = self._watch(world.qps.slot(world.cqs.take(slot).fields["qpn"]))
+        for promise in world.shadow.claim():
+            promise.owner, promise.is_cqe = watch, True
 
     def _watch(self, slot):
         require(slot in self._world.watches, f"the QP in slot {slot} acts although it is in RESET")
@@ -149,10 +204,12 @@ class Scoreboard(Observer):
 
     def _check_debts(self):
         world = self._world
-        debts = [self._host.debt(), self._inbound.debt(), self._issued and "a packet that has been issued"]
+        debts = [part.debt() for part in (self._doorbells, self._inbound, world.cqs, world.events)]
+        debts.append(self._issued and "a packet that has been issued")
         debts += [
             f"a CQE of {each.owner}" for each in world.shadow.promises() if each.is_cqe and not each.failed
         ]
         debts += [f"{debt}, on {watch}" for watch in world.watches.values() if (debt := watch.debt())]
         for debt in debts:
             require(not debt, f"the HCA has come to rest without {debt}")
+        world.atomics.rest()

@@ -1,6 +1,4 @@
-"""Follows the driver: registers, commands and doorbells."""
-
-from collections import deque
+"""Follows the driver's registers and commands."""
 
 from verbena.models.golden.commands import Commands, Order
 from verbena.models.golden.doorbells import Doorbell
@@ -15,13 +13,18 @@ from verbena.testbench.scoreboard.watch import Watch
 _NAMES = list(COUNTERS)
 TIMING_COUNTERS = {"dma_error", *_NAMES[_NAMES.index("tx_discarded") :]}
 """These depend on timing, or on how accesses are cut into bursts."""
+_TABLES = (Command.SET_CQ, Command.SET_SRQ, Command.SET_GID, Command.SET_HANDLE, Command.SET_ATTACHMENT)
+"""The region table is not among them, since it keeps its former entries."""
+
+
+def _disables(order):
+    return order.command in _TABLES and not order.fields["valid"]
 
 
 class Host:
-    def __init__(self, world):
-        self._world = world
-        self._registers, self._commands = Registers(world.qps), Commands(world.qps)
-        self._doorbells = deque()
+    def __init__(self, world, doorbells):
+        self._world, self._doorbells = world, doorbells
+        self._registers, self._commands = Registers(world.shared), Commands(world.qps)
         self._clearing = True
         self._order = None
         """The command that runs until STATUS is seen not to be busy."""
@@ -37,8 +40,7 @@ class Host:
             return
         match self._registers.write(address, value):
             case Doorbell() as doorbell:
-                self._doorbells.append(doorbell)
-                self._drop_bad_doorbells()
+                self._doorbells.rung(doorbell)
             case Order() as order:
                 self._start(order)
 
@@ -56,59 +58,42 @@ class Host:
             fields = register.record.decode if register else lambda word: {"value": word}
             raise mismatch(f"{name} reads wrongly", record_difference(fields(expected), fields(value)))
 
-    def doorbell(self, slot, receive, index):
-        require(self._doorbells, "a doorbell is taken that was not rung, or that is a bad one")
-        doorbell = self._doorbells.popleft()
-        rung = (self._world.qps.slot(doorbell.qpn), doorbell.receive, doorbell.index)
-        require(rung == (slot, receive, index), f"another doorbell is taken than the next, {doorbell}")
-        watch = self._world.watches[slot]
-        (watch.responding if receive else watch.sending).doorbell(index)
-        self._drop_bad_doorbells()
-
-    def debt(self):
-        return f"the taking of {self._doorbells[0]}" if self._doorbells else None
-
-    def _drop_bad_doorbells(self):
-        while self._doorbells and not self._world.qps.rung(self._doorbells[0]):
-            self._doorbells.popleft()
-            self._world.count("bad_doorbell")
+    def note_state(self):
+        """A QP that changes by itself while a command runs may be reported as it was at any point."""
+        if self._order:
+            self._statuses.append(self._commands.status(self._order, self._outcome))
 
     def _start(self, order):
         """A command that enables takes effect now, and one that disables takes effect at its end."""
         world = self._world
-        self._order, self._outcome = order, self._commands.judge(order)
-        self._statuses = [self._commands.status(order, self._outcome)]
-        if self._outcome is not Outcome.OK:
-            return
-        if not self._disables(order):
-            self._commands.carry_out(order)
-        if order.command == Command.MODIFY_QP and (qp := world.qps.find(order.qp.qpn)):
+        self._order, self._outcome, self._statuses = order, self._commands.judge(order), []
+        if self._outcome is not Outcome.OK or order.command == Command.QUERY_QP:
+            self.note_state()
+        elif order.qp:
             slot = world.qps.slot(order.qp.qpn)
-            if slot not in world.watches:
-                world.watches[slot] = Watch(world, qp)
-            world.watches[slot].moving_to = QpState(order.qp.state)
-            self._statuses = []
-
-    def _disables(self, order):
-        if order.command == Command.MODIFY_QP:
-            return order.qp.state in (QpState.RESET, QpState.ERR)
-        return order.command == Command.SET_CQ and not order.cq["valid"]
+            if order.qp.state == QpState.INIT and slot not in world.watches:
+                self._commands.carry_out(order)
+                world.watches[slot] = Watch(world, world.qps.entries[slot])
+            if watch := world.watches.get(slot):
+                watch.begin_move(order.qp)
+                if watch.qp.state == order.qp.state:
+                    self.note_state()
+        elif not _disables(order):
+            self._commands.carry_out(order)
 
     def _end(self, order):
         world = self._world
-        slot = world.qps.slot(order.qp.qpn)
-        if order.command == Command.MODIFY_QP and (watch := world.watches.get(slot)):
-            if watch.moving_to is QpState.ERR:
-                watch.failure()
-            elif watch.moving_to is QpState.RESET:
-                world.watches.pop(slot).reset()
-            watch.moving_to = None
-        if self._disables(order):
+        if order.command == Command.MODIFY_QP and (watch := world.watches.get(world.qps.slot(order.qp.qpn))):
+            watch.end_move()
+            if order.qp.state == QpState.RESET:
+                del world.watches[world.qps.slot(order.qp.qpn)]
+                self._commands.carry_out(order)
+        elif _disables(order):
             self._commands.carry_out(order)
-        if order.command == Command.SET_REGION and (keys := world.regions.command_ended(world.cycle)):
-            for watch in world.watches.values():
-                watch.sending.region_gone(keys)
-                watch.responding.region_gone(keys)
+        elif order.command == Command.SET_REGION:
+            for former in world.regions.going(order.fields["key"]):
+                world.region_gone(former)
+        self._doorbells.drop_bad()
 
     def _status(self, value):
         actual = r.STATUS.record.decode(value)
@@ -120,7 +105,6 @@ class Host:
             return
         if self._outcome is Outcome.OK:
             self._end(order)
-        # A QP that fails while it is being queried may be reported in either state.
         allowed = [*self._statuses, self._commands.status(order, self._outcome)]
         about_a_qp = self._outcome is Outcome.OK and order.command in (Command.MODIFY_QP, Command.QUERY_QP)
         if value not in allowed and (about_a_qp or actual["outcome"] != self._outcome):

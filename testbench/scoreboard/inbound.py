@@ -3,7 +3,9 @@
 from collections import defaultdict, deque
 
 from verbena.models.golden.queue_pairs import is_response
+from verbena.models.golden.responder import View
 from verbena.models.spec.codes import QpState
+from verbena.models.wire import decode
 from verbena.sim.engines import wire_ns
 from verbena.testbench.scoreboard.mismatch import require
 from verbena.testbench.scoreboard.world import FEW_CYCLES
@@ -18,6 +20,9 @@ class Inbound:
         self._world = world
         self._undecided = deque()
         self._lanes = defaultdict(deque)
+        """The packets committed to each lane, with their pages and cycles. Looped ones are under None."""
+        self._copies = None
+        """The QPs that have yet to get a copy of the multicast packet in hand."""
         self._requests, self._responses = deque(), deque()
         self._last_event = defaultdict(int)
         self._held = 0
@@ -49,15 +54,47 @@ class Inbound:
             )
             world.count("rx_buffer_overflow")
 
-    def lookup(self, passed, lane):
-        world = self._world
-        require(self._lanes[lane], f"lane {lane} is empty, yet a frame is taken from it")
-        packet, pages, committed_at = self._lanes[lane].popleft()
+    def looped(self, frame):
+        self._world.count("loopback_pkts")
+        self._lanes[None].append((decode(frame), 0, self._world.cycle))
+
+    def lookup(self, passed, lane, looped, copy, slot):
+        world, port, queue = self._world, self._world.shared.port, self._lanes[None if looped else lane]
+        require(queue, f"{'the loop' if looped else f'lane {lane}'} is empty, yet a frame is taken from it")
+        packet, pages, committed_at = queue[0]
         since = self._since("lookup", committed_at)
-        self._leaving.append((world.cycle, pages))
-        qp = world.qps.find(packet.bth.dest_qp)
-        watch = qp and world.watches[world.qps.slot(packet.bth.dest_qp)]
-        verdict = world.qps.lookup(packet)
+        if not port.is_multicast(packet):
+            require(not copy, "a packet that is not multicast is copied")
+            self._admit(packet, *port.recipients(packet), passed, since)
+        elif self._copy(packet, copy, slot, passed, since):
+            return
+        queue.popleft()
+        if not looped:
+            self._leaving.append((world.cycle, pages))
+
+    def _copy(self, packet, copy, slot, passed, since):
+        """False once the multicast packet itself is dropped."""
+        world = self._world
+        if self._copies is None:
+            self._copies = deque(world.shared.port.recipients(packet))
+            if not self._copies:
+                world.count("rx_no_group")
+        if not copy:
+            require(not self._copies, "a multicast packet is dropped before its last copy")
+            require(not passed, "a multicast packet is passed on, and not its copies")
+            self._copies = None
+            return False
+        require(self._copies, "a multicast packet has more copies than attachments")
+        qpn = self._copies.popleft()
+        require(world.qps.slot(qpn) == slot, f"a multicast packet's next copy is for QP {qpn:#x}")
+        self._admit(packet, qpn, passed, since)
+        return True
+
+    def _admit(self, packet, qpn, passed, since):
+        world = self._world
+        qp = world.qps.find(qpn)
+        watch = qp and world.watches[world.qps.slot(qpn)]
+        verdict = world.qps.lookup(qpn, packet)
         if passed:
             require(
                 qp and watch.may_work(since) and not qp.objection(packet),
@@ -70,13 +107,18 @@ class Inbound:
             require(watch.may_rest, f"a good packet for {watch} is dropped at lookup")
             world.count("rx_unknown_qp")
 
-    def request(self, slot, ignored, starved):
+    def ask(self, srqn):
+        require(self._requests, "an SRQ is asked for a receive although the responder has no packet")
+        _, watch, _ = self._requests[0]
+        watch.responding.ask(srqn)
+
+    def request(self, slot, ignored, starved, credits):
         packet, watch, since = self._take(self._requests, slot, "responder")
         if ignored:
             require(watch.may_rest, "a request is ignored although the QP is receiving")
         else:
             require(watch.may_work(since), "a request is dealt with although the QP is not receiving")
-            watch.responding.request(packet, bool(starved), since)
+            watch.responding.request(packet, View(bool(starved), credits), since)
 
     def response(self, slot, ignored):
         packet, watch, since = self._take(self._responses, slot, "completer")
@@ -95,7 +137,9 @@ class Inbound:
     def _take(self, queue, slot, stage):
         require(queue, f"the {stage} takes a packet although none was passed to it")
         packet, watch, passed_at = queue.popleft()
-        require(self._world.qps.slot(packet.bth.dest_qp) == slot, f"the {stage}'s next packet is for {watch}")
+        require(
+            self._world.qps.slot(watch.qp.attributes.qpn) == slot, f"the {stage}'s next packet is for {watch}"
+        )
         return packet, watch, self._since(stage, passed_at)
 
     def _since(self, stage, arrived_at):

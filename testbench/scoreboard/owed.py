@@ -1,4 +1,4 @@
-"""Every answer that a responder may still send.
+"""Every answer that a responder may still send. An atomic counts here as a READ of one packet.
 
 The RTL picks an answer long before it reaches the wire, so one that the model has since replaced or cancelled
 may still appear. Here those stay, as optional. Order, contents and the arrival of the others are all checked.
@@ -43,8 +43,9 @@ class Owed:
         if isinstance(answer, Reply):
             _release(self._reads.values() if answer.cancels else ())
             _release(() if answer.duplicate else self._acks)
-            self._reads[self._read_count] = entry
-            self._read_count += 1
+            if not answer.silent:
+                self._reads[self._read_count] = entry
+                self._read_count += 1
             return
         pending = next((ack for ack in reversed(self._acks) if not ack.optional), None)
         if pending and not answer.replaces(pending.answer):
@@ -61,13 +62,34 @@ class Owed:
         if not self._past(self._read_count):
             number, packet = max(self._places)
             read = self._reads[number].answer
-            return f"the READ response with PSN {(read.first + packet) % MODULUS:#x}"
+            return f"the response with PSN {(read.first + packet) % MODULUS:#x}"
         return next((str(ack.answer) for ack in self._acks if not ack.optional), None)
 
     def doomed_read(self):
         """The NAK that some READ may have come to, although the model has not yet got that far."""
         faults = (self._fault(entry, 0) for entry in self._reads.values())
         return next((nak for nak in faults if nak is not None), None)
+
+    def predict(self, psn):
+        """The frame of the next answer with this PSN, for when it cannot be seen. None if none is owed."""
+        for number, index in self._next_packets():
+            entry = self._reads[number]
+            read = entry.answer
+            if (read.first + index) % MODULUS == psn:
+                return self._unseen_response(entry, index)
+        acks = [ack for ack in self._acks if ack.answer.psn % MODULUS == psn and self._past(ack.reads_before)]
+        return acks[0].answer.packet(self._qp).encode() if acks else None
+
+    def _unseen_response(self, entry, index):
+        """A READ response whose payload the RTL has not been served must have become a NAK."""
+        world, read = self._world, entry.answer
+        world.regions.begin(entry.cycle)
+        try:
+            return world.unseen(world.expect(read.packet(self._qp, read.first + index)))
+        except (ProtectionError, BusError, MismatchError):
+            if (nak := self._fault(entry, index)) is None:
+                raise
+            return Acknowledge.nak(read.first + index, read.msn, nak).packet(self._qp).encode()
 
     def sent(self, frame):
         try:
@@ -98,7 +120,7 @@ class Owed:
                 places.add((number, packet + 1) if read.first + packet + 1 < read.end else (number + 1, 0))
         if not places:
             what = "differs" if nearest else "is not owed, or comes before earlier writes have landed"
-            raise mismatch(f"the READ response with PSN {psn:#x} {what}", nearest or [])
+            raise mismatch(f"the response with PSN {psn:#x} {what}", nearest or [])
         number, packet = min(places)
         if (entry := self._reads.get(number if packet else number - 1)) and not entry.answer.duplicate:
             self._acks = [ack for ack in self._acks if ack.reads_before > entry.reads_before]
@@ -136,6 +158,8 @@ class Owed:
 
     def _fault(self, entry, packet):
         attributes = self._qp.attributes
+        if entry.answer.atomic:
+            return None
         rest = entry.answer.source.after(packet * attributes.mtu_bytes)
         error = self._world.regions.fault(attributes.pd, rest, Access.REMOTE_READ, entry.cycle)
         return remote_nak(error) if error else None

@@ -1,7 +1,7 @@
 """The region table under the scoreboard.
 
-The RTL checks a key at a moment that the trace does not show. So an access that overlaps a SET_REGION may
-find the region as it was before or after.
+The RTL checks a key at a moment that the trace does not show. So an access that overlaps a SET_REGION or an
+invalidation may find the region as it was before or after.
 """
 
 import math
@@ -11,17 +11,21 @@ from dataclasses import dataclass
 from verbena.models.golden import BusError
 from verbena.models.golden.regions import ProtectionError, Region, Regions
 from verbena.models.spec import rings
+from verbena.models.spec.codes import Access
+from verbena.models.spec.opcodes import ATOMIC_BYTES
 
 _PAGE_LIST_KEPT = 1 << 20
 
 
-@dataclass
+@dataclass(eq=False)
 class Former:
     """A region that has been replaced, with a copy of its page list, which the driver may now free."""
 
     region: Region
     pages: bytes
     until: float = math.inf
+    by_responder: bool = False
+    """A SEND invalidated it, so the requests that follow surely find it gone."""
 
     def read(self, address, length):
         start = address - self.region.page_list + self.region.page_list % rings.PAGE_LINE_BYTES
@@ -31,16 +35,27 @@ class Former:
 
 
 class WatchedRegions(Regions):
-    def __init__(self, size, dma, shadow):
+    def __init__(self, size, dma, shadow, atomics):
         super().__init__(size, dma)
-        self._shadow = shadow
+        self._shadow, self._atomics = shadow, atomics
         self._former = defaultdict(list)
-        self.since = 0
-        """The earliest cycle in which the RTL can have made the access that the model is about to."""
-        self.key, self.spans = None, []
-        """Of the last access that had any bytes."""
+        self._going = []
+        self.begin(0)
+
+    def begin(self, since, *, responder=False):
+        """Comes before each step of the model that may use a region."""
+        self.since, self._responder = since, responder
+        """The earliest cycle in which the RTL can have made the step's accesses."""
+        self.spans = []
+        """What the step has read."""
         self.current = True
-        """Whether the last payload was still in memory."""
+        """Whether that was all still in memory."""
+        self.writes = []
+        """The key and the promises of each buffer that it has written."""
+        self.replaced = None
+        """The region that it has invalidated."""
+
+    # Regions that go
 
     def set(self, region):
         if (old := self.entries.get(region.key % self.size)) and old.valid:
@@ -48,37 +63,55 @@ class WatchedRegions(Regions):
             pages = (old.start + old.length - 1 >> shift) - (old.start >> shift) + 1
             size = min(pages * rings.PAGE_ENTRY_BYTES, _PAGE_LIST_KEPT)
             base = old.page_list - old.page_list % rings.PAGE_LINE_BYTES
-            self._former[old.key].append(Former(old, self._shadow.peek([(base, size)]) or b""))
+            self.replaced = Former(old, self._shadow.peek([(base, size)]) or b"")
+            self._former[old.key].append(self.replaced)
+            self._going.append(self.replaced)
         super().set(region)
 
-    def command_ended(self, cycle):
-        """The keys that can no longer be used as they were."""
-        ended = [past[-1] for past in self._former.values() if past[-1].until > cycle]
-        for former in ended:
+    def invalidate(self, pd, key):
+        if done := super().invalidate(pd, key):
+            self.replaced.by_responder = self._responder
+        return done
+
+    def going(self, key):
+        """The regions that may still be in use, although the model has replaced them, in a key's entry."""
+        return [former for former in self._going if (former.region.key - key) % self.size == 0]
+
+    def gone(self, former, cycle):
+        if former in self._going:
+            self._going.remove(former)
             former.until = cycle
-        return [former.region.key for former in ended]
 
     def changed(self, key, since):
         return any(former.until >= since for former in self._former.get(key, ()))
 
-    def begin(self, since):
-        self.since, self.key, self.spans, self.current = since, None, [], True
+    # Accesses
 
     def check(self, pd, buffer, right):
         self._earlier(pd, buffer, right)
 
     def locate(self, pd, buffer, right, length):
-        former = self._earlier(pd, buffer, right)
-        if former is None:
-            self.spans = super().locate(pd, buffer, right, length)
-        else:
-            self.spans = former.region.translate(former, buffer.address, length)
-        return self.spans
+        if former := self._earlier(pd, buffer, right):
+            return former.region.translate(former, buffer.address, length)
+        return super().locate(pd, buffer, right, length)
 
     def read(self, pd, buffer, right, length):
-        payload = self._shadow.peek(self.locate(pd, buffer, right, length))
-        self.current = payload is not None
+        spans = self.locate(pd, buffer, right, length)
+        payload = self._shadow.peek(spans)
+        self.spans += spans
+        self.current &= payload is not None
         return bytes(length) if payload is None else payload
+
+    def write(self, pd, buffer, right, data):
+        super().write(pd, buffer, right, data)
+        if promises := self._shadow.claim():
+            self.writes.append((buffer.key, promises))
+            self._atomics.promised(promises)
+
+    def update(self, pd, buffer, change):
+        (span,) = self.locate(pd, buffer, Access.REMOTE_ATOMIC, ATOMIC_BYTES)
+        self._atomics.begin(span.address, change)
+        self.writes.append((buffer.key, self._shadow.claim()))
 
     def fault(self, pd, buffer, right, since, *, fetched=True):
         """An error that the RTL can have met from cycle `since` on, in checking or fetching `buffer`."""
@@ -97,13 +130,12 @@ class WatchedRegions(Regions):
 
     def _earlier(self, pd, buffer, right):
         """The former region that allows an access, or None if the present table does."""
-        if buffer.length:
-            self.key = buffer.key
         try:
             super().check(pd, buffer, right)
         except ProtectionError:
             for former in self._former.get(buffer.key, ()):
-                if former.until >= self.since and former.region.allows(pd, buffer, right):
+                seen = former.until >= self.since and not (former.by_responder and self._responder)
+                if seen and former.region.allows(pd, buffer, right):
                     return former
             raise
         return None

@@ -3,13 +3,16 @@
 from collections import deque
 
 from verbena.models.golden import BusError
-from verbena.models.golden.answers import CAUSES
+from verbena.models.golden.answers import CAUSES, Reply
 from verbena.models.golden.messages import takes_receive
 from verbena.models.golden.queue_pairs import REFUSAL_COUNTERS
 from verbena.models.golden.regions import ProtectionError
-from verbena.models.spec.opcodes import OPCODES, Operation
-from verbena.testbench.scoreboard.mismatch import require
+from verbena.models.golden.reliable import credit_code, fetches
+from verbena.models.spec.codes import WcStatus
+from verbena.models.spec.opcodes import NO_CREDIT_INFORMATION, AethKind
+from verbena.testbench.scoreboard.mismatch import MismatchError, require
 from verbena.testbench.scoreboard.owed import Owed
+from verbena.testbench.scoreboard.placement import Placement
 
 
 class Responding:
@@ -18,7 +21,11 @@ class Responding:
         self.owed = qp.responder.answers = Owed(world, qp)
         self._placements = {}
         """For each of the responder's unfinished outcomes."""
+        self._invalidated = {}
+        """The region that a receive's message has invalidated, by the receive's place in the queue."""
         self._recently_posted = deque()
+        self._asked = False
+        """The SRQ has been asked for a receive for the next request."""
         self._excused = False
         """The QP has failed for another reason, so requests on their way may or may not have effect."""
 
@@ -26,101 +33,74 @@ class Responding:
         return f"QP {self._qp.attributes.qpn:#x}'s responder"
 
     def doorbell(self, index):
-        self._recently_posted.append((self._world.cycle, self._qp.receives.posted))
-        self._qp.receives.doorbell(index)
+        ring = self._qp.receives.own
+        self._recently_posted.append((self._world.cycle, ring.posted))
+        ring.doorbell(index)
 
-    def request(self, packet, starved, since):
-        responder, queue = self._qp.responder, self._qp.receives
-        while self._recently_posted and self._recently_posted[0][0] < since:
-            self._recently_posted.popleft()
-        surely_posted = self._recently_posted[0][1] if self._recently_posted else queue.posted
-        lacking = packet.bth.opcode in OPCODES and responder.lacks_room(packet)
-        taken, before, refused = queue.taken, responder.expected, responder.refused
+    # Requests
 
-        self._world.regions.begin(self._world.cycle)
-        outcome = responder.request(packet, starved)
-        placement = self._world.placement(self)
+    def ask(self, srqn):
+        attributes, queue = self._qp.attributes, self._qp.receives
+        require(
+            attributes.shared and attributes.srqn == srqn, f"{self} asks SRQ {srqn}, which is not its own"
+        )
+        require(not queue.held, f"{self} asks its SRQ although it holds a receive")
+        self._asked = True
+        if queue.available > 0:
+            queue.hold()
 
-        accepted = responder.expected != before
-        if packet.bth.opcode == Operation.READ_REQUEST:
+    def request(self, packet, view, since):
+        responder, regions = self._qp.responder, self._world.regions
+        unseen, asked, self._asked = self._unseen(since), self._asked, False
+        lacking = packet.opcode is not None and responder.lacks_room(packet)
+        refused, held = responder.refused, self._qp.receives.held
+        spare = self._qp.receives.available - unseen
+        rnrs = self._world.shared.counters["out_of_buffer"]
+
+        regions.begin(self._world.cycle, responder=True)
+        outcome = responder.request(packet, view)
+        placement = Placement(self._world, self)
+        if regions.replaced:
+            self._invalidated[outcome.receive.index] = regions.replaced
+
+        turned_away = self._world.shared.counters["out_of_buffer"] != rnrs
+        if fetches(packet):
             # Nothing shows when the RTL frees room for a READ, except that it is before the last response.
-            require(not accepted or self._qp.attributes.max_dest_rd_atomic, "a READ is taken at depth 0")
-            if starved and outcome.psn == before and not packet.payload:
-                require(lacking or refused, "a READ is refused although there is room for it")
-        elif accepted:
+            require(
+                not outcome.message or self._qp.attributes.max_dest_rd_atomic, "a READ is taken at depth 0"
+            )
+            if view.starved and outcome.refusal and outcome.psn == responder.expected and not packet.payload:
+                require(lacking or refused, "a READ or an atomic is refused although there is room for it")
+        elif self._qp.attributes.shared:
+            wanted = turned_away or (outcome.message and takes_receive(packet))
+            require(wanted or not asked, "an SRQ is asked for a receive that the packet does not need")
+            require(not wanted or asked or held, "a packet needs a receive, and its SRQ is not asked")
+            require(not wanted or view.starved == (not held), "the SRQ's answer is not that of its indices")
+        elif outcome.message:
             require(not lacking, "a request takes a receive that has not been posted")
-        elif outcome.psn == before and not outcome.refusal and takes_receive(packet):
-            require(taken >= surely_posted, "an RNR NAK is chosen although a receive has been posted")
+        elif turned_away:
+            require(spare <= 0 and not held, "a message is turned away although a receive has been posted")
+        self._check_credits(outcome.answer, view, unseen)
         if not refused:
             self._placements[outcome] = placement
             self._finish()
 
+    def _unseen(self, since):
+        """How many receives were posted too recently for a responder that looked in cycle `since`."""
+        while self._recently_posted and self._recently_posted[0][0] < since:
+            self._recently_posted.popleft()
+        return self._qp.receives.own.posted - self._recently_posted[0][1] if self._recently_posted else 0
+
+    def _check_credits(self, answer, view, unseen):
+        if answer is None or not (isinstance(answer, Reply) or answer.syndrome >> 5 == AethKind.ACK):
+            return
+        available = self._qp.receives.available
+        least, most = credit_code(available - unseen), credit_code(available)
+        if self._qp.attributes.shared:
+            least = most = NO_CREDIT_INFORMATION
+        require(least <= view.credits <= most, f"the credit code is {view.credits}, not {least} to {most}")
+
     def landed(self, promise):
-        self._finish()
-
-    def region_gone(self, keys):
-        """A SET_REGION has ended, so a write that has not been made under its old region never will be."""
-        for outcome, placement in self._placements.items():
-            if placement.key in keys and self._world.revocable(placement):
-                self._revoke(outcome)
-                return
-
-    def suspect_region(self):
-        """The RTL has gone past the oldest request without writing. That is right if its region has gone."""
-        oldest = next(iter(self._placements), None)
-        if oldest and self._world.revocable(self._placements[oldest]):
-            self._revoke(oldest)
-
-    def find_cause(self):
-        """Dooms the QP if the responder may have refused something."""
-        if (nak := self.owed.doomed_read()) is not None:
-            self._qp.doom(CAUSES[nak])
-        else:
-            self.suspect_region()
-
-    def failed(self):
-        if self._qp.cause not in REFUSAL_COUNTERS:
-            self._excused = True
-            self.owed.release()
-
-    def reply(self, frame):
-        try:
-            self.owed.sent(frame)
-        except AssertionError:
-            waiting = len(self._placements)
-            self.suspect_region()
-            if len(self._placements) == waiting:
-                raise
-            self.owed.sent(frame)
-
-    def retire(self):
-        if not self._qp.receives.ended:
-            self.suspect_region()
-        require(self._qp.receives.ended, "a receive completes before its message has landed in memory")
-        self._qp.receives.retire()
-
-    def flush(self):
-        queue = self._qp.receives
-        require(self._excused or not queue.ended, "a receive that has ended is flushed")
-        queue.ended.clear()
-        queue.flush()
-
-    def debt(self):
-        if self._placements and not self._qp.cause:
-            return f"the DMA write of PSN {next(iter(self._placements)).packet.bth.psn:#x}"
-        if self._qp.receives.ended and not self._excused:
-            return "a receive's completion"
-        paused = self._world.shared.port.paused >> self._qp.attributes.lane & 1
-        return None if paused else self.owed.debt()
-
-    def _revoke(self, outcome):
-        responder = self._qp.responder
-        outcome.refuse_memory(ProtectionError())
-        responder.refused = True
-        while responder.unfinished[-1] is not outcome:
-            self._world.shadow.withdraw(self._placements.pop(responder.unfinished.pop()).promises)
-        self._world.shadow.withdraw(self._placements[outcome].promises)
-        self._placements[outcome].promises = []
         self._finish()
 
     def _finish(self):
@@ -130,10 +110,97 @@ class Responding:
             outcome = responder.unfinished[0]
             placement = self._placements[outcome]
             if placement.failed:
-                outcome.refuse_memory(BusError())
+                responder.fault(outcome, BusError())
+                self._doubt_invalidations()
             elif not placement.landed:
                 return
             del self._placements[responder.finish()]
             if self._excused:
                 self.owed.release()
         self._placements.clear()
+
+    # What the RTL has met and the trace does not show
+
+    def region_gone(self, key):
+        """A write that has not been made under the region by now never will be."""
+        for outcome in list(self._placements):
+            if outcome in self._placements and self._placements[outcome].revoke(key):
+                self._refuse(outcome)
+
+    def find_cause(self):
+        """Dooms the QP if the responder may have refused something."""
+        if (nak := self.owed.doomed_read()) is not None:
+            self._qp.doom(CAUSES[nak])
+        while not self._qp.cause and self._explain():
+            pass
+
+    def _explain(self):
+        """The RTL has gone past the oldest request without writing. True if there can be a reason."""
+        for outcome, placement in self._placements.items():
+            if self._world.atomics.suspect(placement.promises):
+                return True
+            if placement.revoke():
+                self._refuse(outcome)
+                return True
+            break
+        return False
+
+    def _refuse(self, outcome):
+        responder = self._qp.responder
+        responder.fault(outcome, ProtectionError())
+        if outcome.refusal:
+            responder.refused = True
+            while responder.unfinished[-1] is not outcome:
+                self._placements.pop(responder.unfinished.pop()).withdraw()
+            self._doubt_invalidations()
+        self._finish()
+
+    def _doubt_invalidations(self):
+        for former in self._invalidated.values():
+            former.by_responder = False
+
+    # Answers and completions
+
+    def failed(self):
+        if self._qp.cause not in REFUSAL_COUNTERS:
+            self._excused = True
+            self.owed.release()
+            self._doubt_invalidations()
+
+    def reply(self, frame):
+        while True:
+            try:
+                return self.owed.sent(frame)
+            except MismatchError:
+                if not self._explain():
+                    raise
+
+    def looped_reply(self, psn):
+        """The answer that the RTL must have sent to the port itself."""
+        while (frame := self.owed.predict(psn)) is None:
+            require(self._explain(), f"the looped answer with PSN {psn:#x} is not owed")
+        self.owed.sent(frame)
+        return frame
+
+    def retire(self):
+        queue = self._qp.receives
+        while not queue.ended:
+            require(self._explain(), "a receive completes before its message has landed in memory")
+        index, status = queue.oldest, queue.ended[0].status
+        queue.retire()
+        if status is WcStatus.SUCCESS and index in self._invalidated:
+            self._world.region_gone(self._invalidated.pop(index))
+
+    def flush(self):
+        queue = self._qp.receives
+        require(self._excused or not queue.ended, "a receive that has ended is flushed")
+        queue.ended.clear()
+        queue.flush()
+
+    def debt(self):
+        while self._placements and not self._qp.cause:
+            if not self._explain():
+                return f"the DMA write of PSN {next(iter(self._placements)).packet.bth.psn:#x}"
+        if self._qp.receives.ended and not self._excused:
+            return "a receive's completion"
+        return None if self._world.is_paused(self._qp) else self.owed.debt()

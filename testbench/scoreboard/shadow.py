@@ -10,7 +10,7 @@ from verbena.models.golden import BusError
 from verbena.models.spec.rings import CQE
 from verbena.models.wire.compare import bytes_difference
 from verbena.sim.host.memory import BUS_PAGE
-from verbena.testbench.scoreboard.mismatch import MismatchError, mismatch, record_difference
+from verbena.testbench.scoreboard.mismatch import MismatchError, mismatch, record_difference, require
 
 _READS_KEPT = 1 << 15
 """More bursts than can feed the transmit buffers, even if each is one beat."""
@@ -31,6 +31,7 @@ class Promise:
     """Has `landed(promise)` called once the RTL has written them all, or has met a bus error."""
     is_cqe: bool = False
     failed: bool = False
+    withdrawn: bool = False
 
     @property
     def untouched(self):
@@ -56,23 +57,44 @@ class Shadow:
         return self._memory.read(address - skip, whole)[skip : skip + length]
 
     def write(self, address, data):
-        for start, size in _within_pages(address, len(data)):
-            promise = Promise(start, data[start - address :][:size], _ones(0, size))
-            self._promises[start // BUS_PAGE].append(promise)
-            self._fresh.append(promise)
+        made = [
+            Promise(start, data[start - address :][:size], _ones(0, size))
+            for start, size in _within_pages(address, len(data))
+        ]
+        for promise in made:
+            self._promises[promise.address // BUS_PAGE].append(promise)
+        self._fresh += made
+        return made
 
-    def claim(self, owner, *, is_cqe=False):
+    def claim(self):
         """The promises made since the last call."""
         fresh, self._fresh = self._fresh, []
-        for promise in fresh:
-            promise.owner, promise.is_cqe = owner, is_cqe
         return fresh
 
     def withdraw(self, promises):
         for promise in promises:
-            page = self._promises[promise.address // BUS_PAGE]
-            if promise in page:
-                page.remove(promise)
+            if not promise.withdrawn:
+                promise.withdrawn = True
+                self._promises[promise.address // BUS_PAGE].remove(promise)
+
+    def settle(self, promise):
+        """The promise turns out to need no write."""
+        promise.missing = 0
+        self.withdraw([promise])
+        promise.owner.landed(promise)
+
+    def promised_at(self, address):
+        return [
+            promise for promise in self._promises.get(address // BUS_PAGE, ()) if promise.address == address
+        ]
+
+    def is_next(self, promise):
+        """Whether no earlier write to any of its bytes is still to land."""
+        page = self._promises[promise.address // BUS_PAGE]
+        for earlier in page[: page.index(promise)]:
+            if _shared(earlier, promise.address, _ones(0, len(promise.data))) and not earlier.failed:
+                return False
+        return True
 
     def promises(self):
         return [promise for page in self._promises.values() for promise in page]
@@ -84,8 +106,7 @@ class Shadow:
         page = self._promises[address // BUS_PAGE]
         left, broken, overtaken, landed = _ones(0, len(data)), None, set(), []
         for promise in page:
-            shift = promise.address - address
-            shared = left & (promise.missing << shift if shift >= 0 else promise.missing >> -shift)
+            shift, shared = promise.address - address, _shared(promise, address, left)
             if not shared or promise.owner in overtaken:
                 continue
             start, end = (shared & -shared).bit_length() - 1, shared.bit_length()
@@ -135,12 +156,33 @@ class Shadow:
             offset += length
         return True
 
+    def last_served(self, spans, since):
+        """The bytes that the newest reads from cycle `since` on gave the RTL."""
+        payload = b""
+        for address, length in spans:
+            found, left = bytearray(length), _ones(0, length)
+            for start, end, data in _overlaps(self._served, address, length, since):
+                for offset in range(start, end):
+                    if left >> offset & 1:
+                        found[offset] = data[offset - start]
+                if not (left := left & ~_ones(start, end)):
+                    break
+            require(not left, f"a packet is looped back, and its payload at {address:#x} has not been read")
+            payload += found
+        return payload
+
     def refused(self, address, length, since):
         """Whether a read of any of these bytes has failed from cycle `since` on."""
         return any(_overlaps(self._refused, address, length, since))
 
     def any_refused(self, since):
         return bool(self._refused) and self._refused[-1][0] >= since
+
+
+def _shared(promise, address, mask):
+    """Which of the bytes in `mask`, which counts from `address`, a promise still misses."""
+    shift = promise.address - address
+    return mask & (promise.missing << shift if shift >= 0 else promise.missing >> -shift)
 
 
 def _within_pages(address, length):

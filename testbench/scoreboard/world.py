@@ -4,9 +4,13 @@ import math
 from dataclasses import dataclass
 
 from verbena.models.golden.context import Shared
+from verbena.models.golden.port import frame_of, is_raw
 from verbena.models.golden.queue_pairs import QueuePairs
 from verbena.models.spec.headers import ICRC_BYTES
 from verbena.models.wire import Packet, difference
+from verbena.models.wire.compare import bytes_difference
+from verbena.testbench.scoreboard.atomics import Atomics
+from verbena.testbench.scoreboard.queues import WatchedCqs, WatchedEvents
 from verbena.testbench.scoreboard.regions import WatchedRegions
 from verbena.testbench.scoreboard.shadow import Shadow
 
@@ -26,30 +30,16 @@ class Expected:
     current: bool
 
 
-@dataclass
-class Placement:
-    """The writes of one arriving packet, and the key that they were checked against."""
-
-    promises: list
-    key: int | None
-    cycle: int
-
-    @property
-    def failed(self):
-        return any(promise.failed for promise in self.promises)
-
-    @property
-    def landed(self):
-        return not any(promise.missing for promise in self.promises)
-
-
 class World:
     def __init__(self, params, memory, bus):
         self.params, self.cycle = params, 0
-        self.shadow = Shadow(memory, params.beat_bytes)
-        self.shared = Shared(params, self.shadow)
-        self.regions = self.shared.regions = WatchedRegions(params.regions, self.shared.dma, self.shadow)
-        self.qps = QueuePairs(self.shared)
+        shadow = self.shadow = Shadow(memory, params.beat_bytes)
+        shared = self.shared = Shared(params, shadow)
+        self.atomics = Atomics(shadow)
+        self.regions = shared.regions = WatchedRegions(params.regions, shared.dma, shadow, self.atomics)
+        self.events = shared.events = WatchedEvents(params.events, shared.clock, shared.counters)
+        self.cqs = shared.cqs = WatchedCqs(shadow, shared.dma, self.events, shared.counters)
+        self.qps = QueuePairs(shared)
         self.watches = {}
         """By slot."""
         self.inexact = set()
@@ -69,30 +59,40 @@ class World:
         """Whether a packet issued now can have missed a rewind or a failure in `cycle`."""
         return self.cycle <= cycle + _STRAGGLING_CYCLES
 
+    def is_paused(self, qp):
+        return self.shared.port.paused >> qp.attributes.lane & 1
+
     def count(self, counter):
         self.shared.counters[counter] += 1
 
-    def placement(self, owner):
-        """What the model has written since `regions.begin`."""
-        return Placement(self.shadow.claim(owner), self.regions.key, self.cycle)
-
-    def revocable(self, placement):
-        """Whether the RTL may have found the packet's region gone."""
-        untouched = placement.promises and all(promise.untouched for promise in placement.promises)
-        return bool(untouched) and self.regions.changed(placement.key, placement.cycle)
+    def region_gone(self, former):
+        """The RTL has said that it has finished with a region."""
+        self.regions.gone(former, self.cycle)
+        for watch in self.watches.values():
+            watch.sending.region_gone(former.region.key)
+            watch.responding.region_gone(former.region.key)
 
     def expect(self, packet):
         """A packet that the model has made since `regions.begin`."""
         return Expected(packet, self.regions.spans, self.regions.since, self.regions.current)
 
+    def unseen(self, expected):
+        """The frame of a looped packet, with the payload that the RTL was last served."""
+        if not expected.spans:
+            return expected.packet.encode()
+        return expected.packet.replace(
+            payload=self.shadow.last_served(expected.spans, expected.since)
+        ).encode()
+
     def differences(self, expected, frame):
         """Bytes that raced with a write may be any that the RTL was served from the right addresses."""
-        packet, wanted = expected.packet, expected.packet.encode()
+        packet, wanted = expected.packet, frame_of(expected.packet)
         if wanted == frame and expected.current:
             return []
-        end = len(frame) - ICRC_BYTES - -len(packet.payload) % 4
+        end = len(frame) if is_raw(packet) else len(frame) - ICRC_BYTES - -len(packet.payload) % 4
         payload = frame[end - len(packet.payload) : end]
-        raced = len(frame) == len(wanted) and packet.replace(payload=payload).encode() == frame
-        if raced and self.shadow.was_served(expected.spans, payload, expected.since):
+        raced = len(frame) == len(wanted) and frame_of(packet.replace(payload=payload)) == frame
+        if raced and expected.spans and self.shadow.was_served(expected.spans, payload, expected.since):
             return []
-        return difference(wanted, frame) or ["payload: host memory never gave the RTL these bytes"]
+        lines = bytes_difference("frame", wanted, frame) if is_raw(packet) else difference(wanted, frame)
+        return lines or ["payload: host memory never gave the RTL these bytes"]

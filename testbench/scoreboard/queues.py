@@ -1,0 +1,76 @@
+"""The event queue and the CQs. What the model gives them waits until the RTL takes it."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from verbena.models.golden.completions import Arm, CompletionQueues
+from verbena.models.golden.events import Events
+from verbena.models.spec.codes import Cause, EventKind
+from verbena.testbench.scoreboard.mismatch import require
+
+
+@dataclass(eq=False)
+class OwedEvent:
+    kind: int
+    number: int
+    cause: Cause = Cause.NONE
+    after: tuple = ()
+    """Promises that must be kept first."""
+    optional: bool = False
+
+    def __str__(self):
+        return f"the event {EventKind(self.kind).name} of {self.number:#x}"
+
+
+class WatchedEvents(Events):
+    def __init__(self, *parts):
+        super().__init__(*parts)
+        self.owed = []
+
+    def post(self, kind, number, cause=Cause.NONE):
+        self.owed.append(OwedEvent(kind, number, cause))
+
+    def allow(self, kind, number):
+        """An event that depends on a race."""
+        self.owed.append(OwedEvent(kind, number, optional=True))
+
+    def joined(self, kind, number):
+        event = next((each for each in self.owed if (each.kind, each.number) == (kind, number)), None)
+        require(event, f"an event of kind {kind} is raised for {number:#x}, and none is owed")
+        landed = all(promise.failed or not promise.missing for promise in event.after)
+        require(landed, f"{event} is raised before its CQE has landed")
+        self.owed.remove(event)
+        super().post(kind, number, event.cause)
+
+    def debt(self):
+        self.owed = [event for event in self.owed if not event.optional]
+        return self.owed and str(self.owed[0])
+
+
+class WatchedCqs(CompletionQueues):
+    def __init__(self, shadow, *parts):
+        super().__init__(*parts)
+        self._shadow = shadow
+        self.due = deque()
+
+    def post(self, completion):
+        self.due.append(completion)
+
+    def take(self, cqn):
+        require(self.due, "a CQ takes a completion although none is due")
+        completion = self.due.popleft()
+        require(
+            completion.cqn == cqn, f"CQ {cqn} takes a completion, and the next is for CQ {completion.cqn}"
+        )
+        super().post(completion)
+        return completion
+
+    def debt(self):
+        return self.due and f"a completion's way into CQ {self.due[0].cqn}"
+
+    def _notify(self, cqn, cq):
+        armed = cq.armed
+        super()._notify(cqn, cq)
+        if armed and not cq.armed:
+            cause = cq.consumed if armed is Arm.ALL else cq.solicited - 1
+            self.events.owed[-1].after = self._shadow.promised_at(cq.ring.address(cause))
