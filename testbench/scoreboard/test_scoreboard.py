@@ -1,21 +1,104 @@
-"""The scoreboard must object when it is told anything but what a correct RTL did."""
+"""The scoreboard must object when it is told anything but what a correct RTL did.
+
+Each scenario comes with its lies, and the complaint that each must draw. Node `a` is the RTL.
+"""
 
 import pytest
 
-from verbena.models.spec.opcodes import Operation
-from verbena.models.spec.registers import COUNTER, STATUS
+from verbena.models.spec.codes import EventKind, QpState, QpType, WcStatus, WrOpcode
+from verbena.models.spec.opcodes import MULTICAST_QPN, Operation
+from verbena.models.spec.registers import COUNTER, EVENT, STATUS
 from verbena.models.spec.rings import CQE
-from verbena.models.spec.trace import TRACE_EVENTS
-from verbena.models.wire import decode
-from verbena.testbench.hca import rig as rigs
-from verbena.testbench.scoreboard import MismatchError, Scoreboard
+from verbena.sim import verbs
+from verbena.testbench.hca.ends import QKEY
+from verbena.testbench.scoreboard import MismatchError
+from verbena.testbench.scoreboard.lies import (
+    altered,
+    cqe_with,
+    flipped,
+    followed,
+    frame_with,
+    lost,
+    packet_with,
+    register_with,
+    run,
+    twice,
+    write_of,
+)
 
-EVENTS = {event.name: (event, 64 * number) for number, event in enumerate(TRACE_EVENTS)}
-OBSERVATIONS = ("register_write", "register_read", "frame_in", "dma_write", "dma_read", "trace", "frame_out")
+SCENARIOS, LIES = [], {}
+REQUEST = {"reply": 0}
 
 
-def scenario(rig):
-    """The RTL requests and responds, with each operation."""
+def refuses(lies):
+    def declare(scenario):
+        SCENARIOS.append(scenario)
+        LIES.update({name: (scenario, *lie) for name, lie in lies.items()})
+        return scenario
+
+    return declare
+
+
+def other_payload(packet):
+    return flipped(packet.payload)
+
+
+def corrupt(address, data):
+    return [(address, flipped(data))]
+
+
+@refuses(
+    {
+        "a header field": (
+            packet_with(Operation.WRITE_FIRST, dma_len=301),
+            "dma_len: expected 0x12c, got 0x12d",
+        ),
+        "a request's payload": (
+            packet_with(Operation.WRITE_LAST, payload=other_payload),
+            "payload from byte 0",
+        ),
+        "READ data": (
+            packet_with(Operation.READ_RESPONSE_LAST, payload=other_payload),
+            "payload from byte 0",
+        ),
+        "an MSN": (packet_with(Operation.ACKNOWLEDGE, msn=9), "aeth_msn: expected 0x1, got 0x9"),
+        "an ACK ahead": (packet_with(Operation.ACKNOWLEDGE, psn=101), "bth_psn: expected 0x64, got 0x65"),
+        "a CQE": (cqe_with(byte_len=7), "byte_len: expected 0x12c, got 0x7"),
+        "a lost CQE": (write_of(CQE.size, lambda *_: []), "rest without a CQE"),
+        "a memory byte": (write_of(40, corrupt), "DMA write .* differs"),
+        "a byte too many": (
+            write_of(40, lambda at, data: [(at, data + b"x")]),
+            "that the model leaves alone",
+        ),
+        "a write made twice": (write_of(40, lambda *write: [write, write]), "that the model leaves alone"),
+        "an ACK before its data": (
+            write_of(40, lambda at, data: [(at, data[:-1])]),
+            "before its data has landed",
+        ),
+        "a CQE before its data": (write_of(44, lambda *_: []), "READ 1 completes before its data"),
+        "a dropped frame": (altered("frame", committed=0), "a good frame is dropped"),
+        "a wrong lane": (altered("frame", lane=1), "committed to lane 1"),
+        "a dropped packet": (altered("lookup", passed=0), "dropped at lookup"),
+        "an ignored request": (altered("request", ignored=1), "ignored although"),
+        "an ignored response": (altered("response", ignored=1), "ignored although"),
+        "a needless RNR": (altered("request", starved=1), "although a receive has been posted"),
+        "a skipped PSN": (
+            altered("issue", discarded=1),
+            "a frame is sent that was not issued|the next is 0x64",
+        ),
+        "a needless flush": (altered("retire", flushed=1), "flushed outside the error state"),
+        "an early timer": (followed("issue", "timer", REQUEST), "a timer of 20480 cycles fires after"),
+        "a needless rewind": (followed("issue", "rewind", REQUEST, psn=100), "with 0 retries asked for"),
+        "an early completion": (followed("issue", "retire", REQUEST), "before it is acknowledged"),
+        "a needless failure": (followed("issue", "failure", REQUEST), "for no reason"),
+        "a counter": (register_with(COUNTER.offset, lambda value: value + 1), "rx_mac_error reads wrongly"),
+        "a QP's state": (
+            register_with(STATUS.offset, lambda value: value & ~0x200),
+            "state: expected 0x2, got 0x0",
+        ),
+    }
+)
+def each_operation(rig):
     a, b = rig.pair(path_mtu=256, psn=100)
     a.receive(600, at=5000)
     rig.tb.run(1000)
@@ -32,140 +115,215 @@ def scenario(rig):
     b.succeed()
 
 
-def run(monkeypatch, lie):
-    """`lie` takes an observation's name and details, and gives a list to report instead, or None. Once."""
-    told = []
-
-    def relay(name):
-        def observe(self, cycle, *details):
-            instead = None if told else lie(name, *details)
-            told.extend([] if instead is None else [name])
-            for other, *changed in [(name, *details)] if instead is None else instead:
-                getattr(Scoreboard, other)(self, cycle, *changed)
-
-        return observe
-
-    monkeypatch.setattr(
-        rigs, "Scoreboard", type("Misled", (Scoreboard,), {n: relay(n) for n in OBSERVATIONS})
-    )
-    with rigs.rigged("rtl", "roce10", rtl="a") as rig:
-        scenario(rig)
-
-
-def packet_with(operation, **fields):
-    def lie(name, *details):
-        if name == "frame_out" and (packet := decode(details[0])).bth.opcode == operation:
-            changed = {key: value(packet) if callable(value) else value for key, value in fields.items()}
-            return [(name, packet.replace(**changed).encode(), False)]
-        return None
-
-    return lie
+@refuses(
+    {
+        "an atomic's result": (
+            packet_with(Operation.ATOMIC_ACKNOWLEDGE, original=1),
+            "original: expected .* got 0x1",
+        ),
+        "an atomic's sum": (write_of(8, corrupt), "DMA write .* differs"),
+        "an atomic's lost write": (write_of(8, lambda *_: []), "before earlier writes have landed"),
+        "an atomic run twice": (write_of(8, lambda *write: [write, write]), "that the model leaves alone"),
+        "an atomic's operand": (
+            packet_with(Operation.FETCH_ADD, swap_add=1),
+            "swap_add: expected 0x7, got 0x1",
+        ),
+    }
+)
+def atomics(rig):
+    a, b = rig.pair()
+    b.fetch_add(5, to=a.word())
+    b.succeed()
+    b.compare_swap(a.value(a.word()) ^ 1, 9, to=a.word())
+    b.succeed()
+    a.fetch_add(7, at=100, to=b.word())
+    a.succeed()
 
 
-def flipped(data):
-    return bytes([data[0] ^ 1]) + data[1:]
+@refuses(
+    {
+        "too many credits": (altered("request", credits=3), "the credit code is 3, not 2 to 2"),
+        "too few credits": (altered("request", credits=1), "the credit code is 1, not 2 to 2"),
+        "credits on the wire": (packet_with(Operation.ACKNOWLEDGE, syndrome=3), "syndrome: expected 0x2"),
+        "a probe that takes no receive": (altered("issue", REQUEST, probe=1), "takes no receive is a probe"),
+        "a missing probe": (altered("issue", {"probe": 1}, probe=0), "without credit is no probe"),
+    }
+)
+def credits(rig):
+    a, b = rig.pair(path_mtu=256)
+    a.write(1)
+    a.succeed()
+    b.receive(300)
+    for _ in range(2):
+        a.receive(0)
+    rig.tb.run(1000)
+    a.send(300)
+    a.succeed()
+    b.succeed()
+    b.write(1)
+    b.succeed()
 
 
-def write_of(length, change):
-    """`change` turns the address and data of a DMA write into a list of them."""
-
-    def lie(name, *details):
-        if name == "dma_write" and len(details[1]) == length:
-            return [(name, *write, True) for write in change(*details[:2])]
-        return None
-
-    return lie
-
-
-def word_of(kind, **fields):
-    event, shift = EVENTS[kind]
-    return event.encode(valid=1, **fields) << shift
-
-
-def event_with(kind, change, **having):
-    """`change` turns the fields of an event into a list of trace words."""
-    event, shift = EVENTS[kind]
-
-    def lie(name, *details):
-        fields = event.decode(details[0] >> shift) if name == "trace" else {}
-        if fields.pop("valid", 0) and having.items() <= fields.items():
-            rest = details[0] & ~((1 << event.bits) - 1 << shift)
-            return [(name, word) for word in (rest, *change(fields))]
-        return None
-
-    return lie
+@refuses(
+    {
+        "a Q_Key": (packet_with(0x64, qkey=1), "deth_qkey: expected"),
+        "a network header": (write_of(20, corrupt), "DMA write .* differs"),
+        "a source QP": (cqe_with(src_qp=1), "src_qp: expected"),
+        "a datagram that completes unsent": (
+            followed("doorbell", "retire", {"receive": 0}),
+            "before it is ack",
+        ),
+        "a needless SQE": (followed("issue", "failure", sends_only=1), "SQE for no reason"),
+        "ERR for SQE": (altered("failure", sends_only=0), "error state for no reason"),
+        "a flush in SQE left out": (lost("retire", flushed=1), "none is due"),
+    }
+)
+def datagrams(rig):
+    a, b = rig.pair(qp_type=QpType.UD, path_mtu=256)
+    a.receive(100)
+    rig.tb.run(1000)
+    b.send(50)
+    a.succeed()
+    a.qp.post_send([a.wr(WrOpcode.SEND, length) for length in (10, 257, 10)])
+    assert a.statuses(3) == [WcStatus.SUCCESS, WcStatus.LOC_LEN_ERR, WcStatus.WR_FLUSH_ERR]
+    a.qp.modify(QpState.RTS)
+    a.send(10)
+    a.succeed()
 
 
-def altered(kind, having=None, **changes):
-    return event_with(kind, lambda fields: [word_of(kind, **fields | changes)], **having or {})
+@refuses(
+    {
+        "an SRQ that is not asked": (lost("srq", asked=1), "its SRQ is not asked|none is owed"),
+        "an SRQ that is asked twice": (twice("srq", asked=1), "although it holds a receive"),
+        "an SRQ that seems empty": (altered("request", starved=1), "answer is not that of its indices"),
+        "an SRQ's doorbell": (altered("srq", {"asked": 0}, index=9), "another doorbell is taken"),
+        "credits from an SRQ": (altered("request", credits=1), "not 31 to 31"),
+        "an SRQ's index": (cqe_with(index=1), "index: expected 0x0, got 0x1"),
+        "a second limit event": (twice("event", kind=EventKind.SRQ_LIMIT), "none is owed"),
+        "a lost last-WQE event": (lost("event", kind=EventKind.LAST_WQE), "without the event LAST_WQE"),
+    }
+)
+def shared_receives(rig):
+    srq = verbs.SRQ(verbs.PD(rig.a), 16)
+    end, peer = rig.raw(srq=srq)
+    for _ in range(2):
+        end.receive(10)
+    srq.modify(srq_limit=2)
+    peer.send(Operation.SEND_ONLY, 0, payload=b"shared", ack_req=1)
+    end.succeed()
+    end.qp.modify(QpState.ERR)
 
 
-def after_issue(kind, **extra):
-    def change(fields):
-        return [word_of("issue", **fields), word_of(kind, slot=fields["slot"], **extra)]
-
-    return event_with("issue", change, reply=0)
-
-
-def register_with(address, change):
-    def lie(name, *details):
-        if name == "register_read" and details[0] == address and change(details[1]) != details[1]:
-            return [(name, address, change(details[1]))]
-        return None
-
-    return lie
-
-
-def cqe_with(**fields):
-    return write_of(CQE.size, lambda address, data: [(address, CQE.pack(**CQE.unpack(data) | fields))])
-
-
-def other_payload(packet):
-    return flipped(packet.payload)
+@refuses(
+    {
+        "an invalidated key": (cqe_with(with_inv=0), "with_inv: expected 0x1, got 0x0"),
+        "a LOCAL_INV that never ran": (lost("issue", local=1), "before it is acknowledged"),
+        "a LOCAL_INV run twice": (twice("issue", local=1), "a LOCAL_INV runs although"),
+    }
+)
+def invalidations(rig):
+    end, peer = rig.raw()
+    first, second = (verbs.MR(end.pd, 64, invalidatable=True) for _ in range(2))
+    end.receive(10)
+    rig.tb.run(1000)
+    peer.send(Operation.SEND_ONLY_INVALIDATE, 0, rkey=first.rkey)
+    end.succeed()
+    end.qp.post_send(verbs.SendWR(WrOpcode.LOCAL_INV, [], invalidate_rkey=second.rkey))
+    end.succeed()
+    peer.write(1, b"late", va=first.addr, rkey=first.rkey)
+    peer.hears_only("NAK REMOTE_ACCESS 1")
 
 
-LIES = {
-    "a header field": (packet_with(Operation.WRITE_FIRST, dma_len=301), "dma_len: expected 0x12c, got 0x12d"),
-    "a request's payload": (packet_with(Operation.WRITE_LAST, payload=other_payload), "payload from byte 0"),
-    "READ data": (packet_with(Operation.READ_RESPONSE_LAST, payload=other_payload), "payload from byte 0"),
-    "an MSN": (packet_with(Operation.ACKNOWLEDGE, msn=9), "aeth_msn: expected 0x1, got 0x9"),
-    "an ACK ahead": (packet_with(Operation.ACKNOWLEDGE, psn=101), "bth_psn: expected 0x64, got 0x65"),
-    "a CQE": (cqe_with(byte_len=7), "byte_len: expected 0x12c, got 0x7"),
-    "a lost CQE": (write_of(CQE.size, lambda *_: []), "rest without a CQE"),
-    "a memory byte": (write_of(40, lambda at, data: [(at, flipped(data))]), "DMA write .* differs"),
-    "a byte too many": (write_of(40, lambda at, data: [(at, data + b"x")]), "that the model leaves alone"),
-    "a write made twice": (write_of(40, lambda *write: [write, write]), "that the model leaves alone"),
-    "an ACK before its data": (
-        write_of(40, lambda at, data: [(at, data[:-1])]),
-        "before its data has landed",
-    ),
-    "a CQE before its data": (write_of(44, lambda *_: []), "READ 1 completes before its data"),
-    "a dropped frame": (altered("frame", committed=0), "a good frame is dropped"),
-    "a wrong lane": (altered("frame", lane=1), "committed to lane 1"),
-    "a dropped packet": (altered("lookup", passed=0), "dropped at lookup"),
-    "an ignored request": (altered("request", ignored=1), "ignored although"),
-    "an ignored response": (altered("response", ignored=1), "ignored although"),
-    "a needless RNR": (altered("request", starved=1), "although a receive has been posted"),
-    "a skipped PSN": (altered("issue", discarded=1), "a frame is sent that was not issued|the next is 0x64"),
-    "a needless flush": (altered("retire", flushed=1), "flushed outside the error state"),
-    "an early timer": (after_issue("timer"), "a timer of 20480 cycles fires after"),
-    "a needless rewind": (after_issue("rewind", psn=100), "with 0 retries asked for"),
-    "an early completion": (after_issue("retire"), "before it is acknowledged"),
-    "a needless failure": (after_issue("failure"), "for no reason"),
-    "a counter": (register_with(COUNTER.offset, lambda value: value + 1), "rx_mac_error reads wrongly"),
-    "a QP's state": (
-        register_with(STATUS.offset, lambda value: value & ~0x200),
-        "state: expected 0x2, got 0x0",
-    ),
-}
+@refuses(
+    {
+        "an event before its CQE": (
+            followed("cq", "event", {"doorbell": 0}, kind=EventKind.COMPLETION, number=0),
+            "before its CQE has landed",
+        ),
+        "an event without an arm": (lost("cq", doorbell=1), "none is owed"),
+        "a second completion event": (twice("event", kind=EventKind.COMPLETION), "none is owed"),
+        "a CQE taken twice": (twice("cq", doorbell=0), "none is due"),
+        "another CQ": (altered("cq", {"doorbell": 0}, slot=9), "the next is for CQ"),
+        "an event's number": (
+            register_with(EVENT.offset, lambda word: word and word ^ 1),
+            "EVENT reads wrongly",
+        ),
+        "a stop behind a WQE that started": (altered("drain", index=0), "before a WQE that has started"),
+        "an early drain": (followed("drain", "drained"), "drained with work to complete"),
+        "a drain that never ends": (lost("drained"), "none is owed"),
+    }
+)
+def events(rig):
+    end, peer = rig.raw()
+    end.cq.req_notify()
+    end.write(1)
+    peer.hears_only("WRITE_ONLY 0")
+    end.qp.modify(QpState.SQD)
+    end.write(1)
+    peer.ack(0)
+    peer.hears_nothing()
+    assert rig.a.get_cq_event() is end.cq
+    end.succeed()
 
 
-def test_the_truth_passes(monkeypatch):
-    run(monkeypatch, lambda *_: None)
+@refuses(
+    {
+        "a looped packet for the wire": (altered("issue", {"looped": 1}, looped=0), "goes to the wire"),
+        "a looped payload": (write_of(40, corrupt), "DMA write .* differs"),
+        "a looped answer ahead": (altered("issue", {"reply": 1}, psn=101), "looped answer .* is not owed"),
+        "a looped packet taken twice": (twice("lookup", looped=1), "the loop is empty"),
+    }
+)
+def loopback(rig):
+    one, other = rig.end(rig.a), rig.end(rig.a)
+    rig.join(one, other, psn=100)
+    one.write(40)
+    one.read(50, at=100)
+    one.succeed(2)
+
+
+@refuses(
+    {
+        "a lost copy": (lost("lookup", copy=1), "next copy is for"),
+        "a copy too many": (twice("lookup", copy=1), "next copy is for"),
+        "a refused copy": (altered("lookup", {"copy": 1}, passed=0), "dropped at lookup"),
+    }
+)
+def multicast(rig):
+    group, ends = "239.1.2.3", [rig.raw(qp_type=QpType.UD)[0] for _ in range(3)]
+    for end in ends[1:]:
+        end.qp.attach_mcast(group)
+        end.receive(100)
+    ends[0].aim(verbs.AHAttr(dgid=group), MULTICAST_QPN, QKEY)
+    ends[0].send(10)
+    for end in ends:
+        end.succeed()
+
+
+@refuses(
+    {
+        "a raw frame sent": (frame_with(flipped), "frame from byte 0"),
+        "a raw frame placed": (write_of(60, corrupt), "DMA write .* differs"),
+        "a raw frame dropped": (altered("frame", committed=0), "a good frame is dropped"),
+    }
+)
+def raw_frames(rig):
+    end, peer = rig.raw(qp_type=QpType.RAW_PACKET)
+    rig.a.steer_raw(end.qp)
+    end.receive(100)
+    end.send(70, at=200)
+    end.succeed()
+    peer.wire.send(b"\xff" * 60)
+    end.succeed()
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.__name__)
+def test_the_truth_passes(monkeypatch, scenario):
+    run(monkeypatch, scenario, lambda *_: None)
 
 
 @pytest.mark.parametrize("name", LIES)
 def test_a_lie_is_caught(monkeypatch, name):
-    lie, complaint = LIES[name]
+    scenario, lie, complaint = LIES[name]
     with pytest.raises(MismatchError, match=rf"(?s)node a, cycle \d+: .*({complaint})"):
-        run(monkeypatch, lie)
+        run(monkeypatch, scenario, lie)
