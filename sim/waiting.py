@@ -146,13 +146,13 @@ def _wqes(qp: QP) -> Iterator[dict[str, int]]:
 
 
 def report(nodes: Sequence[Node]) -> list[str]:
-    """Each node's counters and QPs: first those with the most sends outstanding."""
+    """Each node's counters and QPs: first those with the most sends outstanding, then those not in RTS."""
     lines = []
     for node in nodes:
         counters = ", ".join(f"{name} {value}" for name, value in node.counters().items() if value)
         lines.append(f"{node}{'' if node.wire else ', which has no wire'}: {counters or 'no counts'}")
         lines += [f"  {fault}" for fault in node.memory.faults[:_REPORTED]]
-        qps = sorted(node._qps, key=lambda qp: -qp.sq.outstanding)
+        qps = sorted(node._qps, key=lambda qp: (-qp.sq.outstanding, qp._attr.qp_state is QpState.RTS))
         lines += [f"  {_describe(qp)}" for qp in qps[:_REPORTED]]
         if len(qps) > _REPORTED:
             lines.append(f"  and {len(qps) - _REPORTED} more QPs")

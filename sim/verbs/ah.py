@@ -29,18 +29,22 @@ class AH(Resource):
         node._ahs.add(self.handle, self)
 
     @classmethod
-    def from_wc(cls, pd: PD, wc: WC, grh: Any, *, dmac: str | None = None) -> Self:
-        """The way back to the sender of a UD receive. `grh` holds the start of its buffer."""
+    def from_wc(
+        cls, pd: PD, wc: WC, grh: Any, *, dmac: str | None = None, sgid_index: int | None = None
+    ) -> Self:
+        """The way back to the sender of a UD receive. `grh` holds the start of its buffer.
+
+        A completion does not tell the VLAN, so an address that is on several needs `sgid_index`.
+        """
         node = opened(pd, PD)._node
         if not isinstance(wc, WC) or wc.framing is None:
             raise VerbsError(f"{wc!r} is not a UD receive that succeeded")
         source, destination, fields = _network_header(wc.framing, grh)
-        for index, entry in enumerate(node._gids):
-            if entry and entry.framing is wc.framing and (entry.gid == destination or group_mac(destination)):
-                return cls(
-                    pd, AHAttr(dgid=gid_text(source), dmac=dmac, sgid_index=index, hop_limit=255, **fields)
-                )
-        raise VerbsError(f"{node} has no {wc.framing.name} GID entry for {gid_text(destination)}")
+        if sgid_index is None:
+            sgid_index = _answering_entry(node, wc.framing, source, destination)
+        return cls(
+            pd, AHAttr(dgid=gid_text(source), dmac=dmac, sgid_index=sgid_index, hop_limit=255, **fields)
+        )
 
     def __repr__(self) -> str:
         return f"AH {self.handle} of {self.context}"
@@ -79,6 +83,18 @@ def next_hop(node: Adapter, attr: AHAttr) -> int:
 
 def source_port(entropy: int) -> int:
     return 0xC000 | entropy % 0x3FFF
+
+
+def _answering_entry(node: Adapter, framing: Framing, source: int, destination: int) -> int:
+    """The GID entry that a packet was for. For multicast, the one with the longest prefix of its source."""
+    distances = {
+        index: (entry.gid ^ source).bit_length()
+        for index, entry in enumerate(node._gids)
+        if entry and entry.framing is framing and (entry.gid == destination or group_mac(destination))
+    }
+    if not distances:
+        raise VerbsError(f"{node} has no {framing.name} GID entry for {gid_text(destination)}")
+    return min(distances, key=distances.__getitem__)
 
 
 def _network_header(framing: Framing, grh: Any) -> tuple[int, int, dict[str, Any]]:

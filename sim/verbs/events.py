@@ -39,6 +39,7 @@ class Events:
 
     def take(self, queue: deque[tuple[Resource, T]]) -> T | None:
         """The oldest event of one sort whose object still exists."""
+        self._node._check_open()
         while queue or self._read():
             if queue:
                 subject, event = queue.popleft()

@@ -4,12 +4,28 @@ import numpy as np
 
 from verbena.sim import Testbed, verbs
 
+ENGINES = ["model", "rtl"]
+SMALL = "roce10"
+"""The preset that simulates fastest."""
+
+
+def ready(qp, **attrs):
+    """Takes a QP that needs no peer to RTS."""
+    qp.modify(verbs.QpState.INIT, **attrs)
+    qp.modify(verbs.QpState.RTR)
+    qp.modify(verbs.QpState.RTS)
+    return qp
+
 
 class Side:
     def __init__(self, node, **qp_options):
         self.node, self.pd, self.cq = node, verbs.PD(node), verbs.CQ(node, 16)
         self.mr = verbs.MR(self.pd, 8192)
         self.qp = verbs.QP(self.pd, self.cq, **{"max_send_wr": 16, "max_recv_wr": 16} | qp_options)
+
+    def another(self, qp_type=verbs.QpType.RC, **options):
+        """One more QP, in RESET."""
+        return verbs.QP(self.pd, self.cq, qp_type=qp_type, **options)
 
 
 class Pair:
@@ -21,6 +37,12 @@ class Pair:
         self.wire = self.a.node.wire
         self.a.mr.array[:] = np.arange(8192) % 251 + 1
         verbs.connect(self.a.qp, self.b.qp, **attrs)
+
+    def another(self, qp_type=verbs.QpType.RC, srq=None, **attrs):
+        """Two more connected QPs. `srq` is for the one on `b`."""
+        qps = self.a.another(qp_type), self.b.another(qp_type, srq=srq)
+        verbs.connect(*qps, **attrs)
+        return qps
 
     def write(self, length=8, **fields):
         remote = {"remote_addr": self.b.mr.addr, "rkey": self.b.mr.rkey}

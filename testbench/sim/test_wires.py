@@ -119,6 +119,7 @@ MISUSE = {
     "delay of -1 ns": lambda p: p.wire.delay(-1),
     "cannot run for inf": lambda p: p.tb.run(float("inf")),
     "testbed is closed": lambda p: (p.tb.close(), p.a.qp.close(), p.tb.run(1)),
+    "chance is 2": lambda p: p.wire.drop(chance=2),
     "not str": lambda p: p.tb.open_wire(p.tb.add_node()).send("text"),
 }
 
@@ -127,6 +128,17 @@ MISUSE = {
 def test_misuse_names_its_cause(cause):
     with pytest.raises(InputError, match=cause):
         MISUSE[cause](Pair())
+
+
+def test_a_rule_may_take_frames_by_chance():
+    tb = Testbed()
+    wire = tb.open_wire(node := tb.add_node())
+    rule = wire.drop(chance=0.25, count=None)
+    for _ in range(400):
+        wire.send(bytes(60))
+    wire.drain()
+    assert 60 < rule.hits < 140
+    assert node.counters()["rx_not_rdma"] == 400 - rule.hits
 
 
 @pytest.mark.parametrize("models", [(False, False), (False, True), (True, False)])

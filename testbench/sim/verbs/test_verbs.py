@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from verbena.models.spec import registers, rings
-from verbena.sim import DeviceError, Testbed, WaitError, verbs
-from verbena.sim.verbs import Access, QpState, RecvWR, SendWR, VerbsError, WcOpcode, WcStatus, WrOpcode
+from verbena.sim import DeviceError, Testbed, verbs
+from verbena.sim.verbs import QpState, RecvWR, SendWR, VerbsError, WcOpcode, WcStatus, WrOpcode
 from verbena.testbench.sim.pair import Pair, spy_on_writes
 
 
@@ -161,83 +161,3 @@ def test_a_completion_for_nothing_posted_is_a_device_error():
     p.a.node.memory.write(p.a.cq.ring.dma.bus_address(), rings.CQE.pack(qpn=p.a.qp.qp_num, phase=1))
     with pytest.raises(DeviceError, match="completion for index 0"):
         p.a.cq.poll()
-
-
-def _in_state(p, *states):
-    qp = verbs.QP(p.a.pd, p.a.cq)
-    for state in states:
-        qp.modify(state)
-    return qp
-
-
-MISUSE = {
-    "is in INIT, and post_send needs RTS": lambda p: _in_state(p, QpState.INIT).post_send(p.write()),
-    "is in RESET, and post_recv needs INIT": lambda p: _in_state(p).post_recv(RecvWR()),
-    "cannot move from RESET to RTS": lambda p: _in_state(p, QpState.RTS),
-    "RTR needs ah_attr": lambda p: _in_state(p, QpState.INIT, QpState.RTR),
-    "no attribute 'mtu'": lambda p: p.a.qp.modify(QpState.RTS, mtu=256),
-    "path_mtu is 1500": lambda p: p.a.qp.modify(QpState.RTS, path_mtu=1500),
-    "retry_cnt is 8; it must be from 0 to 7": lambda p: p.a.qp.modify(QpState.RTS, retry_cnt=8),
-    "max_rd_atomic is 65": lambda p: p.a.qp.modify(QpState.RTS, max_rd_atomic=65),
-    "lane is 3": lambda p: p.a.qp.modify(QpState.RTS, lane=3),
-    "sq_psn cannot change": lambda p: p.a.qp.modify(QpState.RTS, sq_psn=1),
-    "connect needs RESET or INIT": lambda p: verbs.connect(p.a.qp, p.b.qp),
-    "sg_list has 2 entries": lambda p: p.a.qp.post_send([p.write(), SendWR(sg_list=[p.a.mr.sge()] * 2)]),
-    "list of SGEs": lambda p: p.a.qp.post_send(SendWR(sg_list=p.a.mr.sge())),
-    "takes a SendWR": lambda p: p.a.qp.post_send(RecvWR()),
-    "rkey is -1": lambda p: p.a.qp.post_send(p.write(rkey=-1)),
-    "opcode 9": lambda p: p.a.qp.post_send(SendWR(9)),
-    "length is 8193": lambda p: p.a.mr.sge(0, 8193),
-    "need LOCAL_WRITE": lambda p: verbs.MR(p.a.pd, 1, Access.REMOTE_WRITE),
-    "read-only": lambda p: verbs.MR(p.a.pd, b"fixed"),
-    "C-contiguous": lambda p: verbs.MR(p.a.pd, np.zeros(8)[::2]),
-    "the length of a region": lambda p: verbs.MR(p.a.pd, 2**47),
-    "addr is": lambda p: verbs.MR(p.a.pd, 2, addr=2**64 - 1),
-    "page_size is 8192": lambda p: verbs.MR(p.a.pd, 1, page_size=8192),
-    "for memory regions, and .* is using it": lambda p: verbs.MR(p.a.pd, 1, key=p.a.mr.lkey ^ 1 << 31),
-    "for QPs, and .* is using it": lambda p: verbs.QP(p.a.pd, p.a.cq, qp_num=p.a.qp.qp_num ^ 1 << 23),
-    "all 1024 CQs are in use": lambda p: [verbs.CQ(p.a.node, 1) for _ in range(1024)],
-    "cqe is 32769": lambda p: verbs.CQ(p.a.node, 32769),
-    "on different nodes": lambda p: verbs.QP(p.a.pd, p.b.cq),
-    "CQ 0 of node0 is still used by QP": lambda p: p.a.cq.close(),
-    "PD 0 of node0 is still used": lambda p: p.a.pd.close(),
-    "no counter 'drops'": lambda p: p.a.node.counters("drops"),
-    "not a MAC address": lambda p: p.tb.add_node(mac="1:2"),
-    "not an IPv4 address": lambda p: p.tb.add_node(ip="fe80::1"),
-}
-
-
-@pytest.mark.parametrize("cause", MISUSE)
-def test_misuse_names_its_cause_and_changes_nothing(cause):
-    p = Pair(psn=0)
-    with pytest.raises(VerbsError, match=cause):
-        MISUSE[cause](p)
-    assert p.a.qp.sq.head == 0
-    p.transfer(100)
-
-
-def test_a_wait_with_nothing_to_come_ends_at_once():
-    p = Pair()
-    with pytest.raises(
-        WaitError, match="CQ 0 of node0 has had 0 of 1 completions, and nothing more can happen"
-    ):
-        p.a.cq.wait()
-
-
-def test_a_wait_on_endless_retries_tells_the_state_and_the_counters():
-    p = Pair()
-    p.a.qp.post_send([p.write(), SendWR()])
-    with pytest.raises(WaitError, match=r"(?s)1 of 2 .*rnr_nak_retry_err \d+.*is in RTS, with 2 sends"):
-        p.a.cq.wait(2)
-    p.b.qp.post_recv(RecvWR())
-    assert len(p.a.cq.wait(2)) == 2
-
-
-def test_a_wait_outlasts_every_retry_unless_given_a_timeout():
-    p = Pair(timeout=20)
-    p.wire.loss = 1
-    p.a.qp.post_send(p.write())
-    with pytest.raises(WaitError, match="after 5000 ns"):
-        p.a.cq.wait(timeout_ns=5000)
-    assert p.a.cq.wait()[0].status == WcStatus.RETRY_EXC_ERR
-    assert p.tb.now_ns >= 8 * 4096 << 20
