@@ -12,26 +12,74 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from verbena.hdl.link.eth.addresses import gid_bits, path
 from verbena.hdl.records import flow, struct
 from verbena.hdl.stream.flow import channel, fire
 from verbena.hdl.stream.table import reader, writer
 from verbena.models.spec.codes import Cause, QpState, WcStatus
 from verbena.models.spec.opcodes import PSN_BITS
 from verbena.models.spec.presets import Parameters
-from verbena.models.spec.rings import INDEX_BITS, RING_ALIGNMENT
+from verbena.models.spec.registers import CONTEXTS
+from verbena.models.spec.rings import INDEX_BITS, MAX_READ_DEPTH, RING_ALIGNMENT
 
 QPN_BITS = 24
 RING_PAGE_BITS = 64 - exact_log2(RING_ALIGNMENT)
 PACKET_BITS = 23
 """A packet's number within its message: 2**31 bytes at the smallest MTU."""
 READ_BITS = 8
-"""READs are numbered modulo this many bits, at both ends."""
+"""READs and atomics are numbered modulo this many bits, at both ends."""
 GENERATION_BITS = 6
 EPOCH_BITS = 6
 MARK_BITS = 14
 STAMP_BITS = 34
+CONTEXT_BITS = exact_log2(CONTEXTS)
+TAKEN_BITS = 32
 
-OWED_READ = {"va": 64, "rkey": 32, "length": 32, "psn": PSN_BITS, "msn": PSN_BITS}
+SHARED_RING = {"valid": 1, "ring": RING_PAGE_BITS, "size_log": 4, "context": CONTEXT_BITS}
+"""The attributes of a CQ or an SRQ."""
+
+
+class Transport(IntEnum):
+    """A QP's type. Those that have a BTH have the number of their service."""
+
+    RC = 0
+    UC = 1
+    RAW_PACKET = 2
+    UD = 3
+
+
+class Fault(IntEnum):
+    """Why a packet's bytes did not move."""
+
+    NONE = 0
+    KEY = 1
+    LENGTH = 2
+    BUS = 3
+    OPCODE = 4
+    LOCAL = 5
+    """It is a LOCAL_INV, which has no packet."""
+
+
+class Reply(IntEnum):
+    """What a response that is owed answers."""
+
+    READ = 0
+    ATOMIC = 1
+    REPLAY = 2
+    """A duplicate atomic, whose result has yet to be found."""
+    NOTHING = 3
+    """One whose result was not found."""
+
+
+OWED_READ = {
+    "kind": Reply,
+    "va": 64,
+    "rkey": 32,
+    "length": 32,
+    "psn": PSN_BITS,
+    "msn": PSN_BITS,
+    "syndrome": 8,
+}
 
 
 class Message(IntEnum):
@@ -47,13 +95,19 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
         # Commands: the attributes that the driver gave.
         "config": {
             "qpn_high": QPN_BITS - exact_log2(params.qps),
+            "transport": Transport,
+            "context": CONTEXT_BITS,
             "pd": 16,
+            "recv_pd": 16,
             "access": 4,
             "lane": range(params.lanes),
             "sq_ring": RING_PAGE_BITS,
             "sq_log": 4,
+            "wide": 1,
             "rq_ring": RING_PAGE_BITS,
             "rq_log": 4,
+            "shared": 1,
+            "srqn": range(params.srqs),
             "reply_ring": RING_PAGE_BITS,
             "send_cq": range(params.cqs),
             "recv_cq": range(params.cqs),
@@ -66,14 +120,11 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "rnr_retry": 3,
             "dest_qpn": QPN_BITS,
             "pkey": 16,
-            "traffic_class": 8,
-            "hop_limit": 8,
-            "udp_sport": 16,
-            "dest_mac": 48,
-            "dest_ipv4": 32,
+            "qkey": 32,
+            **path(params),
         },
-        # QpStates. The generation rises at each reset, so that work queued before it can be told apart.
-        "state": {"state": QpState, "cause": Cause, "generation": GENERATION_BITS},
+        # QpStates. The generation rises at a reset and in SQE, so that older work can be told apart.
+        "state": {"state": QpState, "cause": Cause, "draining": 1, "generation": GENERATION_BITS},
         # Doorbells: how far the driver has filled the rings.
         "tails": {"sq_tail": INDEX_BITS, "rq_tail": INDEX_BITS},
         # Scheduler: how far the send ring has been fetched.
@@ -91,6 +142,10 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "frontier_index": INDEX_BITS,
             "frontier_psn": PSN_BITS,
             "reads_issued": READ_BITS,
+            "sends_issued": INDEX_BITS,  # messages that take a receive
+            "probing": 1,  # nothing more goes until all that was sent is acknowledged
+            "after_local": 1,  # the last WQE was a LOCAL_INV
+            "held": 1,  # it is parked until the QP is in RTS
             "epoch": EPOCH_BITS,  # rises at each rewind, which discards the packets issued before
             "retry_seen": 4,
             "parked": 1,  # the scheduler has been told to fetch no more
@@ -110,6 +165,10 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "settled": PACKET_BITS,  # known to be done
             "claimed": PSN_BITS,  # acknowledged, and not all matched with WQEs yet
             "reads_done": READ_BITS,
+            "sends_done": INDEX_BITS,
+            "limited": 1,  # the peer gives credits
+            "credits": INDEX_BITS,  # beyond `sends_done`
+            "granted": 1,  # they came with the last claim, so the WQEs that it completes use none
             "retry": 4,  # rises to ask the requester for a rewind
             "retried": 1,
             "retries": 3,
@@ -137,6 +196,8 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "read_tail": READ_BITS,
             "new_reads": 7,  # since the last duplicate READ, saturating
             "reads_end_psn": PSN_BITS,
+            "borrowed": 1,  # it has taken a receive from its SRQ
+            "established": 1,
         },
         # Replier: the READs and the ACK that are owed.
         "reply": {
@@ -147,6 +208,8 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "reply_packet": PACKET_BITS,
             "reply_fetching": 1,
             "reply_ticket": 12,  # the number of the last write to its reply ring
+            "results": range(MAX_READ_DEPTH),  # where the next atomic's is saved
+            "results_full": 1,
             "ack_pending": 1,
             "ack_syndrome": 8,
             "ack_psn": PSN_BITS,
@@ -154,10 +217,27 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "replying": params.lanes,
         },
         # Retirer: the next WQEs to complete.
-        "retired": {"sq_next": INDEX_BITS, "rq_next": INDEX_BITS, "failed": 1},
+        "retired": {
+            "sq_next": INDEX_BITS,
+            "rq_next": INDEX_BITS,
+            "reads_landed": READ_BITS,
+            "holding": 1,  # a receive of its SRQ
+            "held_index": TAKEN_BITS,
+            "spoiled": Fault,  # what befell the unreliable message under way
+            "sends_failed": 1,
+            "failed": 1,
+        },
         # Timers.
         "timer": {"running": 1, "timer_mark": MARK_BITS, "started": STAMP_BITS},
     }
+
+
+def handle_table(params: Parameters) -> dict[str, Any]:
+    return {"valid": 1, "pd": 16, **path(params)}
+
+
+def attachment_table(params: Parameters) -> dict[str, Any]:
+    return {"qpn": QPN_BITS, "gid": gid_bits(params)}
 
 
 def reads(params: Parameters, *names: str, owns: str | None = None) -> wiring.Member:
@@ -184,12 +264,16 @@ class Setup(IntEnum):
     CLEAR_QP = 1
     START_RECEIVING = 2
     START_SENDING = 3
-    CLEAR_CQ = 4
+    RESUME_SENDING = 4
+    CLEAR_CQ = 5
+    CLEAR_SRQ = 6
+    ARM_SRQ = 7
 
 
 def token(params: Parameters) -> wiring.Member:
     """A stage takes the token only when it has acted on it and has handed on all that came before."""
-    return In(flow(action=Setup, slot=range(params.qps), cqn=range(params.cqs), psn=PSN_BITS))
+    names = {"slot": range(params.qps), "cqn": range(params.cqs), "srqn": range(params.srqs)}
+    return In(flow(names, action=Setup, psn=PSN_BITS, index=INDEX_BITS))
 
 
 def token_event(m: Module, setup: stream.Interface, *, key: str = "slot") -> stream.Interface:

@@ -3,25 +3,30 @@
 from enum import IntEnum
 from typing import Any
 
-from verbena.hdl.contexts import EPOCH_BITS, GENERATION_BITS, MARK_BITS, OWED_READ, READ_BITS
+from amaranth.lib import data
+
+from verbena.hdl.contexts import (
+    EPOCH_BITS,
+    GENERATION_BITS,
+    MARK_BITS,
+    OWED_READ,
+    READ_BITS,
+    TAKEN_BITS,
+    Fault,
+    Reply,
+)
 from verbena.hdl.stream.realigner import LENGTH_BITS
-from verbena.models.spec.codes import Cause, WcOpcode, WcStatus
+from verbena.models.spec.codes import Cause, EventKind, WcOpcode, WcStatus
+from verbena.models.spec.headers import Framing
 from verbena.models.spec.opcodes import PSN_BITS, Operation
 from verbena.models.spec.presets import Parameters
-from verbena.models.spec.rings import INDEX_BITS
+from verbena.models.spec.rings import INDEX_BITS, MAX_SGE
 
 Fields = dict[str, Any]
 
 
-class Fault(IntEnum):
-    """Why a packet's bytes did not move."""
-
-    NONE = 0
-    KEY = 1
-    LENGTH = 2
-    BUS = 3
-    OPCODE = 4
-
+INVALIDATE = 1 << 4
+"""The right to invalidate a region, beside those of `Access`."""
 
 ACCESS: Fields = {
     "pd": 16,
@@ -29,11 +34,16 @@ ACCESS: Fields = {
     "address": 64,
     "span": 32,  # the bytes to check, from `address` on
     "length": LENGTH_BITS,  # the bytes to move, no more than `span`
-    "needs": 4,  # the `Access` bits that the region must have
+    "needs": 5,  # the rights that the region must have
     "fault": Fault,  # if one is known already, nothing moves
     "barrier": 1,  # translations cached before it are forgotten
+    "continues": 1,  # the access before it is of the same packet
+    "more": 1,  # and so is the next
 }
 """A packet's use of a memory region."""
+
+TRANSFER: Fields = {**ACCESS, "offset": 32, "listed": 1}
+"""A packet's use of its message's memory: `offset` bytes on from `address`, or into a list of buffers."""
 
 PIECE: Fields = {"address": 64, "length": LENGTH_BITS, "first": 1, "last": 1, "fault": Fault}
 """A part of an access that is one AXI burst. An access that moves nothing has one piece of length 0."""
@@ -44,9 +54,12 @@ def qp(params: Parameters) -> Fields:
 
 
 WQE: Fields = {
-    "opcode": 3,
+    "opcode": 4,
     "signaled": 1,
     "solicited": 1,
+    "fence": 1,
+    "inline": 1,
+    "listed": 1,
     "imm": 32,
     "remote_address": 64,
     "rkey": 32,
@@ -69,7 +82,7 @@ def seek(params: Parameters) -> Fields:
 
 def record(params: Parameters) -> Fields:
     """What the completer must know of a WQE that was sent."""
-    kept = ("opcode", "signaled", "address", "length", "lkey")
+    kept = ("opcode", "signaled", "listed", "address", "length", "lkey")
     return {**qp(params), "index": INDEX_BITS, **{name: WQE[name] for name in kept}}
 
 
@@ -86,17 +99,18 @@ def headers(params: Parameters) -> Fields:
         "se": 1,
         "ack_req": 1,
         "psn": PSN_BITS,
-        "remote_address": 64,
+        "remote_address": 64,  # or a datagram's destination, or an atomic's result
         "rkey": 32,
-        "span": 32,
-        "word": 32,  # the ImmDt or the AETH
-        "length": LENGTH_BITS,
+        "dma_len": 32,
+        "word": 32,  # the ImmDt, the IETH or the AETH
+        "size": LENGTH_BITS,  # of the payload, which for an atomic is its operands
+        "probe": 1,
     }
 
 
 def order(params: Parameters) -> Fields:
-    """A packet and where its payload is. Both addresses are the message's, and `offset` is added to them."""
-    return {**headers(params), **ACCESS, "offset": 32}
+    """A packet and where its payload is. `offset` is added to the remote address too."""
+    return {**headers(params), **TRANSFER, "inline": 1}
 
 
 def tx_beats(params: Parameters) -> int:
@@ -104,17 +118,24 @@ def tx_beats(params: Parameters) -> int:
 
 
 def loaded(params: Parameters) -> Fields:
-    """A packet whose payload is at byte `start` of its lane's buffer, where it holds `beats` beats."""
+    """A packet whose payload is in its lane's buffer, where it holds `beats` beats.
+
+    The payload is the first `cuts` of `parts`, and then the rest from byte `start`.
+    """
+    start = range(params.tx_buffer_kib * 1024)
     return {
         **headers(params),
-        "start": range(params.tx_buffer_kib * 1024),
+        "parts": data.ArrayLayout(data.StructLayout({"start": start, "length": LENGTH_BITS}), MAX_SGE - 1),
+        "cuts": range(MAX_SGE),
+        "start": start,
         "beats": range(tx_beats(params)),
         "fault": Fault,
     }
 
 
-def send_fault(params: Parameters) -> Fields:
-    return {**qp(params), "index": INDEX_BITS, "status": WcStatus}
+def report(params: Parameters) -> Fields:
+    """From the gate: a WQE is faulty or local, or with no `fault` an unreliable packet has left."""
+    return {**qp(params), "index": INDEX_BITS, "psn": PSN_BITS, "fault": Fault}
 
 
 def timeout(params: Parameters) -> Fields:
@@ -125,16 +146,30 @@ def failure(params: Parameters) -> Fields:
     return {**qp(params), "cause": Cause}
 
 
+def notice(params: Parameters) -> Fields:
+    return {**qp(params), "kind": EventKind}
+
+
+EVENT: Fields = {"kind": EventKind, "number": 24, "cause": Cause}
+
+_PACKET: Fields = {
+    "opcode": Operation,
+    "psn": PSN_BITS,
+    "length": LENGTH_BITS,
+    "operand": 1,  # it has an atomic's operands or result, which stand for a payload
+}
+
+
 def request(params: Parameters) -> Fields:
-    """A packet for the responder."""
+    """A packet for the responder. A `datagram`'s network header is a payload, in front of its own."""
     reth = {"va": 64, "rkey": 32, "dma_len": 32}
-    common = {"opcode": Operation, "psn": PSN_BITS, "length": LENGTH_BITS}
-    return {**qp(params), **common, "ack_req": 1, **reth, "imm": 32}
+    datagram = {"datagram": 1, "framing": Framing, "src_qp": 24}
+    return {**qp(params), **_PACKET, "ack_req": 1, "se": 1, **reth, "imm": 32, **datagram}
 
 
 def response(params: Parameters) -> Fields:
     """A packet for the completer."""
-    return {**qp(params), "opcode": Operation, "psn": PSN_BITS, "length": LENGTH_BITS, "syndrome": 8}
+    return {**qp(params), **_PACKET, "syndrome": 8}
 
 
 class Task(IntEnum):
@@ -145,19 +180,41 @@ class Task(IntEnum):
     REQUEST = 1
     """A packet that the responder executes or answers."""
     RESPONSE = 2
-    """READ data, or the end of a send WQE, or both."""
+    """READ data or an atomic's result, or the end of a send WQE, or both."""
     FLUSH = 3
+    """With `receive`, of both rings."""
     SYNC = 4
     CLEAR = 5
+    RESUME = 6
 
+
+class Guard(IntEnum):
+    """What a job's fault stops."""
+
+    QP = 0
+    MESSAGE = 1
+    """If it is the peer's doing. Any other still stops the QP."""
+    NOTHING = 2
+
+
+LISTING: Fields = {
+    "fetches": 1,  # its list is read from `address`, and is not the one that its QP has kept
+    "keeps": 1,
+}
 
 PLACEMENT: Fields = {
     "consumes": 1,  # it stands for the next payload in the staging buffer
-    "receive": 1,  # into a receive: `address` is its WQE's, and `span` the offset in its buffer
+    "operand": 1,  # and for the next operands
+    "atomic": 1,  # with which it changes memory
+    "receive": 1,  # its buffer is a receive's
+    "opens": 1,  # it starts a message
+    "guard": Guard,
     "fatal": 1,  # no later job of its QP may touch memory
     "revive": 1,  # a new QP in this slot may
 }
-"""With an `ACCESS`, the half of a job that moves bytes."""
+"""With a `TRANSFER` and a `LISTING`, the half of a job that moves bytes."""
+
+RECEIPT = data.StructLayout({"taken": TAKEN_BITS, "src_qp": 24, "framing": Framing})
 
 
 def conclusion(params: Parameters) -> Fields:
@@ -166,12 +223,17 @@ def conclusion(params: Parameters) -> Fields:
         **qp(params),
         "task": Task,
         "receive": 1,
+        "opens": 1,
+        "atomic": 1,
+        "revokes": 1,
+        "takes": 1,  # a receive of an SRQ
         "retires": 1,  # it ends a WQE
         "signaled": 1,
+        "solicited": 1,
         "status": WcStatus,
         "wc_opcode": WcOpcode,
         "with_imm": 1,
-        "word": 32,  # the immediate data, or a READ's R_Key
+        "word": 32,  # the immediate data, or an R_Key
         "byte_len": 32,
         "answers": 1,  # an ACK or NAK is owed
         "syndrome": 8,
@@ -179,21 +241,22 @@ def conclusion(params: Parameters) -> Fields:
         "msn": PSN_BITS,  # before this packet
         "ends": 1,  # it ends a message, so the MSN rises unless it fails
         "duplicate": 1,
-        "read": 1,  # READ responses are owed
+        "read": 1,  # READ responses or an atomic acknowledgement are owed
+        "kind": Reply,
         "restart": 1,
         "read_index": READ_BITS,
-        "va": 64,
+        "va": 64,  # a READ's address, an atomic's result, or a `RECEIPT`
     }
 
 
 def job(params: Parameters) -> Fields:
-    return {**ACCESS, **PLACEMENT, **conclusion(params)}
+    return {**TRANSFER, **LISTING, **PLACEMENT, **conclusion(params)}
 
 
 def answer(params: Parameters) -> Fields:
-    """An ACK or NAK, or with `read` a READ, for the replier."""
+    """An ACK or NAK, or with `read` a READ or an atomic, for the replier."""
     flags = {"duplicate": 1, "read": 1, "restart": 1}
-    return {**qp(params), **flags, "syndrome": 8, "read_index": READ_BITS, **OWED_READ}
+    return {**qp(params), **flags, "read_index": READ_BITS, **OWED_READ}
 
 
 def completion(params: Parameters) -> Fields:
@@ -202,10 +265,11 @@ def completion(params: Parameters) -> Fields:
         "slot": range(params.cqs),
         "qpn": 24,
         "status": WcStatus,
-        "index": INDEX_BITS,
+        "index": TAKEN_BITS,
         "opcode": WcOpcode,
-        "receive": 1,
-        "with_imm": 1,
+        **dict.fromkeys(("receive", "solicited", "with_imm", "with_inv", "with_grh"), 1),
+        "framing": Framing,
         "byte_len": 32,
         "imm": 32,
+        "src_qp": 24,
     }

@@ -1,7 +1,7 @@
 """The HCA: joins the stages, and nothing else.
 
 doorbell > scheduler > WQE fetch > requester --+
-                                     replier --+> loader > gate > builder > ICRC > link out
+                                     replier --+> loader > gate > builder > egress > link out
 link in > ingress > intake > responder | completer > placer > retirer > completion queues
 """
 
@@ -12,46 +12,14 @@ from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect
 
-from verbena.hdl.crc.icrc import IcrcInserter
-from verbena.hdl.descriptors import qp
 from verbena.hdl.host import axi
-from verbena.hdl.host.commands import Commands
-from verbena.hdl.host.completions import CompletionQueues
 from verbena.hdl.host.counters import Counters
-from verbena.hdl.host.dma import DmaRead, DmaWrite
-from verbena.hdl.host.doorbells import Doorbells
-from verbena.hdl.host.registers import Registers
-from verbena.hdl.host.rings import RingReader, RingWriter
-from verbena.hdl.link.eth.ingress import EthernetIngress
 from verbena.hdl.records import counts, traces
+from verbena.hdl.stages import WAVES, Absent, stages
 from verbena.hdl.stream.flow import copy, feed
 from verbena.hdl.stream.table import Tables
-from verbena.hdl.transport.builder import Builder
-from verbena.hdl.transport.completer import Completer
-from verbena.hdl.transport.gate import Gate
-from verbena.hdl.transport.intake import Intake
-from verbena.hdl.transport.loader import Loader
-from verbena.hdl.transport.placer import Placer
-from verbena.hdl.transport.records import RecordCache, refetch_tag
-from verbena.hdl.transport.replier import FETCHES, Replier, reply_tag
-from verbena.hdl.transport.requester import Requester
-from verbena.hdl.transport.responder import Responder
-from verbena.hdl.transport.retirer import Retirer
-from verbena.hdl.transport.scheduler import Scheduler, fetch_tag
-from verbena.hdl.transport.states import QpStates
-from verbena.hdl.transport.timers import Timers
-from verbena.models.spec.headers import Framing
 from verbena.models.spec.presets import Parameters
-from verbena.models.spec.rings import REPLY, SEND_WQE
 from verbena.models.spec.trace import TRACE_BITS, TRACE_EVENTS
-
-WAVES = (
-    ("doorbells", "scheduler", "requester", "gate", "responder", "completer"),
-    ("placer",),
-    ("replier", "completion_queues"),
-    ("loader", "wqe_fetch", "wqe_refetch", "reply_fetch", "ring_writer"),
-)
-"""The stages that a command's token visits, wave by wave."""
 
 
 def _named(prefix: str, signature: wiring.Signature) -> dict[str, wiring.Member]:
@@ -59,7 +27,7 @@ def _named(prefix: str, signature: wiring.Signature) -> dict[str, wiring.Member]
 
 
 class Hca(wiring.Component):
-    """An RDMA adapter for RoCE v2, on one clock with a synchronous reset.
+    """An RDMA adapter for RoCE, on one clock with a synchronous reset.
 
     `s_axil` holds the registers and doorbells, `m_axi` reaches host memory, and the two AXI4-Stream ports
     carry frames without their FCS from and to the MAC. With `trace` it also has the port that scoreboards
@@ -82,42 +50,16 @@ class Hca(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        params = self._params
-        parts = {
-            "registers": Registers(params),
-            "commands": Commands(params, [len(wave) for wave in WAVES]),
-            "states": QpStates(params, reporters=5),
-            "timers": Timers(params),
-            "doorbells": Doorbells(params),
-            "scheduler": Scheduler(params),
-            "wqe_fetch": RingReader(params, SEND_WQE, fetch_tag(params), params.in_flight),
-            "requester": Requester(params),
-            "replier": Replier(params),
-            "reply_fetch": RingReader(params, REPLY, reply_tag(params), FETCHES),
-            "loader": Loader(params),
-            "gate": Gate(params),
-            "builder": Builder(params),
-            "icrc": IcrcInserter(params.width, framings=[Framing.ROCE_V2_IPV4]),
-            "ingress": EthernetIngress(params),
-            "intake": Intake(params),
-            "responder": Responder(params),
-            "completer": Completer(params),
-            "records": RecordCache(params),
-            "wqe_refetch": RingReader(params, SEND_WQE, refetch_tag(params), params.in_flight),
-            "placer": Placer(params),
-            "retirer": Retirer(params),
-            "completion_queues": CompletionQueues(params),
-            "ring_writer": RingWriter(params, qp(params), clients=2),
-            "dma_read": DmaRead(params.width, clients=7),
-            "dma_write": DmaWrite(params.width, clients=2),
-        }
+        parts = stages(self._params)
         for name, part in parts.items():
             m.submodules[name] = part
         the = SimpleNamespace(**parts)
         self._transmit(m, the)
         self._receive(m, the)
-        self._host(m, the)
-        self._tables(m, parts)
+        self._report(m, the)
+        self._control(m, the)
+        self._memory(m, the)
+        self._tables(m, the)
         self._observe(m, parts)
         return m
 
@@ -129,15 +71,16 @@ class Hca(wiring.Component):
         connect(m, the.requester.freed, the.scheduler.freed)
         connect(m, the.requester.record, the.records.sent)
         connect(m, the.requester.o, the.loader.requests)
-        connect(m, the.replier.fetch, the.reply_fetch.request)
-        feed(m, the.reply_fetch.o, the.replier.fetched)
+        connect(m, the.requester.extension, the.loader.extension)
+        connect(m, the.timers.kick, the.requester.nudge)
+        connect(m, the.replier.fetcher, the.reply_fetch.replier)
         connect(m, the.replier.o, the.loader.replies)
         connect(m, the.loader.store, the.builder.store)
         connect(m, the.loader.o, the.gate.i)
         connect(m, the.gate.o, the.builder.i)
         connect(m, the.builder.released, the.loader.released)
-        feed(m, the.builder.o, the.icrc.i, framing=Framing.ROCE_V2_IPV4)
-        frames = the.icrc.o
+        connect(m, the.builder.o, the.egress.i)
+        frames = the.egress.o
         # Small requests can leave faster than their answers are taken in. They wait, so that none is lost.
         backlog = Signal()
         m.d.sync += backlog.eq(the.ingress.crowded & the.completer.i.valid)
@@ -165,50 +108,73 @@ class Hca(wiring.Component):
             bad=self.s_axis_rx_tuser,
         )
         connect(m, the.ingress.o, the.intake.i)
+        connect(m, the.egress.loop, the.intake.loop)
+        connect(m, the.intake.operands, the.placer.operands)
         connect(m, the.intake.stage, the.placer.stage)
         connect(m, the.intake.payloads, the.placer.payloads)
         connect(m, the.placer.consumed, the.intake.consumed)
         connect(m, the.intake.requests, the.responder.i)
+        connect(m, the.responder.srq, the.srqs.responder)
         connect(m, the.responder.o, the.placer.responder)
         connect(m, the.intake.responses, the.completer.i)
         connect(m, the.timers.timeout, the.completer.timeout)
-        connect(m, the.gate.fault, the.completer.fault)
+        connect(m, the.gate.report, the.completer.report)
         connect(m, the.completer.records, the.records.completer)
         connect(m, the.completer.refetch, the.wqe_refetch.request)
         connect(m, the.wqe_refetch.o, the.records.fetched)
         connect(m, the.completer.kick, the.requester.kick)
         connect(m, the.completer.o, the.placer.completer)
         connect(m, the.timers.flush, the.placer.flush)
+        connect(m, the.placer.revoke, the.commands.revoke)
+        connect(m, the.placer.drained, the.loader.drained)
         connect(m, the.placer.o, the.retirer.i)
         connect(m, the.retirer.answer, the.replier.i)
         connect(m, the.retirer.completion, the.completion_queues.i)
         m.d.comb += [the.placer.flushed.eq(the.retirer.flushed), the.placer.synced.eq(the.retirer.synced)]
-        cqs = the.completion_queues
-        failures = (the.retirer.failure, the.gate.failure, the.replier.failure, cqs.overflow, cqs.unwritten)
-        for source, sink in zip(failures, the.states.failures, strict=True):
-            connect(m, source, sink)
 
-    def _host(self, m: Module, the: Any) -> None:
+    def _report(self, m: Module, the: Any) -> None:
+        """From what befalls a QP to the interrupt."""
+        cqs, settings = the.completion_queues, the.registers.settings
+        failures = (the.retirer.failure, the.gate.failure, the.replier.failure, cqs.overflow, cqs.unwritten)
+        for sources, sinks in (
+            (failures, the.states.failures),
+            ((the.timers.notice, the.responder.notice), the.states.notices),
+            ((the.states.events, cqs.events, the.srqs.events), the.events.sources),
+        ):
+            for source, sink in zip(sources, sinks, strict=True):
+                connect(m, source, sink)
+        connect(m, the.events.o, the.registers.events)
+        m.d.comb += [
+            the.events.moderation.eq(settings.irq_moderation),
+            the.events.tick.eq(the.timers.tick),
+            self.irq.eq(the.events.irq),
+        ]
+
+    def _control(self, m: Module, the: Any) -> None:
         registers, commands, settings = the.registers, the.commands, the.registers.settings
         connect(m, registers.command, commands.command)
         connect(m, registers.qp_doorbell, the.doorbells.i)
         connect(m, registers.cq_doorbell, the.completion_queues.doorbell)
         connect(m, commands.move, the.states.move)
-        connect(m, the.states.events, registers.events)
+        connect(m, registers.srq_doorbell, the.srqs.doorbell)
         for source, name in zip(commands.tokens, (name for wave in WAVES for name in wave), strict=True):
             connect(m, source, getattr(the, name).setup)
         mac = Cat(settings.mac_low.address, settings.mac_high.address)
-        for stage in (the.ingress, the.builder):
-            m.d.comb += [stage.mac.eq(mac), stage.ipv4.eq(settings.ipv4_address.address)]
         m.d.comb += [
+            *(stage.mac.eq(mac) for stage in (the.ingress, the.gate, the.builder)),
+            *(stage.gids.eq(commands.gids) for stage in (the.ingress, the.intake, the.builder)),
+            *(stage.raw.eq(settings.raw_qp) for stage in (the.ingress, the.intake)),
+            the.intake.attached.eq(commands.attached),
+            the.gate.grouped.eq(commands.attached.any()),
+            the.timers.steady.eq(commands.steady),
             commands.mailbox.eq(registers.mailbox),
             registers.status.eq(commands.status),
             the.ingress.lane_map.eq(settings.lane_map.lanes),
             the.gate.paused.eq(settings.lane_pause.lanes),
             the.timers.tick_cycles.eq(settings.tick.cycles),
-            self.irq.eq(the.states.events.valid),
         ]
 
+    def _memory(self, m: Module, the: Any) -> None:
         for n, stage in enumerate((the.completion_queues, the.replier)):
             connect(m, stage.write, the.ring_writer.clients[n])
             connect(m, the.ring_writer.done[n], stage.written)
@@ -217,17 +183,17 @@ class Hca(wiring.Component):
                 the.wqe_fetch.dma,
                 the.loader.page_dma,
                 the.loader.dma,
-                the.placer.wqe_dma,
+                the.placer.list_dma,
                 the.placer.page_dma,
             ),
-            *(the.wqe_refetch.dma, the.reply_fetch.dma),
+            *(the.wqe_refetch.dma, the.reply_fetch.dma, the.placer.atomic_dma),
         )
         writers = (the.placer.dma, the.ring_writer.dma)
         for ports, dma in ((readers, the.dma_read), (writers, the.dma_write)):
             for port, client in zip(ports, dma.clients, strict=True):
                 connect(m, port, client)
         for prefix, bus in (
-            ("s_axil", registers.bus),
+            ("s_axil", the.registers.bus),
             ("m_axi", the.dma_read.bus),
             ("m_axi", the.dma_write.bus),
         ):
@@ -235,18 +201,27 @@ class Hca(wiring.Component):
                 pin, inner = getattr(self, f"{prefix}_{name}"), getattr(bus, name)
                 m.d.comb += inner.eq(pin) if member.flow == In else pin.eq(inner)
 
-    def _tables(self, m: Module, parts: dict[str, Any]) -> None:
-        commands, cqs = parts["commands"], parts["completion_queues"]
-        stages = {name: part for name, part in parts.items() if part is not cqs}
+    def _tables(self, m: Module, the: Any) -> None:
+        commands, shared = the.commands, {"cq": the.completion_queues, "srq": the.srqs}
+        per_qp = {name: part for name, part in vars(the).items() if part not in shared.values()}
+        built = {name: part for name, part in per_qp.items() if not isinstance(part, Absent)}
         m.submodules.qp_tables = Tables(
             {"config": commands.config}
-            | {name: s.update for name, s in stages.items() if hasattr(s, "update")},
-            {name: stage.context for name, stage in stages.items() if hasattr(stage, "context")},
+            | {name: s.update for name, s in built.items() if hasattr(s, "update")},
+            {name: stage.context for name, stage in built.items() if hasattr(stage, "context")},
+            absent=[s.update for name, s in per_qp.items() if name not in built and hasattr(s, "update")],
         )
-        m.submodules.cq_tables = Tables({"config": commands.cq, "state": cqs.update}, {"cqs": cqs.context})
+        for name, stage in shared.items():
+            writers = {"config": getattr(commands, name), "state": stage.update}
+            m.submodules[f"{name}_tables"] = Tables(writers, {name: stage.context})
         m.submodules.region_tables = Tables(
-            {"regions": commands.region}, {name: parts[name].region for name in ("loader", "placer")}
+            {"regions": commands.region, "validity": commands.validity},
+            {"loader": the.loader.region, "placer": the.placer.region},
         )
+        if self._params.ud:
+            m.submodules.handle_table = Tables({"handles": commands.handle}, {"gate": the.gate.handle})
+            attachments = {"attachments": commands.attachment}
+            m.submodules.attachment_table = Tables(attachments, {"intake": the.intake.attachments})
 
     def _observe(self, m: Module, parts: dict[str, Any]) -> None:
         """The counters and the trace port."""

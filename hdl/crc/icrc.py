@@ -98,16 +98,16 @@ class IcrcChecker(wiring.Component):
 class IcrcInserter(wiring.Component):
     """Replaces the four zero bytes that end each frame by its ICRC.
 
-    `framing` and `vlan` are held for the whole frame, and bytes outside `keep` are 0. Leaving out `framings`
-    saves area. Timing is that of `CrcInserter`: with one link layer's framings, 3 cycles of latency up to 128
-    bits and 4 above.
+    `framing`, `vlan` and `plain` are held for the whole frame, and bytes outside `keep` are 0. Leaving out
+    `framings` saves area. Timing is that of `CrcInserter`: with one link layer's framings, 3 cycles of
+    latency up to 128 bits and 4 above.
     """
 
     def __init__(self, width: int, *, framings: Collection[Framing] = tuple(Framing)) -> None:
         self._width, self._framings = width, chosen(framings)
         super().__init__(
             {
-                "i": In(stream.Signature(beat_layout(width, framing=Framing, vlan=1))),
+                "i": In(stream.Signature(beat_layout(width, framing=Framing, vlan=1, plain=1))),
                 "o": Out(stream.Signature(beat_layout(width))),
             }
         )

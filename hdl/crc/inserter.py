@@ -17,7 +17,7 @@ class CrcInserter(wiring.Component):
     """Replaces each frame's last `crc.size` bytes, which are 0, by the CRC of `covered`.
 
     `covered` is `data` as the CRC sees it: 0 outside `keep`, and the first `crc.bits` inverted. `phases` are
-    the offsets modulo 4 at which a CRC may start: 0, 2 or both.
+    the offsets modulo 4 at which a CRC may start: 0, 2 or both. A `plain` frame passes unchanged.
 
     The register takes whole beats, so it runs past the message into zeros; the stages after it take those
     back, a power of two at a time. Latency is 2 cycles, and one more for each pair of such steps.
@@ -30,7 +30,7 @@ class CrcInserter(wiring.Component):
         self._last_start = width // 8 - 4 + max(phases)
         super().__init__(
             {
-                "i": In(stream.Signature(beat_layout(width, covered=width))),
+                "i": In(stream.Signature(beat_layout(width, covered=width, plain=1))),
                 "o": Out(stream.Signature(beat_layout(width))),
             }
         )
@@ -81,6 +81,7 @@ class CrcInserter(wiring.Component):
         start = Mux(held.last, top - (crc.size // 2 - 1), lanes - 1)[: len(top)]
         steps = ~start[self._granule // 4 :]
         kept = held.keep[::2]
+        slot = Mux(held.last, kept ^ kept.shift_right(crc.size // 2), straddles << lanes - 1)
         layout = beat_layout(self._width, valid=1, starts=1, steps=len(steps), slot=lanes)
         summed = Signal(layout)
         with m.If(self.i.ready):
@@ -90,7 +91,7 @@ class CrcInserter(wiring.Component):
                 valid=moves,
                 starts=moves & Mux(held.last, held.keep[crc.size - 1], straddles),
                 steps=steps,
-                slot=Mux(held.last, kept ^ kept.shift_right(crc.size // 2), straddles << lanes - 1),
+                slot=Mux(held.plain, 0, slot),
             )
         return summed, register.state
 

@@ -3,26 +3,23 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
 
-from verbena.hdl.contexts import RING_PAGE_BITS, Setup, reads, token, writes
+from verbena.hdl.contexts import SHARED_RING, Setup, attachment_table, handle_table, reads, token, writes
 from verbena.hdl.descriptors import qp
-from verbena.hdl.host.completions import CQ_CONFIG
-from verbena.hdl.host.regions import LINE_BITS, region_table
+from verbena.hdl.host.mailbox import Mailbox
+from verbena.hdl.host.regions import VALIDITY, region_table
+from verbena.hdl.link.eth.addresses import IPV4_MAPPED, gid_bits, gid_table
 from verbena.hdl.records import flow, layout_of, pulses, struct
 from verbena.hdl.stream.flow import copy
 from verbena.hdl.stream.table import writer
-from verbena.hdl.transport.states import may_move
 from verbena.models.spec import registers as regs
 from verbena.models.spec.codes import QpState
-from verbena.models.spec.opcodes import MTU_BYTES
+from verbena.models.spec.headers import Framing
 from verbena.models.spec.presets import Parameters
-from verbena.models.spec.record import Record
 from verbena.models.spec.registers import Command, Outcome
-from verbena.models.spec.rings import MAX_READ_DEPTH, MIN_RING_LOG
 
 
 class Commands(wiring.Component):
@@ -31,20 +28,32 @@ class Commands(wiring.Component):
     `waves` gives the number of stages in each wave of the token, in the order that work flows. A wave starts
     when the one before has handed on everything older than the token, so after the last nothing older is
     left. Starting to receive or send cancels no work, and needs only the first wave.
+
+    `steady` keeps the timers from flushing, or from calling a QP drained, while a token moves its sends.
     """
 
     def __init__(self, params: Parameters, waves: Sequence[int]) -> None:
         self._params, self._waves = params, waves
+        unset = {"framing": Framing.ROCE_V2_IPV4, "gid": IPV4_MAPPED % (1 << gid_bits(params))}
+        known = ("qpn_high", "state", "cause", "draining", "lane", "mtu_shift", "sq_tail", "sq_next")
         super().__init__(
             {
                 "command": In(pulses(command=8)),
                 "mailbox": In(32 * regs.MAILBOX_WORDS),
                 "status": Out(layout_of(regs.STATUS.record), init={"busy": 1}),
-                "context": reads(params, "qpn_high", "state", "cause"),
+                "context": reads(params, *known),
                 "config": writes(params, "config"),
                 "region": Out(writer(params.regions, struct(region_table(params)))),
-                "cq": Out(writer(params.cqs, struct(CQ_CONFIG))),
-                "move": Out(flow(qp(params), target=QpState)),
+                "validity": Out(writer(params.regions, struct(VALIDITY))),
+                "revoke": In(flow(slot=range(params.regions))),
+                "cq": Out(writer(params.cqs, struct(SHARED_RING))),
+                "srq": Out(writer(params.srqs, struct(SHARED_RING))),
+                "handle": Out(writer(params.handles, struct(handle_table(params)))),
+                "attachment": Out(writer(params.attachments, struct(attachment_table(params)))),
+                "attached": Out(params.attachments),
+                "gids": Out(gid_table(params), init=[unset] * params.gids),
+                "move": Out(flow(qp(params), target=QpState, resumed=1)),
+                "steady": Out(1),
                 "tokens": token(params).flip().array(sum(waves)),
             }
         )
@@ -52,155 +61,151 @@ class Commands(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         params, status, now = self._params, self.status, self.context.data
-        wanted, cq = self._as(regs.QP), self._as(regs.CQ)
-        sweep = Signal(range(2 * max(params.qps, params.cqs, params.regions)))
+        self._box = box = Mailbox(params, self.mailbox)
+        sweep = Signal(range(2 * max(params.qps, params.cqs, params.regions, params.srqs, params.handles)))
+
+        command, outcome = Signal(8), Signal(Outcome)
+        self._action, self._pending = Signal(Setup, name="action"), Signal(len(self.tokens), name="pending")
+        self._starting, self._resuming = Signal(name="starting"), Signal(name="resuming")
         self._present(m, sweep[:-1])
-
-        command, action, modifying = Signal(8), Signal(Setup), Signal()
-        pending, psn = Signal(len(self.tokens)), Signal(24)
-        for n, port in enumerate(self.tokens):
-            m.d.comb += [
-                port.valid.eq(pending[n]),
-                *copy(port.p, cq, action=action, slot=wanted.qpn, psn=psn),
-            ]
-        m.d.sync += [pending.eq(pending & ~Cat(port.ready for port in self.tokens)), psn.eq(wanted.rq_psn)]
-        with m.If(action == Setup.START_SENDING):
-            m.d.sync += psn.eq(wanted.sq_psn)
-
-        def start(wave: int) -> None:
-            m.d.sync += pending.eq((1 << self._waves[wave]) - 1 << sum(self._waves[:wave]))
-            m.next = f"WAVE_{wave}"
-
-        def refuse(outcome: Outcome) -> None:
-            m.d.sync += outcome_of.eq(outcome)
-            m.next = "REPORT"
-
-        outcome_of = Signal(Outcome, name="outcome")
-        stopping = wanted.state.matches(QpState.RESET, QpState.ERR)
-        verdict = self._judge(m)
+        self._offer_tokens(m)
+        verdict = box.judge(m, command, now)
         with m.FSM() as fsm:
             with m.State("CLEAR"):  # the mailbox is 0, so this writes entries that are not valid
-                m.d.comb += [self.region.en.eq(1), self.cq.en.eq(1)]
+                m.d.comb += [port.en.eq(1) for port in (self.region, self.cq, self.srq, self.handle)]
                 m.d.sync += sweep.eq(sweep + 1)
                 with m.If(sweep[-1]):
                     m.d.sync += sweep.eq(0)
                     m.next = "IDLE"
             with m.State("IDLE"):
-                m.d.sync += command.eq(self.command.p.command)
+                m.d.sync += [command.eq(self.command.p.command), self._action.eq(Setup.SYNC)]
+                m.d.sync += [self._starting.eq(0), self._resuming.eq(0), self.steady.eq(0)]
                 with m.If(self.command.valid):
-                    m.d.sync += [outcome_of.eq(Outcome.OK), action.eq(Setup.SYNC), modifying.eq(0)]
-                    m.next = "DECODE"
-            with m.State("DECODE"), m.Switch(command):
-                with m.Case(Command.MODIFY_QP):
-                    m.next = "CHECK"
-                with m.Case(Command.QUERY_QP):
-                    refuse(Outcome.OK)
-                    with m.If(verdict == Outcome.WRONG_QP):
-                        refuse(Outcome.WRONG_QP)
-                with m.Case(Command.SET_REGION):
-                    m.d.comb += self.region.en.eq(1)
-                    start(0)
-                with m.Case(Command.SET_CQ):
-                    with m.If((cq.cqn >= params.cqs) | cq.valid & (cq.size_log < MIN_RING_LOG)):
-                        refuse(Outcome.BAD_ARGUMENT)
-                    with m.Else():
-                        m.d.comb += self.cq.en.eq(1)
-                        m.d.sync += action.eq(Setup.CLEAR_CQ)
-                        start(0)
-                with m.Default():
-                    refuse(Outcome.BAD_COMMAND)
-            with m.State("CHECK"):
-                with m.If(verdict != Outcome.OK):
-                    m.d.sync += outcome_of.eq(verdict)
+                    m.next = "JUDGE"
+            with m.State("JUDGE"):
+                m.next = "DECODE"
+            with m.State("DECODE"):
+                m.d.sync += outcome.eq(verdict)
+                with m.If((verdict != Outcome.OK) | (command == Command.QUERY_QP)):
                     m.next = "REPORT"
-                with m.Elif(stopping):
-                    m.next = "STOP"
+                with m.Elif(command == Command.MODIFY_QP):
+                    self._modify(m)
                 with m.Else():
-                    m.d.comb += self.config.en.eq(1)
-                    m.d.sync += modifying.eq(1)
-                    with m.If(now.state == QpState.RESET):
-                        m.d.sync += action.eq(Setup.CLEAR_QP)
-                    with m.If(wanted.state == QpState.RTR):
-                        m.d.sync += action.eq(Setup.START_RECEIVING)
-                    with m.If((now.state == QpState.RTR) & (wanted.state == QpState.RTS)):
-                        m.d.sync += action.eq(Setup.START_SENDING)
-                    start(0)
+                    self._set(m, command)
+                    self._start(m, 0)
             # A QP stops before the token, so that no work starts behind it, and starts after.
             with m.State("STOP"):
                 m.d.comb += self.move.valid.eq(1)
                 with m.If(self.move.ready):
-                    start(0)
+                    self._start(m, 0)
+            with m.State("FLUSH"), m.If(now.sq_next == now.sq_tail):
+                m.d.sync += self.steady.eq(1)
+                self._start(m, 0)
             for wave in range(len(self._waves)):
-                with m.State(f"WAVE_{wave}"), m.If(~pending.any()):
+                with m.State(f"WAVE_{wave}"), m.If(~self._pending.any()):
                     m.next = "START"
                     if wave + 1 < len(self._waves):
-                        with m.If(~modifying | (action == Setup.CLEAR_QP)):
-                            start(wave + 1)
+                        with m.If(~self._action.matches(Setup.START_RECEIVING, Setup.START_SENDING)):
+                            self._start(m, wave + 1)
             with m.State("START"):
-                m.d.comb += self.move.valid.eq(modifying)
-                with m.If(self.move.ready | ~modifying):
+                m.d.comb += self.move.valid.eq(self._starting & ~self._resuming)
+                with m.If(self._resuming):  # the last flush is over, so the next WQE is known
+                    m.d.sync += [self._resuming.eq(0), self._action.eq(Setup.RESUME_SENDING)]
+                    self._start(m, 0)
+                with m.Elif(self.move.ready | ~self._starting):
                     m.next = "SETTLE"
             with m.State("SETTLE"):  # the new state is on its way through the table
                 m.next = "REPORT"
             with m.State("REPORT"):
-                m.d.sync += [status.state.eq(now.state), status.cause.eq(now.cause)]
-                m.d.sync += status.outcome.eq(outcome_of)
+                m.d.sync += copy(status, now, outcome=outcome)
                 m.next = "IDLE"
         m.d.sync += status.busy.eq(self.command.valid | ~fsm.ongoing("IDLE") & ~fsm.ongoing("REPORT"))
         return m
 
-    def _as(self, record: Record) -> Any:
-        return layout_of(record)(self.mailbox[: record.bits])
+    def _start(self, m: Module, wave: int) -> None:
+        m.d.sync += self._pending.eq((1 << self._waves[wave]) - 1 << sum(self._waves[:wave]))
+        m.next = f"WAVE_{wave}"
 
-    def _present(self, m: Module, sweep: Any) -> None:
-        """Puts the mailbox on every table's write port."""
-        wanted, region, cq = self._as(regs.QP), self._as(regs.REGION), self._as(regs.CQ)
-        rings = {name: wanted[name][-RING_PAGE_BITS:] for name in ("sq_ring", "rq_ring", "reply_ring")}
-        m.d.comb += [
-            self.context.slot.eq(wanted.qpn),
-            *copy(self.move.p, slot=wanted.qpn, target=wanted.state),
-            self.config.slot.eq(wanted.qpn),
-            *copy(
-                self.config.data,
-                wanted,
-                qpn_high=wanted.qpn[exact_log2(self._params.qps) :],
-                mtu_shift=wanted.mtu - 1,
-                dest_ipv4=wanted.dest_gid[:32],
-                **rings,
-            ),
-            self.region.slot.eq(region.key | sweep),
-            *copy(
-                self.region.data,
-                region,
-                key_high=region.key[exact_log2(self._params.regions) :],
-                size=region.length,
-                page_list=region.page_list[-LINE_BITS:],
-            ),
-            self.cq.slot.eq(cq.cqn | sweep),
-            *copy(self.cq.data, cq, ring=cq.ring[-RING_PAGE_BITS:]),
+    def _offer_tokens(self, m: Module) -> None:
+        box, action = self._box, self._action
+        psn, index = Signal.like(box.qp.sq_psn, name="psn"), Signal.like(box.srq.limit, name="index")
+        names = {"slot": box.qp.qpn, "cqn": box.cq.cqn, "srqn": box.srq.srqn}
+        for pending, port in zip(self._pending, self.tokens, strict=True):
+            m.d.comb += [port.valid.eq(pending), *copy(port.p, action=action, psn=psn, index=index, **names)]
+        m.d.sync += [
+            self._pending.eq(self._pending & ~Cat(port.ready for port in self.tokens)),
+            psn.eq(Mux(action == Setup.START_RECEIVING, box.qp.rq_psn, box.qp.sq_psn)),
+            index.eq(Mux(action == Setup.ARM_SRQ, box.srq.limit, self.context.data.sq_next)),
         ]
 
-    def _judge(self, m: Module) -> Signal:
-        """What is wrong with the mailbox as a MODIFY_QP."""
-        params, now = self._params, self.context.data
-        wanted = self._as(regs.QP)
-        unusable = Cat(
-            wanted.send_cq >= params.cqs,
-            wanted.recv_cq >= params.cqs,
-            wanted.lane >= params.lanes,
-            wanted.sq_log < MIN_RING_LOG,
-            wanted.rq_log < MIN_RING_LOG,
-            wanted.max_rd_atomic > MAX_READ_DEPTH,
-            wanted.max_dest_rd_atomic > MAX_READ_DEPTH,
-            (wanted.state != QpState.INIT) & ~wanted.mtu.matches(*MTU_BYTES),
-        )
-        verdict = Signal(Outcome)
-        with m.If((now.state != QpState.RESET) & (now.qpn_high != self.config.data.qpn_high)):
-            m.d.sync += verdict.eq(Outcome.WRONG_QP)
-        with m.Elif(~may_move(now.state, wanted.state)):
-            m.d.sync += verdict.eq(Outcome.BAD_TRANSITION)
-        with m.Elif(~wanted.state.matches(QpState.RESET, QpState.ERR) & unusable.any()):
-            m.d.sync += verdict.eq(Outcome.BAD_ARGUMENT)
+    def _modify(self, m: Module) -> None:
+        state, target, action = self.context.data.state, self._box.qp.state, self._action
+        m.d.comb += self.config.en.eq(~target.matches(QpState.RESET, QpState.ERR))
+        with m.If(target.matches(QpState.RESET, QpState.ERR, QpState.SQD)):
+            m.d.sync += self.steady.eq(target == QpState.SQD)
+            m.next = "STOP"
+        with m.Elif(state == QpState.SQE):
+            m.d.sync += [self._starting.eq(1), self._resuming.eq(1)]
+            m.next = "FLUSH"
         with m.Else():
-            m.d.sync += verdict.eq(Outcome.OK)
-        return verdict
+            m.d.sync += self._starting.eq(1)
+            with m.If(state == QpState.RESET):
+                m.d.sync += action.eq(Setup.CLEAR_QP)
+            with m.If(target == QpState.RTR):
+                m.d.sync += action.eq(Setup.START_RECEIVING)
+            with m.If(state == QpState.RTR):
+                m.d.sync += action.eq(Setup.START_SENDING)
+            self._start(m, 0)
+
+    def _set(self, m: Module, command: Signal) -> None:
+        box = self._box
+        ports = {
+            Command.SET_REGION: self.region,
+            Command.SET_CQ: self.cq,
+            Command.SET_SRQ: self.srq,
+            Command.SET_HANDLE: self.handle,
+            Command.SET_ATTACHMENT: self.attachment,
+        }
+        m.d.comb += [port.en.eq(command == each) for each, port in ports.items()]
+        actions = {
+            Command.SET_CQ: Setup.CLEAR_CQ,
+            Command.SET_SRQ: Setup.CLEAR_SRQ,
+            Command.ARM_SRQ: Setup.ARM_SRQ,
+        }
+        for each, action in actions.items():
+            with m.If(command == each):
+                m.d.sync += self._action.eq(action)
+        for index, entry in enumerate(self.gids):
+            with m.If((command == Command.SET_GID) & (box.gid.index == index)):
+                m.d.sync += box.as_gid(entry)
+        with m.If(self.attachment.en):
+            m.d.sync += self.attached.bit_select(self.attachment.slot, 1).eq(box.attachment.valid)
+
+    def _present(self, m: Module, sweep: Any) -> None:
+        """Puts the mailbox on every table's write port. Invalidations share that of the regions' validity."""
+        box, revoke = self._box, self.revoke
+        m.d.comb += [
+            self.context.slot.eq(box.qp.qpn),
+            *copy(
+                self.move.p,
+                slot=box.qp.qpn,
+                target=box.qp.state,
+                resumed=self._action == Setup.RESUME_SENDING,
+            ),
+            self.config.slot.eq(box.qp.qpn),
+            *box.as_config(self.config.data),
+            self.region.slot.eq(box.region.key | sweep),
+            *box.as_region(self.region.data),
+            self.validity.en.eq(self.region.en | revoke.valid),
+            self.validity.slot.eq(Mux(self.region.en, self.region.slot, revoke.p.slot)),
+            self.validity.data.valid.eq(self.region.en & box.region.valid),
+            revoke.ready.eq(~self.region.en),
+            self.cq.slot.eq(box.cq.cqn | sweep),
+            *box.as_ring(self.cq.data, box.cq),
+            self.srq.slot.eq(box.srq.srqn | sweep),
+            *box.as_ring(self.srq.data, box.srq),
+            self.handle.slot.eq(box.handle.handle | sweep),
+            *copy(self.handle.data, box.handle),
+            self.attachment.slot.eq(box.attachment.index),
+            *copy(self.attachment.data, box.attachment),
+        ]

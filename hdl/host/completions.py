@@ -1,24 +1,45 @@
-"""Puts completions into their CQs."""
+"""Puts completions into their CQs, and raises the events of those that are armed."""
 
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import Any
 
-from amaranth.hdl import Module, Signal
+from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.contexts import RING_PAGE_BITS, Setup, token, token_event
-from verbena.hdl.descriptors import completion, failure, qp
+from verbena.hdl.contexts import CONTEXT_BITS, SHARED_RING, Setup, token, token_event
+from verbena.hdl.descriptors import EVENT, Fields, completion, failure, qp
+from verbena.hdl.host.doorbells import numbered, within
 from verbena.hdl.host.rings import SMALL_WRITE, entry_address, wrap
-from verbena.hdl.records import assemble, counts, flow, struct
-from verbena.hdl.stream.flow import address, channel, copy, merge, outbox, post
+from verbena.hdl.records import assemble, counts, flow, struct, traces
+from verbena.hdl.stream.flow import address, copy, fire, merge, outbox, post
 from verbena.hdl.stream.table import Visit, reader, writer
-from verbena.models.spec.codes import Cause
+from verbena.models.spec.codes import Cause, EventKind
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.rings import CQE, INDEX_BITS, MAX_RING_LOG
 
-CQ_CONFIG = {"valid": 1, "ring": RING_PAGE_BITS, "size_log": 4}
-CQ_STATE = {"producer": INDEX_BITS, "consumer": INDEX_BITS, "overflowed": 1}
+
+class Arm(IntEnum):
+    """Which entries raise an event. Each has the bits of the one before."""
+
+    NONE = 0
+    SOLICITED = 1
+    ALL = 3
+
+
+CQ_STATE = {
+    "producer": INDEX_BITS,
+    "consumer": INDEX_BITS,
+    "overflowed": 1,
+    "armed": Arm,
+    "urgent": 1,  # a solicited entry may not have been consumed
+    "urgent_index": INDEX_BITS,  # the newest such
+}
+CQ_DOORBELL = {"number": 16, "index": INDEX_BITS, "page": CONTEXT_BITS, "arm": Arm}
+
+
+def write_tag(params: Parameters) -> Fields:
+    return {**qp(params), "cq": range(params.cqs), "notifies": 1}
 
 
 class Source(Enum):
@@ -28,80 +49,113 @@ class Source(Enum):
 
 
 class CompletionQueues(wiring.Component):
-    """Writes a CQE every three cycles. One that is lost, to a full CQ or on the bus, fails its QP."""
+    """Writes a CQE every three cycles. One that is lost, to a full CQ or on the bus, fails its QP.
+
+    An event travels with a write, or with an empty one, so that it follows the CQEs that it tells of.
+    """
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
         super().__init__(
             {
-                "context": Out(reader(params.cqs, struct(CQ_CONFIG, CQ_STATE))),
+                "context": Out(reader(params.cqs, struct(SHARED_RING, CQ_STATE))),
                 "update": Out(writer(params.cqs, struct(CQ_STATE))),
                 "i": In(flow(completion(params))),
-                "doorbell": In(flow(cqn=16, index=INDEX_BITS)),
-                "write": Out(flow(SMALL_WRITE, qp(params))),
-                "written": In(flow(qp(params), error=1)),
+                "doorbell": In(flow(CQ_DOORBELL)),
+                "write": Out(flow(SMALL_WRITE, write_tag(params))),
+                "written": In(flow(write_tag(params), error=1)),
                 "overflow": Out(flow(failure(params))),
                 "unwritten": Out(flow(failure(params))),
+                "events": Out(flow(EVENT)),
                 "setup": token(params),
                 "count": Out(counts("cq_overflow", "bad_doorbell")),
+                "trace": Out(traces("cq")),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        bell, write, written = self.doorbell, self.write, self.written
-        rung = channel("rung", struct(slot=range(self._params.cqs), index=INDEX_BITS))
-        known = bell.p.cqn < self._params.cqs
-        m.d.comb += [
-            rung.valid.eq(bell.valid & known),
-            *copy(rung.p, bell.p, slot=bell.p.cqn),
-            bell.ready.eq(rung.ready | ~known),
-            self.count.bad_doorbell.eq(bell.valid & ~known),
-        ]
+        write = self.write
         sources = {
             Source.COMPLETION: self.i,
-            Source.DOORBELL: rung,
+            Source.DOORBELL: numbered(m, self.doorbell, self._params.cqs),
             Source.TOKEN: token_event(m, self.setup, key="cqn"),
         }
         visit = Visit(m, merge(m, "events", sources), self.context, self.update)
         event, cq = visit.event, visit.entry
 
         full, position, phase = Signal(), Signal(MAX_RING_LOG), Signal()
+        welcome, unread, urgent, notifies = Signal(), Signal(), Signal(), Signal()
+        rung = event.source == Source.DOORBELL
         fields = {field.name: event[field.name] for field in CQE if field.name != "phase"}
-        outbox(m, write, self.overflow, self.unwritten)
+        outbox(m, write, self.overflow)
         address(
             m,
             write,
             slot=event.qpn,
+            cq=event.slot,
+            notifies=notifies | rung,
+            empty=rung,
             address=entry_address(cq.ring, position, CQE.size),
             data=assemble(CQE, phase=phase, **fields),
         )
         address(m, self.overflow, slot=event.qpn, cause=Cause.CQ_ERROR)
+        m.d.comb += copy(self.trace.cq, slot=event.slot, doorbell=rung)
         with m.FSM():
-            visit.states("PLACE", CONSUME=Source.DOORBELL, SETUP=Source.TOKEN)
+            visit.states("PLACE", CHECK=Source.DOORBELL, SETUP=Source.TOKEN)
             with visit.step("PLACE", "WRITE"):
                 m.d.sync += [
                     full.eq(((cq.producer - cq.consumer)[:INDEX_BITS] >> cq.size_log).any()),
                     position.eq(wrap(cq.producer, cq.size_log)),
                     phase.eq(~cq.producer.bit_select(cq.size_log, 1)),
+                    notifies.eq(Mux(event.solicited, cq.armed != Arm.NONE, cq.armed == Arm.ALL)),
                 ]
             with visit.step("WRITE", "LOAD", when=~write.valid & ~self.overflow.valid):
+                m.d.comb += self.trace.cq.valid.eq(1)
                 with m.If(full | cq.overflowed | ~cq.valid):
                     m.d.comb += self.count.cq_overflow.eq(1)
                     m.d.sync += cq.overflowed.eq(1)
                     post(m, self.overflow)
                 with m.Else():
-                    m.d.sync += cq.producer.eq(cq.producer + 1)
+                    m.d.sync += [
+                        cq.producer.eq(cq.producer + 1),
+                        cq.armed.eq(Mux(notifies, Arm.NONE, cq.armed)),
+                    ]
+                    with m.If(event.solicited):
+                        m.d.sync += [cq.urgent.eq(1), cq.urgent_index.eq(cq.producer)]
                     post(m, write)
-            with visit.step("CONSUME", "LOAD"):
-                m.d.sync += cq.consumer.eq(event.index)
+            with visit.step("CHECK", "CONSUME"):
+                index = event.index[:INDEX_BITS]
+                left, before_urgent = ((end - index)[:INDEX_BITS] for end in (cq.producer, cq.urgent_index))
+                m.d.sync += [
+                    welcome.eq(within(event, cq, cq.consumer)),
+                    unread.eq(left.any()),
+                    urgent.eq(cq.urgent & (before_urgent < left)),
+                ]
+            with visit.step("CONSUME", "LOAD", when=~write.valid | (event.arm == Arm.NONE)):
+                m.d.comb += [self.count.bad_doorbell.eq(~welcome), self.trace.cq.valid.eq(welcome)]
+                with m.If(welcome):
+                    m.d.sync += [
+                        cq.consumer.eq(event.index),
+                        cq.urgent.eq(urgent),
+                        cq.armed.eq(cq.armed | event.arm),
+                    ]
+                    with m.If((event.arm == Arm.ALL) & unread | (event.arm == Arm.SOLICITED) & urgent):
+                        m.d.sync += cq.armed.eq(Arm.NONE)
+                        post(m, write)
             with visit.step("SETUP", "LOAD", when=~write.valid & ~self.overflow.valid):
                 m.d.comb += self.setup.ready.eq(1)
                 with m.If(self.setup.p.action == Setup.CLEAR_CQ):
                     visit.clear()
-
-        m.d.comb += written.ready.eq(~self.unwritten.valid)
-        address(m, self.unwritten, written.p, cause=Cause.CQ_ERROR)
-        with m.If(written.valid & written.ready & written.p.error):
-            post(m, self.unwritten)
+        self._follow(m)
         return m
+
+    def _follow(self, m: Module) -> None:
+        """Acts on each write's response."""
+        written = self.written
+        outbox(m, self.unwritten, self.events)
+        m.d.comb += written.ready.eq(~self.unwritten.valid & ~self.events.valid)
+        address(m, self.unwritten, written.p, cause=Cause.CQ_ERROR)
+        address(m, self.events, kind=EventKind.COMPLETION, number=written.p.cq)
+        with m.If(fire(written)):
+            m.d.sync += [self.unwritten.valid.eq(written.p.error), self.events.valid.eq(written.p.notifies)]

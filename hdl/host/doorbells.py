@@ -3,19 +3,34 @@
 from enum import Enum
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal
-from amaranth.lib import wiring
+from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from verbena.hdl.contexts import Setup, owner, token, token_event
+from verbena.hdl.contexts import CONTEXT_BITS, Setup, owner, token, token_event
 from verbena.hdl.descriptors import qp
 from verbena.hdl.records import counts, flow, struct, traces
-from verbena.hdl.stream.flow import address, channel, copy, merge, outbox, post
+from verbena.hdl.stream.flow import address, channel, copy, feed, fields_of, merge, outbox, post
 from verbena.hdl.stream.table import Visit
 from verbena.models.spec.codes import QpState
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.rings import INDEX_BITS
+
+QP_DOORBELL = {"qpn": 24, "receive": 1, "index": INDEX_BITS, "page": CONTEXT_BITS}
+
+
+def numbered(m: Module, doorbell: stream.Interface, entries: int) -> stream.Interface:
+    """A CQ's or an SRQ's doorbell, with the `slot` that its number stands for."""
+    rung = channel("rung", struct(fields_of(doorbell.p.shape()), slot=range(entries)))
+    feed(m, doorbell, rung, slot=doorbell.p.number)
+    return rung
+
+
+def within(bell: Any, ring: Any, index: Value) -> Value:
+    """Whether such a doorbell may move its ring on from `index`."""
+    exists = ring.valid & (bell.number == bell.slot) & (bell.page == ring.context)
+    return exists & ((bell.index - index)[:INDEX_BITS] <= 1 << ring.size_log)
 
 
 class Source(Enum):
@@ -30,8 +45,8 @@ class Doorbells(wiring.Component):
         self._params = params
         super().__init__(
             {
-                **owner(params, "tails", "state", "qpn_high", "sq_log", "rq_log"),
-                "i": In(flow(qpn=24, receive=1, index=INDEX_BITS)),
+                **owner(params, "tails", "state", "qpn_high", "context", "shared", "sq_log", "rq_log"),
+                "i": In(flow(QP_DOORBELL)),
                 "o": Out(flow(qp(params), index=INDEX_BITS)),
                 "setup": token(params),
                 "count": Out(counts("bad_doorbell")),
@@ -41,17 +56,19 @@ class Doorbells(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        i, o = self.i, self.o
-        rung = channel("rung", struct(qp(self._params), qpn=24, receive=1, index=INDEX_BITS))
-        m.d.comb += [rung.valid.eq(i.valid), i.ready.eq(rung.ready), *copy(rung.p, i.p, slot=i.p.qpn)]
+        params, i, o = self._params, self.i, self.o
+        rung = channel("rung", struct(qp(params), QP_DOORBELL))
+        feed(m, i, rung, slot=i.p.qpn)
         events = merge(m, "events", {Source.DOORBELL: rung, Source.TOKEN: token_event(m, self.setup)})
         visit = Visit(m, events, self.context, self.update)
         bell, entry = visit.event, visit.entry
 
         known, added, size = Signal(), Signal(INDEX_BITS), Signal(INDEX_BITS)
-        state_takes_it = Mux(
-            bell.receive, entry.state != QpState.RESET, entry.state.matches(QpState.RTS, QpState.ERR)
+        takes_receives = (entry.state != QpState.RESET) & ~entry.shared & params.responder
+        takes_sends = (
+            entry.state.matches(QpState.RTS, QpState.SQD, QpState.SQE, QpState.ERR) & params.requester
         )
+        named = (entry.qpn_high == bell.qpn[exact_log2(params.qps) :]) & (entry.context == bell.page)
         outbox(m, o)
         address(m, o, bell)
         m.d.comb += copy(self.trace.doorbell, bell)
@@ -59,7 +76,7 @@ class Doorbells(wiring.Component):
             visit.states("CHECK", SETUP=Source.TOKEN)
             with visit.step("CHECK", "TAKE"):
                 m.d.sync += [
-                    known.eq(state_takes_it & (entry.qpn_high == bell.qpn[exact_log2(self._params.qps) :])),
+                    known.eq(named & Mux(bell.receive, takes_receives, takes_sends)),
                     added.eq(bell.index - Mux(bell.receive, entry.rq_tail, entry.sq_tail)),
                     size.eq(1 << Mux(bell.receive, entry.rq_log, entry.sq_log)),
                 ]

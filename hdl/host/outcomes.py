@@ -6,14 +6,17 @@ from amaranth.hdl import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.descriptors import Fault
+from verbena.hdl.contexts import Fault
 from verbena.hdl.records import flow, pulses, struct
 from verbena.hdl.stream.fifo import Fifo
 from verbena.hdl.stream.flow import channel, copy, fire, join, outbox, post
 
 
 class Outcomes(wiring.Component):
-    """Takes every piece, and a response for each one `issued`. Yields each access's first fault."""
+    """Takes every piece, and a response for each one `issued`. Yields each packet's first fault.
+
+    `landed` pulses for each piece, in order.
+    """
 
     def __init__(self, depth: int) -> None:
         self._depth = depth
@@ -22,6 +25,7 @@ class Outcomes(wiring.Component):
                 "pieces": In(flow(issued=1, last=1, fault=Fault)),
                 "responses": In(pulses(error=1)),
                 "o": Out(flow(fault=Fault)),
+                "landed": Out(1),
             }
         )
 
@@ -35,7 +39,7 @@ class Outcomes(wiring.Component):
         piece, answered = pieces.o.p, channel("answered", struct())
         join(m, answered, pieces.o, (responses.o, piece.issued))
         outbox(m, self.o)
-        m.d.comb += answered.ready.eq(~self.o.valid)
+        m.d.comb += [answered.ready.eq(~self.o.valid), self.landed.eq(fire(answered))]
         first = Signal(init=1)
         with m.If(fire(answered)):
             m.d.sync += first.eq(piece.last)

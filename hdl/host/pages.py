@@ -8,7 +8,8 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from verbena.hdl.descriptors import PIECE, Fault
+from verbena.hdl.contexts import Fault
+from verbena.hdl.descriptors import PIECE
 from verbena.hdl.host.dma import read_port
 from verbena.hdl.host.regions import ENTRY_BITS, HUGE_PAGE, LINE_BITS, SMALL_PAGE, UNTRANSLATED
 from verbena.hdl.records import flow, struct

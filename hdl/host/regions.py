@@ -8,7 +8,8 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from verbena.hdl.descriptors import ACCESS, PIECE, Fault
+from verbena.hdl.contexts import Fault
+from verbena.hdl.descriptors import ACCESS, INVALIDATE, PIECE
 from verbena.hdl.host import axi
 from verbena.hdl.records import flow, struct
 from verbena.hdl.stream.flow import advance, channel, copy, fire
@@ -32,17 +33,24 @@ UNTRANSLATED = {
 }
 
 
+VALIDITY = {"valid": 1}
+"""A table apart from the rest, since invalidations write it too."""
+
+
 def region_table(params: Parameters) -> dict[str, Any]:
     return {
-        "valid": 1,
         "key_high": 32 - exact_log2(params.regions),
         "pd": 16,
-        "access": 4,
+        "access": ACCESS["needs"],
         "huge": 1,
         "start": 64,
         "size": SIZE_BITS,
         "page_list": LINE_BITS,
     }
+
+
+def region_port(params: Parameters) -> wiring.Signature:
+    return reader(params.regions, struct(VALIDITY, region_table(params)))
 
 
 class RegionCheck(wiring.Component):
@@ -57,7 +65,7 @@ class RegionCheck(wiring.Component):
             {
                 "i": In(flow(ACCESS, tag)),
                 "o": Out(flow(UNTRANSLATED, tag)),
-                "region": Out(reader(params.regions, struct(region_table(params)))),
+                "region": Out(region_port(params)),
             }
         )
 
@@ -68,14 +76,14 @@ class RegionCheck(wiring.Component):
         access = held.p
         common = {
             **self._tag,
-            **{name: ACCESS[name] for name in ("length", "fault", "barrier")},
+            **{name: ACCESS[name] for name in ("length", "fault", "barrier", "continues", "more")},
             "huge": 1,
             "page_list": LINE_BITS,
             "position": SIZE_BITS + 1,  # from the start of the region's first page
         }
 
         # Compare.
-        compared = channel("compared", struct(common, allowed=1, offset=65, span=32, size=SIZE_BITS))
+        compared = channel("compared", struct(common, allowed=1, keyed=1, offset=65, span=32, size=SIZE_BITS))
         with advance(m, held, compared):
             start = region.start
             first_page = Cat(
@@ -89,6 +97,7 @@ class RegionCheck(wiring.Component):
                 & (region.key_high == access.key[len(self.region.slot) :])
                 & (region.pd == access.pd)
                 & ~(access.needs & ~region.access).any(),
+                keyed=(access.needs & INVALIDATE).any(),
                 offset=access.address - start,
                 position=access.address - first_page,
             )
@@ -110,7 +119,12 @@ class RegionCheck(wiring.Component):
         ]
         with m.If(~cutting.valid):
             m.d.sync += cutting.valid.eq(compared.valid)
-            m.d.sync += copy(p, c, first=1, denied=c.span.any() & ~(c.allowed & inside))
+            m.d.sync += copy(
+                p,
+                c,
+                first=~c.continues,
+                denied=Mux(c.span.any(), ~(c.allowed & inside), c.keyed & ~c.allowed),
+            )
         with m.Elif(fire(cutting)):
             m.d.sync += [
                 cutting.valid.eq(~last),
@@ -129,7 +143,7 @@ class RegionCheck(wiring.Component):
                 entry=page[:ENTRY_BITS],
                 within=p.position[:HUGE_PAGE],
                 length=Mux(idle, 0, Mux(last, p.length, room)),
-                last=last,
+                last=last & ~p.more,
             )
             with m.If(p.denied & (p.fault == Fault.NONE)):
                 m.d.sync += o.p.fault.eq(Fault.KEY)

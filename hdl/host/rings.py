@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -23,7 +23,7 @@ BLOCK = 1 << MIN_RING_LOG
 SMALL_BYTES = CQE.size
 """The size of all that the HCA writes to rings."""
 
-SMALL_WRITE = {"address": 64, "data": 8 * SMALL_BYTES}
+SMALL_WRITE = {"address": 64, "data": 8 * SMALL_BYTES, "empty": 1}
 
 
 def wrap(index: Value, size_log: Value) -> Value:
@@ -37,7 +37,7 @@ def entry_address(ring: Value, position: Value, stride: int) -> Value:
     return Cat(offset[:page_bits], (ring + offset[page_bits:])[:RING_PAGE_BITS])
 
 
-def _drain(m: Module, setup: stream.Interface, inside: Value, leaving: Value) -> None:
+def drain(m: Module, setup: stream.Interface, inside: Value, leaving: Value) -> None:
     """Takes the token once those that were `inside` when it came have left, whatever has entered since."""
     waiting, left = Signal(), Signal.like(inside)
     with m.If(waiting):
@@ -51,7 +51,8 @@ class RingReader(wiring.Component):
     """Fetches `1 + more` slots from one block of a ring, and yields the `record` at the start of each.
 
     It takes a request every other cycle, and has up to `depth` under way. The entries cannot be held back;
-    each carries its request's `tag`, and `nth` counts them from 0.
+    each carries its request's `tag`, and `nth` counts them from 0. If the tag says `wide`, each entry is two
+    slots, and the first comes as an `extension`.
     """
 
     def __init__(self, params: Parameters, record: Record, tag: Mapping[str, Any], depth: int) -> None:
@@ -59,7 +60,9 @@ class RingReader(wiring.Component):
         super().__init__(
             {
                 "request": In(flow(tag, ring=RING_PAGE_BITS, position=MAX_RING_LOG, more=range(BLOCK))),
-                "o": Out(pulses(tag, entry=layout_of(record), nth=range(BLOCK), last=1, error=1)),
+                "o": Out(
+                    pulses(tag, entry=layout_of(record), nth=range(BLOCK), extension=1, last=1, error=1)
+                ),
                 "dma": Out(read_port(params.width)),
                 "setup": token(params),
             }
@@ -79,10 +82,15 @@ class RingReader(wiring.Component):
             *copy(tags.i.p, request.p),
         ]
         with m.If(fire(request)):
-            address = entry_address(request.p.ring, request.p.position, SLOT_BYTES)
-            post(m, burst, address=address, len=request.p.more * slot_beats + record_beats - 1)
+            position, more = request.p.position, request.p.more
+            if "wide" in self._tag:
+                position, more = position << request.p.wide, Mux(request.p.wide, Cat(1, more), more)
+            address = entry_address(request.p.ring, position, SLOT_BYTES)
+            post(m, burst, address=address, len=more * slot_beats + record_beats - 1)
 
         beat, nth, error = Signal(range(slot_beats)), Signal(range(BLOCK)), Signal()
+        second = Signal(name="second_slot")
+        extension = tags.o.p.wide & ~second if "wide" in self._tag else Const(0)
         earlier = [Signal(8 * size, name=f"word_{n}", reset_less=True) for n in range(record_beats - 1)]
         with m.If(beats.valid):
             m.d.sync += [beat.eq(beat + 1), error.eq(error | beats.p.error)]
@@ -90,23 +98,28 @@ class RingReader(wiring.Component):
                 with m.If(beat == n):
                     m.d.sync += word.eq(beats.p.data)
             with m.If(beats.p.last | (beat == slot_beats - 1)):
-                m.d.sync += [beat.eq(0), error.eq(0), nth.eq(nth + 1)]
+                m.d.sync += [beat.eq(0), second.eq(extension)]
+                with m.If(~extension):
+                    m.d.sync += [error.eq(0), nth.eq(nth + 1)]
             with m.If(beats.p.last):
                 m.d.sync += nth.eq(0)
         m.d.comb += [
             o.valid.eq(beats.valid & (beat == record_beats - 1)),
-            *copy(o.p, tags.o.p, nth=nth, last=beats.p.last, error=error | beats.p.error),
+            *copy(
+                o.p, tags.o.p, nth=nth, extension=extension, last=beats.p.last, error=error | beats.p.error
+            ),
             o.p.entry.eq(Cat(*earlier, beats.p.data)),
             tags.o.ready.eq(beats.valid & beats.p.last),
         ]
-        _drain(m, self.setup, tally(m, "inside", self._depth + 1, fire(request), tags.o.ready), tags.o.ready)
+        drain(m, self.setup, tally(m, "inside", self._depth + 1, fire(request), tags.o.ready), tags.o.ready)
         return m
 
 
 class RingWriter(wiring.Component):
     """Writes 32-byte entries, one every other cycle at best, for clients that take turns.
 
-    When a write's response comes, its client's `done` shows its `tag`, in the order of the writes.
+    When a write's response comes, its client's `done` shows its `tag`, in the order of the writes. An
+    `empty` one writes nothing, and only keeps its place in that order.
     """
 
     def __init__(self, params: Parameters, tag: Mapping[str, Any], clients: int) -> None:
@@ -125,7 +138,7 @@ class RingWriter(wiring.Component):
         burst, beats, size = self.dma.burst, self.dma.beats, self._params.beat_bytes
         depth = self._params.in_flight
         count, copies = max(1, SMALL_BYTES // size), max(1, size // SMALL_BYTES)
-        m.submodules.tags = tags = Fifo(struct(self._tag, source=range(len(self.clients))), depth)
+        m.submodules.tags = tags = Fifo(struct(self._tag, empty=1, source=range(len(self.clients))), depth)
         m.submodules.responses = responses = Fifo(struct(error=1), 2 * depth)
 
         chosen = merge(m, "chosen", dict(enumerate(self.clients)))
@@ -138,7 +151,7 @@ class RingWriter(wiring.Component):
         ]
         with m.If(~burst.valid & ~beats.valid):
             m.d.sync += [entry.eq(chosen.p.data), *copy(burst.p, address=chosen.p.address, len=count - 1)]
-        with m.If(fire(chosen)):
+        with m.If(fire(chosen) & ~chosen.p.empty):
             m.d.sync += [burst.valid.eq(1), beats.valid.eq(1)]
         with m.If(fire(beats)):
             m.d.sync += [beat.eq(beat + 1), beats.valid.eq(~beats.p.last)]
@@ -151,12 +164,13 @@ class RingWriter(wiring.Component):
         )
 
         m.d.comb += [responses.i.valid.eq(self.dma.response.valid), responses.i.p.eq(self.dma.response.p)]
+        empty = tags.o.p.empty
         for n, done in enumerate(self.done):
             m.d.comb += [
-                done.valid.eq(responses.o.valid & (tags.o.p.source == n)),
-                *copy(done.p, tags.o.p, responses.o.p),
+                done.valid.eq(tags.o.valid & (empty | responses.o.valid) & (tags.o.p.source == n)),
+                *copy(done.p, tags.o.p, error=responses.o.p.error & ~empty),
             ]
         leaving = Cat(fire(done) for done in self.done).any()
-        m.d.comb += [tags.o.ready.eq(leaving), responses.o.ready.eq(leaving)]
-        _drain(m, self.setup, tally(m, "inside", depth + 1, fire(chosen), leaving), leaving)
+        m.d.comb += [tags.o.ready.eq(leaving), responses.o.ready.eq(leaving & ~empty)]
+        drain(m, self.setup, tally(m, "inside", depth + 1, fire(chosen), leaving), leaving)
         return m

@@ -6,17 +6,12 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream
 from amaranth.utils import exact_log2
 
-from verbena.hdl.link.framing import INFINIBAND, OFFSET_BITS, network_offset, read
+from verbena.hdl.link.framing import ETHERTYPES, INFINIBAND, OFFSET_BITS, network_offset, read
 from verbena.hdl.stream.beats import beat_index, top_byte
 from verbena.models.spec import headers as h
 from verbena.models.spec.headers import EtherType, Framing, LinkNextHeader
 from verbena.models.spec.record import Record
 
-_ETHERTYPES = {
-    Framing.ROCE_V2_IPV4: EtherType.IPV4,
-    Framing.ROCE_V2_IPV6: EtherType.IPV6,
-    Framing.ROCE_V1: EtherType.ROCE_V1,
-}
 _LINK_NEXT_HEADERS = {Framing.IB_LOCAL: LinkNextHeader.BTH, Framing.IB_GLOBAL: LinkNextHeader.GRH}
 
 _LENGTHS = {h.LRH: ("pkt_len", 4, 0), h.IPV4: ("length", 1, 0), h.IPV6: ("length", 1, h.IPV6.size)}
@@ -88,9 +83,9 @@ class Capture:
         tagged = self._number_at(outer) == EtherType.VLAN
         with m.If(self._arrives(outer)):
             m.d.sync += self.vlan.eq(tagged)
-            choose(self._number_at(outer), _ETHERTYPES)
+            choose(self._number_at(outer), ETHERTYPES)
         with m.If(self._arrives(inner) & (tagged if inner < self._size else self.vlan)):
-            choose(self._number_at(inner), _ETHERTYPES)
+            choose(self._number_at(inner), ETHERTYPES)
 
     def _gather(self, m: Module, depth: int) -> None:
         beat, framing = self._beats.p, self._framings[0]

@@ -15,6 +15,12 @@ from verbena.models.spec.record import Record
 ETHERNET = (Framing.ROCE_V2_IPV4, Framing.ROCE_V2_IPV6, Framing.ROCE_V1)
 INFINIBAND = (Framing.IB_LOCAL, Framing.IB_GLOBAL)
 
+ETHERTYPES = {
+    Framing.ROCE_V2_IPV4: h.EtherType.IPV4,
+    Framing.ROCE_V2_IPV6: h.EtherType.IPV6,
+    Framing.ROCE_V1: h.EtherType.ROCE_V1,
+}
+
 OFFSET_BITS = MAX_FRAME_BYTES.bit_length()
 """Enough for the offset of any byte in a frame."""
 

@@ -33,7 +33,10 @@ _THROUGH_PORT = h.UDP.size - h.UDP["dport"].offset // 8
 
 _EXTENSION_FIELDS: dict[str, tuple[Record, ...]] = {
     "va": (h.RETH, h.ATOMIC_ETH),
-    "rkey": (h.RETH, h.ATOMIC_ETH),
+    "rkey": (h.RETH, h.ATOMIC_ETH, h.IETH),
+    "swap_add": (h.ATOMIC_ETH,),
+    "compare": (h.ATOMIC_ETH,),
+    "original": (h.ATOMIC_ACK_ETH,),
     "dma_len": (h.RETH,),
     "imm": (h.IMMDT,),
     "syndrome": (h.AETH,),
@@ -53,7 +56,10 @@ _TRANSPORT_BYTES = h.BTH.size + max(map(_extension_size, OPCODES.values()))
 _ROUTE_FIELDS = {
     "framing": Framing,
     "vlan": 1,
+    "vid": 12,
     "rdma": 1,
+    "port_hidden": 1,  # IPv4 and UDP, but with options or a fragment offset
+    "last_byte": OFFSET_BITS,
     "dst_mac": 48,
     "src_ipv4": 32,
     "dst_ipv4": 32,
@@ -81,6 +87,11 @@ A field means something only if the frame is `rdma`, is not `malformed` and has 
 also serve IPv6. On InfiniBand `malformed` holds for raw datagrams too. `payload_offset` counts bytes from the
 frame's start, and `payload_length` leaves out the pad and the ICRC.
 """
+
+
+def is_foreign(headers: data.View) -> Value:
+    """Whether a frame may be of another protocol, and so is the host's own business."""
+    return ~headers.rdma | headers.port_hidden
 
 
 class Parser(wiring.Component):
@@ -136,7 +147,12 @@ class Parser(wiring.Component):
     def _take_route(self, m: Module, captured: Capture) -> None:
         """Copies the fields in front of the BTH."""
         ipv4, ipv6 = read(h.IPV4, captured.network), read(h.IPV6, captured.network)
-        fields = {"framing": captured.by_framing(int), "sgid": ipv6.src, "dgid": ipv6.dst}
+        fields = {
+            "framing": captured.by_framing(int),
+            "last_byte": captured.end,
+            "sgid": ipv6.src,
+            "dgid": ipv6.dst,
+        }
         fields["dscp"] = captured.by_framing(lambda framing: (ipv4 if framing == _V4 else ipv6).dscp)
         fields["ecn"] = captured.by_framing(lambda framing: (ipv4 if framing == _V4 else ipv6).ecn)
         if self._infiniband:
@@ -144,7 +160,8 @@ class Parser(wiring.Component):
             fields |= {name: lrh[name] for name in ("vl", "sl", "dlid", "slid")}
         else:
             eth = read(h.ETH, captured.frame)
-            fields |= {"vlan": captured.vlan, "dst_mac": eth.dst, "src_ipv4": ipv4.src, "dst_ipv4": ipv4.dst}
+            fields |= {"vlan": captured.vlan, "vid": read(h.VLAN, captured.frame, h.ETH.size).vid}
+            fields |= {"dst_mac": eth.dst, "src_ipv4": ipv4.src, "dst_ipv4": ipv4.dst}
         for name, value in fields.items():
             self._report(m, name, value, cycles=2)
 
@@ -186,6 +203,7 @@ class Parser(wiring.Component):
             & (udp6.dport == h.ROCE_UDP_PORT),
         }
         self._report(m, "rdma", captured.known & captured.by_framing(rdma), cycles=2)
+        self._report(m, "port_hidden", port_hidden & captured.by_framing(lambda f: f == _V4), cycles=2)
 
         global_flaw = (ipv6.version != 6) | (ipv6.length[:2] != 0)
         flaws = {

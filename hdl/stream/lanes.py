@@ -22,7 +22,7 @@ class LaneQueues(wiring.Component):
     `put_back` instead it is offered again, and until then the items read after it are not `current` and
     must be ignored. So a lane that cannot move keeps its order and holds up no other.
 
-    The writer makes sure of room. An item is offered two cycles after it was written.
+    The writer makes sure of room. An item goes in at `position`, and is offered two cycles later.
     """
 
     def __init__(self, layout: data.StructLayout, lanes: int, depth: int) -> None:
@@ -36,6 +36,7 @@ class LaneQueues(wiring.Component):
                     )
                 ),
                 "o": Out(stream.Signature(data.StructLayout({**fields_of(layout), **place}))),
+                "position": Out(self._bits + 1),
                 "eligible": In(lanes),
                 "judged": In(data.StructLayout(place)),
                 "current": Out(1),
@@ -54,7 +55,8 @@ class LaneQueues(wiring.Component):
 
         m.d.comb += [
             write.en.eq(i.valid),
-            write.addr.eq(Cat(tail[i.p.lane][:bits], i.p.lane)),
+            self.position.eq(tail[i.p.lane]),
+            write.addr.eq(Cat(self.position[:bits], i.p.lane)),
             *copy(write.data, i.p),
         ]
 

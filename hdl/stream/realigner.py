@@ -29,12 +29,13 @@ class Realigner(wiring.Component):
     A command yields `lead` zero bytes, `length` bytes from byte `source` of its ring, and zeros up to
     `extent` bytes in all; `mask` marks those that came from the ring. With an `extent` of 0 it yields
     nothing. Beats start three cycles after their command, one a cycle, and at most one idle cycle precedes
-    them. A command's `tag` shows on `done` once the ring is no longer needed for it.
+    them. A command's `tag` shows on `done` once the ring is no longer needed for it, and its `note` on each
+    of its beats.
 
     `o`'s payload is not a register, so that the next stage's multiplexer can share its LUTs.
     """
 
-    def __init__(self, width: int, depth: int, banks: int, tag: Any) -> None:
+    def __init__(self, width: int, depth: int, banks: int, tag: Any, note: Any = 0) -> None:
         self._width, self._depth, self._banks = width, depth, banks
         size = width // 8
         place = {"bank": range(banks), "beat": range(depth)}
@@ -45,12 +46,17 @@ class Realigner(wiring.Component):
             "length": LENGTH_BITS,
             "extent": LENGTH_BITS,
             "tag": tag,
+            "note": note,
         }
         super().__init__(
             {
                 "write": In(stream.Signature(data.StructLayout({**place, "data": width}), always_ready=True)),
                 "command": In(stream.Signature(data.StructLayout(command))),
-                "o": Out(stream.Signature(data.StructLayout({"data": width, "mask": size, "last": 1}))),
+                "o": Out(
+                    stream.Signature(
+                        data.StructLayout({"data": width, "mask": size, "last": 1, "note": note})
+                    )
+                ),
                 "done": Out(stream.Signature(tag, always_ready=True)),
             }
         )
@@ -71,6 +77,7 @@ class Realigner(wiring.Component):
         # before. If the first beat needs such a word, it is read first, for a beat that is not sent.
         busy, priming, empty, last = (Signal(name=name) for name in ("busy", "priming", "empty", "last"))
         bank, tag = Signal.like(command.p.bank), Signal.like(command.p.tag)
+        note, read_note = (Signal.like(command.p.note, name=name) for name in ("note", "read_note"))
         beat, turn = Signal(range(self._depth)), Signal(bits)
         start, stop = Signal(signed(LENGTH_BITS + 2)), Signal(signed(LENGTH_BITS + 2))
         beats_left = Signal(LENGTH_BITS - bits)
@@ -89,6 +96,7 @@ class Realigner(wiring.Component):
                 empty.eq(command.p.extent == 0),
                 bank.eq(command.p.bank),
                 tag.eq(command.p.tag),
+                note.eq(command.p.note),
                 beat.eq((origin + size - 1) >> bits),
                 turn.eq(new_turn),
                 priming.eq(command.p.lead < new_turn),
@@ -117,6 +125,7 @@ class Realigner(wiring.Component):
                 word.valid.eq(busy & ~priming & ~empty),
                 word.last.eq(last),
                 word.turn.eq(turn),
+                read_note.eq(note),
                 word.start.eq(clamp(start)),
                 word.stop.eq(clamp(stop)),
             ]
@@ -136,6 +145,7 @@ class Realigner(wiring.Component):
             m.d.sync += [
                 o.valid.eq(word.valid),
                 ending.eq(word.last),
+                o.p.note.eq(read_note),
                 current.eq(rotated),
                 previous.eq(current),
                 mask.eq(bytes_below(word.stop, size) & ~bytes_below(word.start, size)),

@@ -3,7 +3,7 @@
 A reader names the fields that it wants, from whichever tables, and gets a copy of just those.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,11 +25,16 @@ def writer(entries: int, layout: data.Layout) -> wiring.Signature:
 
 
 class Tables(wiring.Component):
-    """The memories between some writers and readers of the same entries. No two writers share a field."""
+    """The memories between some writers and readers of the same entries. No two writers share a field.
 
-    def __init__(self, writers: Mapping[str, Any], readers: Mapping[str, Any]) -> None:
+    The fields of `absent` writers read as 0.
+    """
+
+    def __init__(
+        self, writers: Mapping[str, Any], readers: Mapping[str, Any], absent: Sequence[Any] = ()
+    ) -> None:
         self._writers, self._readers = writers, readers
-        written = [name for port in writers.values() for name in fields_of(port.data.shape())]
+        written = [name for port in (*writers.values(), *absent) for name in fields_of(port.data.shape())]
         for label, port in readers.items():
             for name in fields_of(port.data.shape()):
                 if written.count(name) != 1:
@@ -76,7 +81,8 @@ class Visit:
 
     def __init__(self, m: Module, events: stream.Interface, context: Any, update: Any) -> None:
         self._m, self._context, self._update = m, context, update
-        self._waiting = look_up(m, "waiting", events, context)
+        self.waiting = look_up(m, "waiting", events, context)
+        """The next event."""
         self.event = Signal(events.p.shape(), name="event")
         self.entry = Signal(context.data.shape(), name="entry")
         self.own = list(fields_of(update.data.shape()))
@@ -87,7 +93,7 @@ class Visit:
 
         An event starts in state `first`, or in the state named for its source.
         """
-        m, waiting, event, entry = self._m, self._waiting, self.event, self.entry
+        m, waiting, event, entry = self._m, self.waiting, self.event, self.entry
         loaded = Signal()
         with m.State("CLEAR"):
             m.d.comb += self._update.en.eq(1)

@@ -2,29 +2,31 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from verbena.hdl.contexts import Transport
 from verbena.hdl.descriptors import tx_beats
-from verbena.hdl.link.eth.envelope import ENVELOPE_BYTES, SUM_BITS, envelope, fold, path_sum
-from verbena.hdl.records import assemble, flow, pulses, struct
-from verbena.hdl.stream.beats import beat_layout
+from verbena.hdl.link.eth.addresses import gid_table
+from verbena.hdl.link.eth.egress import built_layout
+from verbena.hdl.link.eth.envelope import SUM_BITS, envelop, envelope_bytes, fold, ip_sum
+from verbena.hdl.records import flow, pulses, struct
 from verbena.hdl.stream.flow import advance, advance_slowly, channel, copy, fire, fork
 from verbena.hdl.stream.realigner import LENGTH_BITS, Realigner, bytes_below
 from verbena.hdl.transport.gate import outgoing
+from verbena.hdl.transport.headers import TransportHeaders
 from verbena.hdl.transport.loader import buffer_place, release
-from verbena.hdl.transport.opcodes import carries
-from verbena.models.spec.headers import AETH, BTH, ICRC_BYTES, IMMDT, RETH
+from verbena.models.spec.headers import ICRC_BYTES, Framing
 from verbena.models.spec.presets import Parameters
 
 
 class Builder(wiring.Component):
     """Holds the lanes' transmit buffers, and sends a beat a cycle, six cycles behind the descriptor.
 
-    A payload is whole in its buffer before its packet comes here, so a frame has no gaps. It ends in four
-    zero bytes, where the ICRC belongs.
+    A payload is whole in its buffer before its packet comes here, so a frame has no gaps, but for up to two
+    cycles at each cut between the buffers of a list. It ends in four zero bytes, where the ICRC belongs.
     """
 
     def __init__(self, params: Parameters) -> None:
@@ -35,82 +37,120 @@ class Builder(wiring.Component):
                 "store": In(pulses(buffer_place(params), data=params.width)),
                 "released": Out(pulses(release(params))),
                 "mac": In(48),
-                "ipv4": In(32),
-                "o": Out(stream.Signature(beat_layout(params.width))),
+                "gids": In(gid_table(params)),
+                "o": Out(stream.Signature(built_layout(params.width))),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        params, i = self._params, self.i
-        m.submodules.buffers = buffers = Realigner(
-            params.width, tx_beats(params), params.lanes, struct(release(params))
-        )
+        params, released = self._params, self.released
+        self._headers = TransportHeaders(params)
+        tag, note = struct(release(params), frees=1), struct(more=1, shares_beat=1)
+        m.submodules.buffers = buffers = Realigner(params.width, tx_beats(params), params.lanes, tag, note)
         wiring.connect(m, wiring.flipped(self.store), buffers.write)
-        wiring.connect(m, buffers.done, wiring.flipped(self.released))
-        layout = struct(outgoing(params), reth=1, short=1, lead=8, packet_bytes=LENGTH_BITS, ip_sum=SUM_BITS)
+        m.d.comb += [
+            released.valid.eq(buffers.done.valid & buffers.done.p.frees),
+            *copy(released.p, buffers.done.p),
+        ]
+
+        kind = {"framing": Framing, "vlan": 1, "plain": 1, "form": self._headers.forms}
+        sizes = {"lead": 8, "packet_bytes": LENGTH_BITS, "frame_bytes": LENGTH_BITS}
+        layout = struct(outgoing(params), kind, sizes, ip_sum=SUM_BITS)
         measured, summed, current = (channel(name, layout) for name in ("measured", "summed", "current"))
+        self._measure(m, measured)
 
-        # Measure. After the BTH may come a RETH, and then a short header: an ImmDt or an AETH.
-        with advance_slowly(m, i, measured):
-            reth, short = carries(i.p.opcode, RETH), carries(i.p.opcode, IMMDT) | carries(i.p.opcode, AETH)
-            extensions = Mux(reth, RETH.size, 0) | Mux(short, AETH.size, 0)
-            words = (i.p.length + extensions + (BTH.size + 3 + ICRC_BYTES))[2:]
-            m.d.sync += copy(
-                measured.p,
-                i.p,
-                reth=reth,
-                short=short,
-                lead=extensions + (ENVELOPE_BYTES + BTH.size),
-                packet_bytes=Cat(Const(0, 2), words),
-                ip_sum=path_sum(i.p, self.ipv4),
-            )
-
-        # Start the payload on its way, and finish the checksum while it is read.
-        packet, headed = measured.p, channel("headed", struct())
-        fork(m, measured, buffers.command, (headed, ~packet.discard))
-        extent = Mux(packet.discard, 0, packet.packet_bytes + ENVELOPE_BYTES)
-        m.d.comb += copy(buffers.command.p, packet, bank=packet.lane, source=packet.start, extent=extent)
-        m.d.comb += copy(buffers.command.p.tag, packet)
+        # Start the payload on its way, and work out the checksum while it is read.
+        packet, headed = measured.p, self._command(m, measured, buffers.command)
         with advance_slowly(m, headed, summed):
-            m.d.sync += copy(summed.p, packet, ip_sum=fold(packet.ip_sum + packet.packet_bytes))
+            m.d.sync += copy(summed.p, packet, ip_sum=ip_sum(packet, self.gids[packet.sgid_index].gid))
         with advance(m, summed, current):
             m.d.sync += copy(current.p, summed.p, ip_sum=fold(summed.p.ip_sum))
 
         self._emit(m, current, buffers.o)
         return m
 
-    def _headers(self, packet: Any) -> Value:
-        bth = assemble(
-            BTH,
-            opcode=packet.opcode,
-            se=packet.se,
-            mig_req=1,
-            pad=-packet.length[:2],
-            pkey=packet.pkey,
-            dest_qp=packet.dest_qpn,
-            ack_req=packet.ack_req,
-            psn=packet.psn,
-        )
-        short = Mux(packet.short, assemble(IMMDT, imm=packet.word), 0)
-        reth = assemble(RETH, va=packet.remote_address, rkey=packet.rkey, dma_len=packet.span)
-        front = envelope(packet, self.mac, self.ipv4, packet.packet_bytes, packet.ip_sum)
-        return Cat(front, bth, Mux(packet.reth, Cat(reth, short), short))
+    def _measure(self, m: Module, measured: stream.Interface) -> None:
+        """A packet that is `echoed` passes twice: for the wire, and then looped."""
+        packet, again = self.i.p, Signal()
+        passes, echo_due = channel("passes", struct()), packet.echoed & ~packet.discard & ~again
+        m.d.comb += [passes.valid.eq(self.i.valid), self.i.ready.eq(passes.ready & ~echo_due)]
+        entry, plain = self.gids[packet.sgid_index], packet.transport == Transport.RAW_PACKET
+        form, transport_bytes = self._headers.measure(m, packet)
+        front = envelope_bytes(self._params.framings, entry)
+        body = Cat(Const(0, 2), (packet.size + (3 + ICRC_BYTES))[2:])
+        with advance_slowly(m, passes, measured):
+            m.d.sync += again.eq(echo_due)
+            m.d.sync += copy(
+                measured.p,
+                packet,
+                looped=packet.looped | again,
+                echoed=echo_due,
+                framing=entry.framing,
+                vlan=entry.tagged,
+                plain=plain,
+                form=form,
+                lead=Mux(plain, 0, front + transport_bytes),
+                packet_bytes=body + transport_bytes,
+                frame_bytes=Mux(plain, packet.size, body + (front + transport_bytes)),
+            )
+
+    def _command(self, m: Module, measured: stream.Interface, command: stream.Interface) -> stream.Interface:
+        """Gives the buffers a command for each part of the payload. The result fires with a frame's first."""
+        packet, bits = measured.p, exact_log2(self._params.beat_bytes)
+        nth = Signal.like(packet.cuts, name="nth_part")
+        reached, unread = Signal(LENGTH_BITS), Signal(LENGTH_BITS)  # in the frame, and of the payload
+        first, more = nth == 0, (nth != packet.cuts) & ~packet.discard
+        part = packet.parts[nth]
+        lead, left = Mux(first, packet.lead, reached[:bits]), Mux(first, packet.size, unread)
+        rest = packet.frame_bytes - Mux(first, 0, Cat(Const(0, bits), reached[bits:]))
+        end = lead + part.length
+
+        parts, headed = channel("parts", struct()), channel("headed", struct())
+        fork(m, parts, command, (headed, first & ~packet.discard))
+        m.d.comb += [
+            parts.valid.eq(measured.valid),
+            measured.ready.eq(parts.ready & ~more),
+            *copy(command.p, bank=packet.lane, lead=lead),
+            command.p.source.eq(Mux(more, part.start, packet.start)),
+            command.p.length.eq(Mux(more, part.length, left)),
+            command.p.extent.eq(Mux(packet.discard, 0, Mux(more, end, rest))),
+            *copy(command.p.tag, packet, frees=~more & ~packet.echoed),
+            *copy(command.p.note, more=more, shares_beat=more & end[:bits].any()),
+        ]
+        with m.If(fire(parts)):
+            m.d.sync += [
+                nth.eq(Mux(more, nth + 1, 0)),
+                reached.eq(Mux(first, packet.lead, reached) + part.length),
+                unread.eq(left - part.length),
+            ]
+        return headed
 
     def _emit(self, m: Module, current: stream.Interface, payload: stream.Interface) -> None:
-        o, width, size = self.o, self._params.width, self._params.beat_bytes
-        headers = self._headers(current.p)
+        o, params, packet, beat = self.o, self._params, current.p, payload.p
+        width, size = params.width, params.beat_bytes
+        transport = self._headers.image(m, packet)
+        headers = envelop(params.framings, packet, self.mac, self.gids[packet.sgid_index], transport)
         count = -(-len(headers) // width)
         header_beat = Signal(count, init=1)  # one-hot, and 0 once the headers are out
         overlay = Const(0, width)
         for n in range(count):
-            overlay |= Mux(header_beat[n], headers[n * width : (n + 1) * width], 0)
-        final = (current.p.packet_bytes + (ENVELOPE_BYTES - 1))[: exact_log2(size)]
+            overlay |= Mux(header_beat[n] & ~packet.plain, headers[n * width : (n + 1) * width], 0)
+
+        # A beat that two parts share waits in `o`, not yet valid, for the second.
+        unfinished, sharing = beat.last & beat.note.shares_beat, Signal()
+        last = beat.last & ~beat.note.more
+        final = (packet.frame_bytes - 1)[: exact_log2(size)]
         with advance(m, payload, o, when=current.valid):
-            m.d.sync += [
-                o.p.data.eq(payload.p.data | overlay),
-                o.p.keep.eq(Mux(payload.p.last, bytes_below(final + 1, size), -1)),
-                o.p.last.eq(payload.p.last),
-                header_beat.eq(Mux(payload.p.last, 1, header_beat << 1)),
-            ]
-        m.d.comb += current.ready.eq(fire(payload) & payload.p.last)
+            m.d.sync += [o.valid.eq(~unfinished), sharing.eq(unfinished)]
+            m.d.sync += copy(
+                o.p,
+                packet,
+                data=beat.data | overlay | Mux(sharing, o.p.data, 0),
+                keep=Mux(last, bytes_below(final + 1, size), -1),
+                last=last,
+                gathered=packet.cuts.any(),
+            )
+            with m.If(~unfinished):
+                m.d.sync += header_beat.eq(Mux(last, 1, header_beat << 1))
+        m.d.comb += current.ready.eq(fire(payload) & last)

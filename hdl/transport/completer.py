@@ -3,35 +3,61 @@
 from enum import Enum, IntEnum
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal, Value
+from amaranth.hdl import Array, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.contexts import PACKET_BITS, RING_PAGE_BITS, Setup, owner, token, token_event
-from verbena.hdl.descriptors import Task, job, qp, response, send_fault, timeout
-from verbena.hdl.host.rings import BLOCK, wrap
+from verbena.hdl.contexts import (
+    PACKET_BITS,
+    RING_PAGE_BITS,
+    Fault,
+    Setup,
+    Transport,
+    owner,
+    token,
+    token_event,
+)
+from verbena.hdl.descriptors import INVALIDATE, Guard, Task, job, qp, report, response, timeout
+from verbena.hdl.host.rings import BLOCK, entry_address, wrap
 from verbena.hdl.records import counts, flow, struct, traces
 from verbena.hdl.stream.flow import address, advance_slowly, channel, copy, fire, merge, outbox, post, tally
 from verbena.hdl.stream.table import Visit
 from verbena.hdl.transport import opcodes
 from verbena.hdl.transport.records import record_port, refetch_tag
+from verbena.hdl.transport.retirer import send_status
 from verbena.hdl.transport.segments import Segment, behind, last_packet
-from verbena.models.spec.codes import Access, QpState, WcOpcode, WcStatus, WrOpcode
-from verbena.models.spec.opcodes import PSN_BITS, RNR_RETRY_FOREVER, AethKind, Family, Nak
+from verbena.hdl.transport.states import sends
+from verbena.models.spec.codes import Access, WcOpcode, WcStatus, WrOpcode
+from verbena.models.spec.opcodes import (
+    CREDITS,
+    NO_CREDIT_INFORMATION,
+    PSN_BITS,
+    RNR_RETRY_FOREVER,
+    AethKind,
+    Family,
+    Nak,
+)
 from verbena.models.spec.presets import Parameters
-from verbena.models.spec.rings import INDEX_BITS, MAX_RING_LOG
+from verbena.models.spec.rings import INDEX_BITS, MAX_RING_LOG, SLOT_BYTES
 
 FATAL_NAKS = {
     Nak.INVALID_REQUEST: WcStatus.REM_INV_REQ_ERR,
     Nak.REMOTE_ACCESS: WcStatus.REM_ACCESS_ERR,
     Nak.REMOTE_OPERATION: WcStatus.REM_OP_ERR,
 }
+WC_OPCODES = {
+    **dict.fromkeys((WrOpcode.RDMA_WRITE, WrOpcode.RDMA_WRITE_WITH_IMM), WcOpcode.RDMA_WRITE),
+    WrOpcode.RDMA_READ: WcOpcode.RDMA_READ,
+    WrOpcode.ATOMIC_CMP_AND_SWP: WcOpcode.COMP_SWAP,
+    WrOpcode.ATOMIC_FETCH_AND_ADD: WcOpcode.FETCH_ADD,
+    WrOpcode.LOCAL_INV: WcOpcode.LOCAL_INV,
+}
 
 
 class Source(Enum):
     PACKET = 0
     TIMEOUT = 1
-    FAULT = 2
+    REPORT = 2
     RESUME = 3
     TOKEN = 4
 
@@ -47,6 +73,7 @@ class Sequel(IntEnum):
     RNR_NAK = 5
     FAIL = 6
     RESEND = 7
+    LOCAL = 8
 
 
 class Completer(wiring.Component):
@@ -59,15 +86,25 @@ class Completer(wiring.Component):
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
-        config = ("state", "pd", "mtu_shift", "sq_ring", "sq_log", "retry_cnt", "rnr_retry")
+        config = (
+            "state",
+            "pd",
+            "mtu_shift",
+            "sq_ring",
+            "sq_log",
+            "wide",
+            "transport",
+            "retry_cnt",
+            "rnr_retry",
+        )
         retries = ("packet_seq_err", "implied_nak_seq_err", "local_ack_timeout_err", "rnr_nak_retry_err")
         refetch = flow(refetch_tag(params), ring=RING_PAGE_BITS, position=MAX_RING_LOG, more=range(BLOCK))
         super().__init__(
             {
-                **owner(params, "progress", *config, "frontier_psn", "frontier_index"),
+                **owner(params, "progress", *config, "frontier_psn", "frontier_index", "probing"),
                 "i": In(flow(response(params))),
                 "timeout": In(flow(timeout(params))),
-                "fault": In(flow(send_fault(params))),
+                "report": In(flow(report(params))),
                 "records": Out(record_port(params)),
                 "refetch": Out(refetch),
                 "o": Out(flow(job(params))),
@@ -83,7 +120,7 @@ class Completer(wiring.Component):
         sources = {
             Source.PACKET: self.i,
             Source.TIMEOUT: self.timeout,
-            Source.FAULT: self.fault,
+            Source.REPORT: self.report,
             Source.RESUME: self.records.resume,
             Source.TOKEN: token_event(m, self.setup),
         }
@@ -126,36 +163,40 @@ class Completer(wiring.Component):
                 self._follow(m)
             with visit.step("SETUP", "LOAD", when=free & ~self.refetch.valid):
                 m.d.comb += self.setup.ready.eq(1)
-                with m.If(self.setup.p.action == Setup.CLEAR_QP):
+                with m.If(self.setup.p.action.matches(Setup.CLEAR_QP, Setup.RESUME_SENDING)):
                     visit.clear()
-                with m.If(self.setup.p.action == Setup.START_SENDING):
-                    m.d.sync += visit.entry.head_psn.eq(self.setup.p.psn)
+                with m.If(self.setup.p.action.matches(Setup.START_SENDING, Setup.RESUME_SENDING)):
+                    m.d.sync += copy(visit.entry, head_psn=self.setup.p.psn, head_index=self.setup.p.index)
         return m
 
     def _study(self, m: Module) -> None:
         """Facts about the oldest WQE, a cycle after its record is found."""
         event, qp, found = self._visit.event, self._visit.entry, self.records.found
         self._segment = Segment(m, found.length, qp.settled, qp.mtu_shift)
-        self._head = Signal(struct(hit=1, read=1, faulty=1, last_packet=PACKET_BITS), name="head")
+        self._head = Signal(
+            struct(hit=1, read=1, atomic=1, takes_receive=1, faulty=1, last_packet=PACKET_BITS), name="head"
+        )
         m.d.comb += copy(self.records.read.p, slot=event.slot, index=qp.head_index)
         m.d.sync += copy(
             self._head,
             hit=(found.slot == event.slot) & (found.index == qp.head_index),
-            read=found.opcode == WrOpcode.RDMA_READ,
+            read=opcodes.wr_returns(found.opcode),
+            atomic=found.opcode.matches(*opcodes.ATOMICS),
+            takes_receive=opcodes.wr_takes_receive(found.opcode),
             faulty=qp.faulted & (qp.fault_index == qp.head_index),
             last_packet=last_packet(found.length, qp.mtu_shift),
         )
         self._active = Signal(name="active")
-        m.d.comb += self._active.eq((qp.state == QpState.RTS) & ~qp.finished)
+        m.d.comb += self._active.eq(sends(qp.state) & ~qp.finished)
 
     def _describe(self, m: Module) -> None:
         """What every job has in common: by default it ends the oldest WQE well and moves nothing."""
         event, qp, found, segment = self._visit.event, self._visit.entry, self.records.found, self._segment
-        wc_opcode = Signal(WcOpcode, init=WcOpcode.RDMA_WRITE)
-        with m.If(found.opcode.matches(WrOpcode.SEND, WrOpcode.SEND_WITH_IMM)):
-            m.d.comb += wc_opcode.eq(WcOpcode.SEND)
-        with m.If(found.opcode == WrOpcode.RDMA_READ):
-            m.d.comb += wc_opcode.eq(WcOpcode.RDMA_READ)
+        wc_opcode = Signal(WcOpcode, init=WcOpcode.SEND)
+        for work, completes_as in WC_OPCODES.items():
+            with m.If(found.opcode == work):
+                m.d.comb += wc_opcode.eq(completes_as)
+        its_list = entry_address(qp.sq_ring, wrap(qp.head_index, qp.sq_log) << 1, SLOT_BYTES)
         address(
             m,
             self.o,
@@ -163,12 +204,13 @@ class Completer(wiring.Component):
             task=Task.RESPONSE,
             pd=qp.pd,
             key=found.lkey,
-            address=found.address + segment.offset,
+            address=Mux(found.listed, its_list, found.address),
+            offset=segment.offset,
             needs=Access.LOCAL_WRITE,
-            span=0,
-            length=0,
-            consumes=0,
-            fatal=0,
+            guard=Mux(qp.transport == Transport.RC, Guard.QP, Guard.NOTHING),
+            **dict.fromkeys(
+                ("span", "length", "listed", "fetches", "consumes", "operand", "revokes", "fatal"), 0
+            ),
             retires=1,
             signaled=found.signaled,
             status=WcStatus.SUCCESS,
@@ -181,11 +223,14 @@ class Completer(wiring.Component):
         event, qp, sequel = self._visit.event, self._visit.entry, self._sequel
         self._distance, self._window = Signal(PSN_BITS, name="distance"), Signal(PSN_BITS, name="window")
         self._plain_ack, self._understood = Signal(name="plain_ack"), Signal(name="understood")
+        self._reach = Signal(PSN_BITS, name="reach")
         kind, code = event.syndrome[5:], event.syndrome[:5]
+        returned = opcodes.is_a(event.opcode, Family.ATOMIC_ACK) & self._params.atomics
         m.d.sync += [
             self._distance.eq(event.psn - qp.head_psn),
+            self._reach.eq(event.psn + 1 - qp.head_psn),
             self._window.eq(qp.frontier_psn - qp.head_psn),
-            self._payload.eq((event.source == Source.PACKET) & event.length.any()),
+            self._payload.eq((event.source == Source.PACKET) & (event.length.any() | event.operand)),
             self._plain_ack.eq(0),
             self._understood.eq(1),
             sequel.eq(Sequel.NOTHING),
@@ -193,7 +238,7 @@ class Completer(wiring.Component):
         with m.Switch(event.source):
             with m.Case(Source.PACKET):
                 m.d.comb += copy(self.trace.response, valid=1, slot=event.slot, ignored=~self._active)
-                with m.If(opcodes.is_a(event.opcode, Family.READ_RESPONSE)):
+                with m.If(opcodes.is_a(event.opcode, Family.READ_RESPONSE) | returned):
                     m.d.sync += sequel.eq(Sequel.READ_DATA)
                 with m.Elif(~opcodes.is_a(event.opcode, Family.ACK)):
                     m.d.sync += self._understood.eq(0)
@@ -211,35 +256,43 @@ class Completer(wiring.Component):
                             m.d.sync += self._status.eq(status)
             with m.Case(Source.TIMEOUT), m.If(event.mark == qp.mark):
                 m.d.sync += sequel.eq(Sequel.TIMEOUT)
-            with m.Case(Source.FAULT):
+            with m.Case(Source.REPORT):
+                with m.If(event.fault == Fault.NONE):
+                    m.d.sync += self._plain_ack.eq(1)
+                with m.Elif(event.fault == Fault.LOCAL):
+                    m.d.sync += sequel.eq(Mux(event.index == qp.head_index, Sequel.LOCAL, Sequel.NOTHING))
                 # A fault in resending a WQE that has completed since is no error, but it halted those behind.
-                with m.If(behind(event.index, qp.head_index)):
+                with m.Elif(behind(event.index, qp.head_index)):
                     m.d.sync += sequel.eq(Sequel.RESEND)
                 with m.Else():
-                    m.d.sync += [
-                        qp.faulted.eq(1),
-                        qp.fault_index.eq(event.index),
-                        qp.fault_status.eq(event.status),
-                    ]
+                    m.d.sync += copy(
+                        qp, faulted=1, fault_index=event.index, fault_status=send_status(event.fault)
+                    )
             with m.Case(Source.RESUME):
                 m.d.sync += qp.refetching.eq(0)
 
     def _claim(self, m: Module) -> None:
         event, qp, distance = self._visit.event, self._visit.entry, self._distance
         fresh = self._active & self._understood & (distance >= qp.claimed) & (distance < self._window)
-        with m.If(event.source == Source.PACKET):
-            with m.If(fresh):
-                m.d.sync += qp.claimed.eq(distance + self._plain_ack)
-            with m.Else():
-                m.d.sync += self._sequel.eq(Sequel.NOTHING)
-                m.d.comb += self.count.unexpected_response.eq(1)
+        arrived, code = event.source == Source.PACKET, event.syndrome[:5]
+        informs = code != NO_CREDIT_INFORMATION
+        updates = self._active & self._plain_ack & informs & (self._reach == qp.claimed)
+        with m.If(fresh & (arrived | self._plain_ack)):
+            m.d.sync += [qp.claimed.eq(Mux(self._plain_ack, self._reach, distance)), qp.granted.eq(0)]
+        with m.Elif(arrived):
+            m.d.sync += self._sequel.eq(Sequel.NOTHING)
+            m.d.comb += self.count.unexpected_response.eq(~updates)
+        with m.If(arrived & (fresh & self._plain_ack | updates)):
+            m.d.sync += copy(qp, limited=informs, credits=Array([*CREDITS, 0])[code], granted=1)
         with m.If(~self._active):
             m.d.sync += self._sequel.eq(Sequel.NOTHING)
 
     def _walk(self, m: Module) -> None:
         """One step in matching the claimed PSNs with the oldest WQE."""
         event, qp, head, segment = self._visit.event, self._visit.entry, self._head, self._segment
-        sequel, level = self._sequel, qp.claimed == qp.settled
+        sequel, level, listed = self._sequel, qp.claimed == qp.settled, self.records.found.listed
+        due = opcodes.is_a(event.opcode, Family.READ_RESPONSE)
+        due &= (opcodes.is_last(event.opcode) == segment.last) & (event.length == segment.size)
 
         def fail(status: Any) -> None:
             m.d.sync += [sequel.eq(Sequel.FAIL), self._status.eq(status)]
@@ -252,30 +305,36 @@ class Completer(wiring.Component):
                 with m.If(sequel == Sequel.TIMEOUT):
                     m.d.sync += sequel.eq(Sequel.NOTHING)
 
-        def retire(*, done: Value) -> None:
+        def retire(*, done: Any, psns: Any) -> None:
             m.d.sync += [
                 qp.head_index.eq(qp.head_index + 1),
-                qp.head_psn.eq(qp.head_psn + head.last_packet + 1),
+                qp.head_psn.eq(qp.head_psn + psns),
                 qp.settled.eq(0),
             ]
             m.next = "RECALL"
-            with m.If(done & ~qp.faulted):
+            with m.If(done & ~qp.faulted & ~qp.probing):
                 m.next = "LOAD"
 
         with m.If(self._active & head.faulty):
             fail(qp.fault_status)
-        with m.Elif(~self._active | level & (sequel != Sequel.READ_DATA)):
+        with m.Elif(~self._active | level & ~sequel.matches(Sequel.READ_DATA, Sequel.LOCAL)):
             m.next = "FOLLOW"
         with m.Elif(~head.hit):
             m.next = "MISS"
         with m.Elif(self.records.found.unreadable):
             fail(WcStatus.GENERAL_ERR)
+        with m.Elif(sequel == Sequel.LOCAL):
+            post(m, self.o, needs=INVALIDATE, revokes=1)
+            m.d.sync += sequel.eq(Sequel.NOTHING)
+            retire(done=1, psns=0)
         with m.Elif(~head.read & (qp.claimed > head.last_packet)):
             rest = (qp.claimed - head.last_packet - 1)[:PSN_BITS]
             post(m, self.o)
             progress()
-            m.d.sync += qp.claimed.eq(rest)
-            retire(done=(rest == 0) & (sequel == Sequel.NOTHING) & ~self._payload)
+            m.d.sync += [qp.claimed.eq(rest), qp.sends_done.eq(qp.sends_done + head.takes_receive)]
+            with m.If(head.takes_receive & ~qp.granted & qp.credits.any()):
+                m.d.sync += qp.credits.eq(qp.credits - 1)
+            retire(done=(rest == 0) & (sequel == Sequel.NOTHING) & ~self._payload, psns=head.last_packet + 1)
         with m.Elif(~head.read & ~level):
             progress()
             m.d.sync += qp.settled.eq(qp.claimed)
@@ -284,17 +343,18 @@ class Completer(wiring.Component):
             with m.If(sequel != Sequel.TIMEOUT):
                 m.d.sync += sequel.eq(Sequel.IMPLIED_NAK)
             m.next = "FOLLOW"
-        with m.Elif(
-            ~head.read | (opcodes.is_last(event.opcode) != segment.last) | (event.length != segment.size)
-        ):
+        with m.Elif(~head.read | Mux(head.atomic, ~event.operand, ~due)):
             fail(WcStatus.BAD_RESP_ERR)
         with m.Else():
             post(
                 m,
                 self.o,
                 span=segment.remaining,
-                length=event.length,
+                length=segment.size,
+                listed=listed,
+                fetches=listed,
                 consumes=self._payload,
+                operand=event.operand,
                 retires=segment.last,
             )
             progress()
@@ -304,7 +364,7 @@ class Completer(wiring.Component):
             with m.If(segment.last):
                 m.d.sync += [qp.claimed.eq(0), qp.reads_done.eq(qp.reads_done + 1)]
                 post(m, self._kick)
-                retire(done=1)
+                retire(done=1, psns=head.last_packet + 1)
 
     def _miss(self, m: Module) -> None:
         """Reads the oldest WQE again, and those sent after it in the same block of the ring."""
@@ -320,6 +380,7 @@ class Completer(wiring.Component):
                 slot=event.slot,
                 index=qp.head_index,
                 deferred=self._deferring,
+                wide=qp.wide,
                 ring=qp.sq_ring,
                 position=wrap(qp.head_index, qp.sq_log),
                 more=Mux(sent_after < to_edge, sent_after, to_edge),
@@ -355,12 +416,14 @@ class Completer(wiring.Component):
                 go_back()
 
         with m.If(self._payload):
-            post(m, self.o, task=Task.DISCARD, consumes=1)
+            post(m, self.o, task=Task.DISCARD, consumes=1, operand=event.operand)
             m.d.sync += self._payload.eq(0)
             m.next = "FOLLOW"
         with m.Else(), m.Switch(sequel):
+            with m.Case(Sequel.NOTHING), m.If(qp.probing):
+                post(m, self._kick)
             with m.Case(Sequel.FAIL):
-                post(m, self.o, fatal=1, status=self._status)
+                post(m, self.o, fatal=qp.transport == Transport.RC, status=self._status)
                 m.d.sync += qp.finished.eq(1)
             with m.Case(Sequel.RESEND):
                 go_back()

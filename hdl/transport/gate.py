@@ -7,27 +7,20 @@ from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.contexts import Setup, owner, tables, token, token_event
-from verbena.hdl.descriptors import Fault, Fields, failure, loaded, send_fault
-from verbena.hdl.records import counts, flow, pulses, struct, traces
+from verbena.hdl.contexts import QPN_BITS, Fault, Setup, Transport, handle_table, owner, token, token_event
+from verbena.hdl.descriptors import Fields, failure, loaded, report
+from verbena.hdl.link.eth.addresses import path
+from verbena.hdl.records import counts, flow, layout_of, pulses, struct, traces
 from verbena.hdl.stream.flow import address, copy, merge, outbox, post
 from verbena.hdl.stream.lanes import LaneQueues
-from verbena.hdl.stream.table import Visit
+from verbena.hdl.stream.table import Visit, reader
 from verbena.hdl.transport.opcodes import syndrome
 from verbena.hdl.transport.segments import last_packet
-from verbena.hdl.transport.states import answers_reads
-from verbena.models.spec.codes import Cause, QpState, WcStatus
-from verbena.models.spec.opcodes import PSN_BITS, AethKind, Nak, Operation
+from verbena.hdl.transport.states import answers_reads, sends
+from verbena.models.spec.codes import Cause, QpState
+from verbena.models.spec.opcodes import MULTICAST_QPN, PSN_BITS, AethKind, Nak, Operation
 from verbena.models.spec.presets import Parameters
-
-PATH = ("dest_qpn", "pkey", "traffic_class", "hop_limit", "udp_sport", "dest_mac", "dest_ipv4")
-
-SEND_STATUS = {
-    Fault.KEY: WcStatus.LOC_PROT_ERR,
-    Fault.LENGTH: WcStatus.LOC_LEN_ERR,
-    Fault.OPCODE: WcStatus.LOC_QP_OP_ERR,
-    Fault.BUS: WcStatus.GENERAL_ERR,
-}
+from verbena.models.spec.rings import DESTINATION
 
 
 class Source(Enum):
@@ -36,8 +29,9 @@ class Source(Enum):
 
 
 def outgoing(params: Parameters) -> Fields:
-    """A packet with its QP's addresses. One to `discard` only gives back its place in the buffer."""
-    return {**loaded(params), **{name: tables(params)["config"][name] for name in PATH}, "discard": 1}
+    """A packet with its addresses. One to `discard` only gives back its place in the buffer."""
+    ends = {"transport": Transport, "qpn": QPN_BITS, "dest_qpn": QPN_BITS, "pkey": 16}
+    return {**loaded(params), **ends, **path(params), "discard": 1, "looped": 1, "echoed": 1}
 
 
 class Gate(wiring.Component):
@@ -45,20 +39,28 @@ class Gate(wiring.Component):
 
     It discards what a retry, an error or a reset has overtaken. A request whose payload could not be read is
     reported to the completer, such a READ response becomes a NAK, and either stops the packets behind it.
+    The completer is also told of what nobody will acknowledge: LOCAL_INV, and unreliable packets.
+
+    A packet for the port's own `mac` is `looped`. One for a group is `echoed` as well as sent, if `grouped`.
     """
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
+        state = ("state", "cause", "generation", "epoch")
+        config = ("transport", "qpn_high", "pd", "mtu_shift", "dest_qpn", "pkey", "qkey", *path(params))
         super().__init__(
             {
-                **owner(params, "sent", "state", "cause", "generation", "epoch", "mtu_shift", *PATH),
+                **owner(params, "sent", *state, *config),
+                "handle": Out(reader(params.handles, struct(handle_table(params)))),
                 "i": In(pulses(loaded(params))),
                 "paused": In(params.lanes),
+                "mac": In(48),
+                "grouped": In(1),
                 "o": Out(flow(outgoing(params))),
-                "fault": Out(flow(send_fault(params))),
+                "report": Out(flow(report(params))),
                 "failure": Out(flow(failure(params))),
                 "setup": token(params),
-                "count": Out(counts("tx_discarded", "sent_pkts")),
+                "count": Out(counts("tx_discarded", "sent_pkts", "loopback_pkts")),
                 "trace": Out(traces("issue")),
             }
         )
@@ -69,79 +71,111 @@ class Gate(wiring.Component):
         layout = struct({name: shape for name, shape in loaded(params).items() if name != "lane"})
         m.submodules.queues = queues = LaneQueues(layout, params.lanes, params.in_flight)
         events = merge(m, "events", {Source.PACKET: queues.o, Source.TOKEN: token_event(m, self.setup)})
-        visit = Visit(m, events, self.context, self.update)
-        packet, qp = visit.event, visit.entry
+        self._visit = visit = Visit(m, events, self.context, self.update)
+        packet = visit.event
         m.d.comb += [
             queues.i.valid.eq(self.i.valid),
             *copy(queues.i.p, self.i.p),
             queues.eligible.eq(~self.paused),
             *copy(queues.judged, packet),
+            self.handle.slot.eq(layout_of(DESTINATION)(visit.waiting.p.remote_address).handle),
         ]
-
-        halted = qp.requests_halted & (qp.sent_epoch == packet.epoch)
-        request_due = (qp.state == QpState.RTS) & (packet.epoch == qp.epoch) & ~halted
-        reply_due = Mux(
-            packet.opcode == Operation.ACKNOWLEDGE,
-            qp.state != QpState.RESET,
-            answers_reads(qp.state, qp.cause),
-        )
-        due, faulty, discard = Signal(), Signal(), Signal()
-        m.d.comb += [
-            due.eq(
-                (packet.generation == qp.generation)
-                & Mux(packet.reply, reply_due & ~qp.replies_halted, request_due)
-            ),
-            faulty.eq(packet.fault != Fault.NONE),
-            discard.eq(~due | faulty & ~packet.reply),
-        ]
-        self._describe(m, packet, qp, faulty=faulty, discard=discard)
+        self._judge(m)
+        self._describe(m)
 
         with m.FSM():
             # Waiting for the link here, and not in PASS, keeps the entry fresh. A token does not wait for it.
             visit.states("PASS", when=~o.valid | o.ready | self.setup.valid, SETUP=Source.TOKEN)
             with visit.step("PASS", "LOAD"), m.If(queues.current):
-                blocked = o.valid | self.fault.valid | self.failure.valid
+                blocked = o.valid | self.report.valid | self.failure.valid
                 with m.If(self.paused.bit_select(packet.lane, 1) | blocked):
                     m.d.comb += queues.put_back.eq(1)
                 with m.Else():
-                    post(m, o)
-                    m.d.comb += [
-                        queues.pop.eq(1),
-                        *copy(self.count, tx_discarded=discard, sent_pkts=~discard),
-                    ]
-                    m.d.comb += copy(self.trace.issue, packet, valid=1, discarded=discard)
-                    with m.If(due & packet.reply & faulty):
-                        m.d.sync += qp.replies_halted.eq(1)
-                        post(m, self.failure)
-                    with m.If(due & ~packet.reply):
-                        self._note_request(m, packet, qp, faulty=faulty)
-            with visit.step("SETUP", "LOAD", when=~self.fault.valid & ~self.failure.valid):
+                    m.d.comb += queues.pop.eq(1)
+                    self._pass(m)
+            with visit.step("SETUP", "LOAD", when=~self.report.valid & ~self.failure.valid):
                 m.d.comb += self.setup.ready.eq(1)
-                with m.If(self.setup.p.action == Setup.CLEAR_QP):
+                with m.If(self.setup.p.action.matches(Setup.CLEAR_QP, Setup.RESUME_SENDING)):
                     visit.clear()
         return m
 
-    def _note_request(self, m: Module, packet: Any, qp: Any, *, faulty: Signal) -> None:
-        """The ACK timeout runs from here, so time spent waiting for the link costs no retry."""
-        m.d.sync += [self.fault.valid.eq(faulty), qp.requests_halted.eq(faulty)]
-        m.d.sync += [qp.sent_epoch.eq(packet.epoch), qp.asked.eq(qp.asked & (qp.sent_epoch == packet.epoch))]
-        with m.If(packet.ack_req & ~faulty):
-            more = Mux(packet.opcode == Operation.READ_REQUEST, last_packet(packet.span, qp.mtu_shift), 0)
-            m.d.sync += [qp.asked.eq(1), qp.asked_psn.eq(packet.psn + more)]
+    def _judge(self, m: Module) -> None:
+        packet, qp, handle = self._visit.event, self._visit.entry, self.handle.data
+        self._target = target = layout_of(DESTINATION)(packet.remote_address)
+        halted = qp.requests_halted & (qp.sent_epoch == packet.epoch)
+        request_due = sends(qp.state) & (packet.epoch == qp.epoch) & ~halted
+        acknowledge = packet.opcode == Operation.ACKNOWLEDGE
+        reply_due = Mux(acknowledge, qp.state != QpState.RESET, answers_reads(qp.state, qp.cause))
+        datagram = (qp.transport == Transport.UD) & self._params.ud
+        lost = datagram & ~(handle.valid & (handle.pd == qp.pd) & (target.handle < self._params.handles))
+        self._is = facts = Signal(
+            struct(dict.fromkeys(("due", "faulty", "local", "datagram", "looped"), 1)), name="is"
+        )
+        m.d.comb += copy(
+            facts,
+            due=(packet.generation == qp.generation)
+            & Mux(packet.reply, reply_due & ~qp.replies_halted, request_due),
+            faulty=(packet.fault != Fault.NONE) | lost,
+            local=packet.fault == Fault.LOCAL,
+            datagram=datagram,
+            looped=Mux(datagram, handle.dest_mac == self.mac, qp.dest_mac == self.mac)
+            & (qp.transport != Transport.RAW_PACKET),
+        )
+        self._discard = Signal(name="discard")
+        m.d.comb += self._discard.eq(~facts.due | facts.faulty & ~packet.reply)
 
-    def _describe(self, m: Module, packet: Any, qp: Any, *, faulty: Signal, discard: Signal) -> None:
-        o, denied = self.o, packet.fault == Fault.KEY
-        outbox(m, o, self.fault, self.failure)
-        address(m, o, packet, qp, discard=discard)
-        with m.If(~o.valid & faulty):
+    def _describe(self, m: Module) -> None:
+        packet, qp, facts, o = self._visit.event, self._visit.entry, self._is, self.o
+        denied = packet.fault == Fault.KEY
+        outbox(m, o, self.report, self.failure)
+        address(
+            m,
+            o,
+            packet,
+            qp,
+            qpn=Cat(packet.slot, qp.qpn_high),
+            ack_req=packet.ack_req & (qp.transport == Transport.RC),
+            discard=self._discard,
+            looped=facts.looped,
+            echoed=facts.datagram & (self._target.qpn == MULTICAST_QPN) & self.grouped & ~facts.looped,
+        )
+        with m.If(~o.valid & facts.datagram):
+            qkey = Mux(packet.rkey[-1], qp.qkey, packet.rkey)
+            m.d.sync += copy(o.p, self.handle.data, dest_qpn=self._target.qpn, rkey=qkey)
+        with m.If(~o.valid & (packet.fault != Fault.NONE)):
             nak = Mux(
                 denied, *(syndrome(AethKind.NAK, code) for code in (Nak.REMOTE_ACCESS, Nak.REMOTE_OPERATION))
             )
-            m.d.sync += copy(
-                o.p, opcode=Operation.ACKNOWLEDGE, length=0, word=Cat(packet.word[:PSN_BITS], nak)
-            )
+            m.d.sync += copy(o.p, opcode=Operation.ACKNOWLEDGE, size=0, word=Cat(packet.word[:PSN_BITS], nak))
         address(m, self.failure, packet, cause=Mux(denied, Cause.REMOTE_ACCESS, Cause.REMOTE_OPERATION))
-        address(m, self.fault, packet)
-        for fault, status in SEND_STATUS.items():
-            with m.If(~self.fault.valid & (packet.fault == fault)):
-                m.d.sync += self.fault.p.status.eq(status)
+        address(
+            m,
+            self.report,
+            packet,
+            fault=Mux(facts.faulty & (packet.fault == Fault.NONE), Fault.OPCODE, packet.fault),
+        )
+
+    def _pass(self, m: Module) -> None:
+        packet, qp, facts = self._visit.event, self._visit.entry, self._is
+        discarded = Mux(facts.local, ~facts.due, self._discard)
+        post(m, self.o)
+        m.d.comb += copy(self.trace.issue, packet, facts, valid=1, discarded=discarded)
+        m.d.comb += self.count.tx_discarded.eq(discarded)
+        with m.If(~self._discard):
+            m.d.comb += copy(self.count, sent_pkts=~facts.looped, loopback_pkts=facts.looped)
+        with m.If(facts.due & packet.reply & facts.faulty):
+            m.d.sync += qp.replies_halted.eq(1)
+            post(m, self.failure)
+        with m.If(facts.due & ~packet.reply):
+            m.d.sync += [
+                self.report.valid.eq(facts.faulty | packet.ack_req & (qp.transport != Transport.RC)),
+                qp.requests_halted.eq(facts.faulty & ~facts.local),
+                qp.sent_epoch.eq(packet.epoch),
+                qp.asked.eq(qp.asked & (qp.sent_epoch == packet.epoch)),
+            ]
+            # The ACK timeout runs from here, so time spent waiting for the link costs no retry.
+            with m.If(packet.ack_req & (packet.fault == Fault.NONE)):
+                more = Mux(
+                    packet.opcode == Operation.READ_REQUEST, last_packet(packet.dma_len, qp.mtu_shift), 0
+                )
+                m.d.sync += [qp.asked.eq(1), qp.asked_psn.eq(packet.psn + more)]

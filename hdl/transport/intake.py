@@ -2,29 +2,44 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Signal
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from verbena.hdl.contexts import reads
-from verbena.hdl.descriptors import Fields, request, response
-from verbena.hdl.link.parser import SUMMARY, Parser
-from verbena.hdl.records import counts, flow, pulses, struct, traces
+from verbena.hdl.contexts import attachment_table, reads
+from verbena.hdl.descriptors import Fields, qp, request, response
+from verbena.hdl.link.eth.addresses import as_gid, gid_bits, gid_table, holders
+from verbena.hdl.link.parser import SUMMARY, Parser, is_foreign
+from verbena.hdl.records import counts, flow, layout_of, pulses, struct, traces
 from verbena.hdl.stream.beats import beat_layout
 from verbena.hdl.stream.fifo import SHALLOW, Fifo
 from verbena.hdl.stream.flow import advance_slowly, channel, copy, fields_of, fire, join, tally
-from verbena.hdl.stream.table import look_up
+from verbena.hdl.stream.table import look_up, reader
 from verbena.hdl.transport import opcodes
-from verbena.models.spec.codes import QpState
-from verbena.models.spec.headers import Framing
-from verbena.models.spec.opcodes import Service
+from verbena.hdl.transport.admission import ATTRIBUTES, OBJECTIONS, admit, replicate
+from verbena.models.spec.headers import ETH, VLAN
+from verbena.models.spec.opcodes import MULTICAST_QPN, OPCODES, Family, Operation, Service
 from verbena.models.spec.presets import Parameters
+from verbena.models.spec.registers import RAW_QP
 
-PARSED = fields_of(
+_PARSED = fields_of(
     SUMMARY,
-    *("opcode", "tver", "pkey", "dest_qp", "ack_req", "psn", "va", "rkey", "dma_len", "imm", "syndrome"),
-    *("src_ipv4", "payload_offset", "payload_length"),
+    *(
+        "framing",
+        "vlan",
+        "opcode",
+        "se",
+        "tver",
+        "pkey",
+        "dest_qp",
+        "ack_req",
+        "psn",
+        "va",
+        "rkey",
+        "dma_len",
+    ),
+    *("imm", "syndrome", "qkey", "src_qp", "swap_add", "compare", "payload_offset", "payload_length"),
 )
 
 
@@ -32,17 +47,27 @@ def staging_beats(params: Parameters) -> int:
     return params.rx_staging_kib * 1024 // params.beat_bytes
 
 
+def frame_place(params: Parameters) -> Fields:
+    """The first beat of a frame in the staging buffer, with a bit above that counts the laps."""
+    return {"frame": exact_log2(staging_beats(params)) + 1}
+
+
 def staged(params: Parameters) -> Fields:
-    """Where a payload starts in the staging buffer, with a bit above that counts the laps."""
-    return {"source": exact_log2(params.rx_staging_kib * 1024) + 1}
+    """Where a payload starts."""
+    return {**frame_place(params), "skip": 8}
+
+
+def operands(params: Parameters) -> Fields:
+    """An atomic's, or its result as `swap_add`. What is to be stored goes over the start of the frame."""
+    return {**frame_place(params), "adds": 1, "swap_add": 64, "compare": 64}
 
 
 class Intake(wiring.Component):
-    """Takes a beat a cycle and a frame every other cycle.
+    """Takes a beat a cycle and a frame every other cycle, from the wire and from the port's own `loop`.
 
-    Whole frames go into the staging buffer, a ring. Each packet with a payload that is passed on is announced
-    on `payloads`, and must be `consumed` in that order, which frees the ring up to there. The ring's other
-    frames are free as soon as no payload is ahead of them.
+    Whole frames go into the staging buffer, a ring. Each payload that is passed on is announced on
+    `payloads`, and must be `consumed` in that order, which frees the ring up to its frame. The whole ring is
+    free when none waits.
     """
 
     def __init__(self, params: Parameters) -> None:
@@ -50,99 +75,151 @@ class Intake(wiring.Component):
         super().__init__(
             {
                 "i": In(stream.Signature(beat_layout(params.width, lane=4))),
-                "context": reads(params, "state", "qpn_high", "pkey", "dest_ipv4"),
-                "stage": Out(pulses(beat=range(staging_beats(params)), data=params.width)),
+                "loop": In(stream.Signature(beat_layout(params.width))),
+                "context": reads(params, *ATTRIBUTES),
+                "gids": In(gid_table(params)),
+                "raw": In(layout_of(RAW_QP.record)),
+                "attached": In(params.attachments),
+                "attachments": Out(reader(params.attachments, struct(attachment_table(params)))),
+                "stage": Out(flow(beat=range(staging_beats(params)), data=params.width)),
                 "payloads": Out(flow(staged(params), response=1)),
-                "consumed": In(pulses(staged(params))),
+                "operands": Out(flow(operands(params))),
+                "consumed": In(pulses(frame_place(params))),
                 "requests": Out(flow(request(params))),
                 "responses": Out(flow(response(params))),
-                "count": Out(
-                    counts(
-                        "rx_unknown_qp", "rx_bad_header", "rx_pkey_error", "rx_wrong_peer", "stall_receive"
-                    )
-                ),
+                "count": Out(counts(*OBJECTIONS, "stall_receive")),
                 "trace": Out(traces("lookup")),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        params, i = self._params, self.i
-        depth, beat_bits = staging_beats(params), exact_log2(params.beat_bytes)
-        pointer = exact_log2(depth) + 1
-        m.submodules.parser = parser = Parser(
-            params.width, framings=[Framing.ROCE_V2_IPV4], opcodes=[known.code for known in opcodes.SUPPORTED]
-        )
-        m.submodules.parsed = parsed = Fifo(struct(PARSED), SHALLOW)
-        m.submodules.places = places = Fifo(struct(end=pointer, lane=4), SHALLOW)
+        params, depth = self._params, staging_beats(self._params)
+        self._pointer = pointer = exact_log2(depth) + 1
+        start, free = Signal(pointer), Signal(pointer)
+        frames = self._parse(m, self._choose(m), free)
+        if params.ud:
+            frames = replicate(m, frames, self.attached, self.attachments)
 
-        # Stage and parse.
-        tail, free, room = Signal(pointer), Signal(pointer), Signal()
-        m.d.sync += [tail.eq(tail + fire(i)), room.eq((tail - free)[:pointer] < depth - 1)]
+        held = look_up(m, "held", frames, self.context)
+        judged = channel(
+            "judged", struct(fields_of(held.p.shape()), passed=1, response=1, datagram=1, operand=1)
+        )
+        with advance_slowly(m, held, judged):
+            opcode = held.p.opcode
+            atomic = opcodes.is_a(opcode, Family.ATOMIC) | opcodes.is_a(opcode, Family.ATOMIC_ACK)
+            m.d.sync += copy(
+                judged.p,
+                held.p,
+                passed=admit(m, params, held.p, self.context.data, self.gids, self.count),
+                response=opcodes.is_response(opcode),
+                datagram=(opcode[5:] == Service.UD) & params.ud,
+                operand=atomic & (held.p.payload_length == 0) & params.atomics,
+            )
+        self._dispatch(m, judged, start)
+
+        waiting = tally(m, "waiting", 4 * params.in_flight, fire(self.payloads), self.consumed.valid)
+        with m.If(waiting == 0):
+            m.d.sync += free.eq(start)
+        with m.Elif(self.consumed.valid):
+            m.d.sync += free.eq(self.consumed.p.frame)
+        return m
+
+    def _choose(self, m: Module) -> stream.Interface:
+        """Whole frames from the wire and the loop in turn. The wire's are not delayed by the choice."""
+        wire, loop = self.i, self.loop
+        o = channel("beats", struct(fields_of(wire.p.shape()), looped=1))
+        looping, inside = Signal(), Signal()
+        m.d.comb += [o.p.looped.eq(looping), self.count.stall_receive.eq(wire.valid & ~wire.ready)]
+        for source, chosen in ((wire, ~looping), (loop, looping)):
+            with m.If(chosen):
+                m.d.comb += [o.valid.eq(source.valid), source.ready.eq(o.ready), *copy(o.p, source.p)]
+        with m.If(fire(o)):
+            m.d.sync += inside.eq(~o.p.last)
+            with m.If(o.p.last):
+                m.d.sync += looping.eq(~looping & loop.valid)
+        with m.Elif(~inside & ~o.valid):
+            m.d.sync += looping.eq(loop.valid)
+        return o
+
+    def _parse(self, m: Module, i: stream.Interface, free: Signal) -> stream.Interface:
+        """Stages each frame, and yields its headers. A raw one is given those of a SEND to the raw QP."""
+        params, pointer = self._params, self._pointer
+        served = [
+            code for code, known in OPCODES.items() if known.service in (Service.RC, Service.UC, Service.UD)
+        ]
+        served = [code for code in served if OPCODES[code].family != Family.OTHER]
+        ends = {
+            "sgid": gid_bits(params),
+            "dgid": gid_bits(params),
+            "holders": params.gids,
+            "raw": 1,
+            "multicast": 1,
+        }
+        m.submodules.parser = parser = Parser(params.width, framings=params.framings, opcodes=served)
+        m.submodules.parsed = parsed = Fifo(struct(_PARSED, ends), SHALLOW)
+        m.submodules.places = places = Fifo(struct(end=pointer, lane=4, looped=1), SHALLOW)
+
+        tail, room = Signal(pointer), Signal()
+        m.d.sync += [tail.eq(tail + fire(i)), room.eq((tail - free)[:pointer] < staging_beats(params) - 1)]
         m.d.comb += [
-            i.ready.eq(room & places.i.ready),
-            self.count.stall_receive.eq(i.valid & ~i.ready),
+            i.ready.eq(room & places.i.ready & self.stage.ready),
             self.stage.valid.eq(fire(i)),
             *copy(self.stage.p, i.p, beat=tail),
             parser.i.valid.eq(fire(i)),
             *copy(parser.i.p, i.p),
             places.i.valid.eq(fire(i) & i.p.last),
             *copy(places.i.p, i.p, end=tail + 1),
-            parsed.i.valid.eq(parser.o.valid),
-            *copy(parsed.i.p, parser.o.p),
         ]
-        frames = channel("frames", struct(PARSED, end=pointer, lane=4, slot=range(params.qps)))
+
+        found = parser.o.p
+        dgid = as_gid(params, found.framing, found.dst_ipv4, found.dgid)
+        m.d.comb += parsed.i.valid.eq(parser.o.valid)
+        m.d.comb += copy(
+            parsed.i.p,
+            found,
+            sgid=as_gid(params, found.framing, found.src_ipv4, found.sgid),
+            dgid=dgid,
+            holders=holders(self.gids, dgid),
+            multicast=(found.dest_qp == MULTICAST_QPN) & params.ud,
+            swap_add=Mux(found.opcode == Operation.ATOMIC_ACKNOWLEDGE, found.original, found.swap_add),
+        )
+        with m.If(is_foreign(found)):
+            send = {"opcode": Operation.SEND_ONLY, "se": 0, "dest_qp": self.raw.qpn, "multicast": 0}
+            m.d.comb += copy(parsed.i.p, raw=1, payload_offset=0, payload_length=found.last_byte + 1, **send)
+
+        layout = struct(_PARSED, ends, fields_of(places.o.p.shape()), qp(params), copy=1, heard=1)
+        frames = channel("frames", layout)
         join(m, frames, parsed.o, places.o)
         m.d.comb += copy(frames.p, parsed.o.p, places.o.p, slot=parsed.o.p.dest_qp)
+        return frames
 
-        # Look the QP up.
-        held = look_up(m, "held", frames, self.context)
-        judged = channel("judged", struct(fields_of(held.p.shape()), passed=1, response=1))
-        with advance_slowly(m, held, judged):
-            passed = self._admit(m, held.p)
-            m.d.sync += copy(judged.p, held.p, passed=passed, response=opcodes.is_response(held.p.opcode))
-
-        # Dispatch.
-        packet, start = judged.p, Signal(pointer)
-        has_payload = packet.passed & packet.payload_length.any()
+    def _dispatch(self, m: Module, judged: stream.Interface, start: Signal) -> None:
+        """Announces a datagram's network header, and then hands on the packet with its payload."""
+        packet, announced = judged.p, Signal()
+        header_due = packet.passed & packet.datagram & ~announced
+        has_operands = packet.passed & packet.operand
+        has_payload = packet.passed & packet.payload_length.any() | has_operands
+        room = ~header_due & (self.payloads.ready | ~has_payload) & (self.operands.ready | ~has_operands)
         outputs = (
             (self.requests, packet.passed & ~packet.response),
             (self.responses, packet.passed & packet.response),
         )
-        m.d.comb += judged.ready.eq(
-            (self.payloads.ready | ~has_payload) & Cat(link.ready | ~wanted for link, wanted in outputs).all()
-        )
+        m.d.comb += judged.ready.eq(room & Cat(link.ready | ~wanted for link, wanted in outputs).all())
         for link, wanted in outputs:
-            m.d.comb += link.valid.eq(judged.valid & wanted & (self.payloads.ready | ~has_payload))
-            m.d.comb += copy(link.p, packet, length=packet.payload_length)
+            m.d.comb += [
+                link.valid.eq(judged.valid & wanted & room),
+                *copy(link.p, packet, length=packet.payload_length),
+            ]
+        network = Mux(packet.vlan, Const(ETH.size + VLAN.size), ETH.size)
+        skip = Mux(header_due, network, Mux(packet.operand, 0, packet.payload_offset))
         m.d.comb += [
-            self.payloads.valid.eq(fire(judged) & has_payload),
-            *copy(self.payloads.p, packet, source=Cat(Const(0, beat_bits), start) + packet.payload_offset),
+            self.payloads.valid.eq(judged.valid & header_due | fire(judged) & has_payload),
+            *copy(self.payloads.p, packet, frame=start, skip=skip),
+            self.operands.valid.eq(fire(judged) & has_operands),
+            *copy(self.operands.p, packet, frame=start, adds=packet.opcode == Operation.FETCH_ADD),
             *copy(self.trace.lookup, packet, valid=fire(judged)),
         ]
-        with m.If(fire(judged)):
+        m.d.sync += announced.eq((announced | fire(self.payloads)) & ~fire(judged))
+        with m.If(fire(judged) & ~packet.copy):
             m.d.sync += start.eq(packet.end)
-
-        waiting = tally(m, "waiting", depth, self.payloads.valid, self.consumed.valid)
-        with m.If(waiting == 0):
-            m.d.sync += free.eq(start)
-        with m.Elif(self.consumed.valid):
-            m.d.sync += free.eq(self.consumed.p.source[beat_bits:])
-        return m
-
-    def _admit(self, m: Module, packet: Any) -> Signal:
-        qp, passed = self.context.data, Signal()
-        same_partition = (packet.pkey[:15] == qp.pkey[:15]) & qp.pkey[:15].any()
-        with m.If(
-            ~qp.state.matches(QpState.RTR, QpState.RTS) | (packet.dest_qp[len(packet.slot) :] != qp.qpn_high)
-        ):
-            m.d.comb += self.count.rx_unknown_qp.eq(1)
-        with m.Elif((packet.opcode[5:] != Service.RC) | packet.tver.any()):
-            m.d.comb += self.count.rx_bad_header.eq(1)
-        with m.Elif(~same_partition | ~(packet.pkey[15] | qp.pkey[15])):
-            m.d.comb += self.count.rx_pkey_error.eq(1)
-        with m.Elif(packet.src_ipv4 != qp.dest_ipv4):
-            m.d.comb += self.count.rx_wrong_peer.eq(1)
-        with m.Else():
-            m.d.comb += passed.eq(1)
-        return passed

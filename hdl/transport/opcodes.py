@@ -1,15 +1,44 @@
-"""Questions about an RC opcode, answered from the opcode table."""
+"""Questions about an operation, answered from the opcode table."""
 
 from collections.abc import Callable
 
-from amaranth.hdl import Module, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 
-from verbena.models.spec.opcodes import OPCODES, AethKind, Family, Opcode, Operation, Service
+from verbena.models.spec.codes import WrOpcode
+from verbena.models.spec.headers import ATOMIC_ETH, IETH, IMMDT
+from verbena.models.spec.opcodes import (
+    ATOMIC_BYTES,
+    CREDITS,
+    OPCODES,
+    AethKind,
+    Family,
+    Opcode,
+    Operation,
+    Service,
+)
 from verbena.models.spec.record import Record
 
 RC = [opcode for opcode in OPCODES.values() if opcode.service == Service.RC]
 
-SUPPORTED = [opcode for opcode in RC if opcode.code <= Operation.ACKNOWLEDGE]
+SUPPORTED = [opcode for opcode in RC if opcode.family != Family.OTHER]
+
+ATOMICS = (WrOpcode.ATOMIC_CMP_AND_SWP, WrOpcode.ATOMIC_FETCH_AND_ADD)
+
+OPERANDS_AT = ATOMIC_ETH.size - 2 * ATOMIC_BYTES
+"""Where an atomic's operands start in its header."""
+
+_MESSAGES = {
+    WrOpcode.RDMA_WRITE: (Family.WRITE, None),
+    WrOpcode.RDMA_WRITE_WITH_IMM: (Family.WRITE, IMMDT),
+    WrOpcode.SEND: (Family.SEND, None),
+    WrOpcode.SEND_WITH_IMM: (Family.SEND, IMMDT),
+    WrOpcode.SEND_WITH_INV: (Family.SEND, IETH),
+}
+_REQUESTS = {
+    WrOpcode.RDMA_READ: Operation.READ_REQUEST,
+    WrOpcode.ATOMIC_CMP_AND_SWP: Operation.COMPARE_SWAP,
+    WrOpcode.ATOMIC_FETCH_AND_ADD: Operation.FETCH_ADD,
+}
 
 
 def such_that(opcode: Value, test: Callable[[Opcode], bool]) -> Value:
@@ -46,6 +75,38 @@ def choose(
             # Where a plain opcode and one with immediate data both fit, the plain one is earlier and wins.
             with m.If((first == known.first) & (last == known.last)):
                 m.d.comb += result.eq(known.code)
+
+
+def of_work(m: Module, opcode: Value, *, first: Value, last: Value) -> Signal:
+    """The operation of a work request's packet."""
+    operation = Signal(Operation)
+    with m.Switch(opcode):
+        for work, (family, extra) in _MESSAGES.items():
+            with m.Case(work):
+                choose(m, operation, family, first=first, last=last, extra=extra)
+        for work, request in _REQUESTS.items():
+            with m.Case(work):
+                m.d.comb += operation.eq(request)
+    return operation
+
+
+def wr_returns(opcode: Value) -> Value:
+    """Whether a work request is answered with data."""
+    return opcode.matches(WrOpcode.RDMA_READ, *ATOMICS)
+
+
+def wr_takes_receive(opcode: Value) -> Value:
+    return opcode.matches(
+        WrOpcode.SEND, WrOpcode.SEND_WITH_IMM, WrOpcode.SEND_WITH_INV, WrOpcode.RDMA_WRITE_WITH_IMM
+    )
+
+
+def credit_code(count: Value) -> Value:
+    """The code for so many credits, rounded down. From 2 on there are two codes for each power of two."""
+    code = count[0]
+    for top in range(1, len(count)):
+        code = Mux(count[top], Cat(count[top - 1], Const(top, 4)), code)
+    return Mux(count[-1], len(CREDITS) - 1, code)
 
 
 def syndrome(kind: AethKind, code: int) -> int:

@@ -3,25 +3,25 @@
 from enum import Enum
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 from amaranth.utils import exact_log2
 
-from verbena.hdl.contexts import RING_PAGE_BITS, Setup, token
-from verbena.hdl.descriptors import ACCESS, PLACEMENT, Fault, Task, conclusion, job, qp
+from verbena.hdl.contexts import Fault, Setup, token
+from verbena.hdl.descriptors import PLACEMENT, Guard, Task, conclusion, job, qp
 from verbena.hdl.host.dma import read_port, write_port
 from verbena.hdl.host.outcomes import Outcomes
-from verbena.hdl.host.regions import region_table
-from verbena.hdl.host.rings import RingReader
+from verbena.hdl.host.regions import region_port
 from verbena.hdl.host.translator import beats_after_first, translator
-from verbena.hdl.records import counts, flow, layout_of, pulses, struct
+from verbena.hdl.records import counts, flow, pulses, struct
 from verbena.hdl.stream.fifo import SHALLOW, Fifo
 from verbena.hdl.stream.flow import (
     address,
     advance_slowly,
     channel,
     copy,
+    feed,
     fire,
     fork,
     join,
@@ -32,9 +32,26 @@ from verbena.hdl.stream.flow import (
 from verbena.hdl.stream.ram import ram
 from verbena.hdl.stream.realigner import Realigner
 from verbena.hdl.stream.table import look_up, reader
-from verbena.hdl.transport.intake import staged, staging_beats
+from verbena.hdl.transport.atomics import Atomics
+from verbena.hdl.transport.intake import frame_place, operands, staged, staging_beats
+from verbena.hdl.transport.revoker import Revoker
+from verbena.hdl.transport.scatter import Scatter
 from verbena.models.spec.presets import Parameters
-from verbena.models.spec.rings import RECV_WQE, SLOT_BYTES
+
+_IDLE = (
+    "consumes",
+    "operand",
+    "atomic",
+    "revokes",
+    "listed",
+    "fetches",
+    "keeps",
+    "span",
+    "length",
+    "needs",
+    "guard",
+)
+"""The fields of a job that are 0 in a chore."""
 
 
 class Source(Enum):
@@ -46,9 +63,9 @@ class Source(Enum):
 class Placer(wiring.Component):
     """Takes a job every other cycle, and yields each, in order, when its writes have been answered.
 
-    A job passes three round trips to host memory, with up to `in_flight` others in each: for its receive WQE,
-    its pages, and the write itself. Its payload waits in the staging buffer meanwhile. Flushes and the
-    commands' token enter as chores, so they come out behind everything that they must follow.
+    A job passes up to three round trips to host memory, with up to `in_flight` others in each: for its list
+    of buffers or an atomic's old value, its pages, and the write itself. Its payload waits in the staging
+    buffer meanwhile. Flushes and the commands' token enter as chores, and so come out behind all older jobs.
     """
 
     def __init__(self, params: Parameters) -> None:
@@ -57,17 +74,21 @@ class Placer(wiring.Component):
             {
                 "responder": In(flow(job(params))),
                 "completer": In(flow(job(params))),
-                "flush": In(flow(qp(params))),
+                "flush": In(flow(qp(params), whole=1)),
                 "flushed": In(1),
                 "setup": token(params),
                 "synced": In(1),
-                "stage": In(pulses(beat=range(staging_beats(params)), data=params.width)),
+                "stage": In(flow(beat=range(staging_beats(params)), data=params.width)),
                 "payloads": In(flow(staged(params), response=1)),
-                "consumed": Out(pulses(staged(params))),
+                "operands": In(flow(operands(params))),
+                "consumed": Out(pulses(frame_place(params))),
                 "o": Out(flow(conclusion(params), fault=Fault)),
-                "region": Out(reader(params.regions, struct(region_table(params)))),
-                "wqe_dma": Out(read_port(params.width)),
+                "region": Out(region_port(params)),
+                "revoke": Out(flow(slot=range(params.regions))),
+                "drained": Out(flow()),
+                "list_dma": Out(read_port(params.width)),
                 "page_dma": Out(read_port(params.width)),
+                "atomic_dma": Out(read_port(params.width)),
                 "dma": Out(write_port(params.width)),
                 "count": Out(counts("rx_page_miss")),
             }
@@ -76,42 +97,87 @@ class Placer(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         params = self._params
-        tag = {**qp(params), **{name: 1 for name in PLACEMENT if name != "receive"}}
+        tag = {**qp(params), **PLACEMENT, "revokes": 1}
         m.submodules.order = order = Fifo(struct(response=1), SHALLOW)
         m.submodules.sources = sources = Fifo(struct(staged(params)), 2 * params.in_flight)
         m.submodules.conclusions = conclusions = Fifo(struct(conclusion(params)), 2 * params.in_flight)
         m.submodules.outcomes = outcomes = Outcomes(2 * params.in_flight)
+        m.submodules.scatter = scatter = Scatter(params, tag)
+        m.submodules.staging = staging = Realigner(
+            params.width, staging_beats(params), 1, struct(frame_place(params), consumed=1)
+        )
         m.d.comb += self.payloads.ready.eq(order.i.ready & sources.i.ready)
         for queue in (order, sources):
             m.d.comb += [queue.i.valid.eq(fire(self.payloads)), *copy(queue.i.p, self.payloads.p)]
+        m.d.comb += [self.stage.ready.eq(1), staging.write.valid.eq(self.stage.valid)]
+        m.d.comb += copy(staging.write.p, self.stage.p)
+
+        jobs = self._gather(m, order.o)
+        fork(m, jobs, conclusions.i, scatter.i)
+        m.d.comb += [*copy(conclusions.i.p, jobs.p), *copy(scatter.i.p, jobs.p)]
+        connect(m, scatter.dma, flipped(self.list_dma))
 
         check, pages = translator(m, params, tag)
+        revoker = Revoker(m, params, check, self.revoke, self.drained)
         connect(m, check.region, flipped(self.region))
         connect(m, pages.dma, flipped(self.page_dma))
-        m.d.comb += self.count.rx_page_miss.eq(pages.miss)
-        self._find_buffers(m, self._gather(m, order.o), conclusions.i, check.i)
-        self._write(m, pages.o, sources.o, outcomes)
+        m.d.comb += [
+            check.i.valid.eq(scatter.o.valid & revoker.admits),
+            *copy(check.i.p, scatter.o.p),
+            scatter.o.ready.eq(check.i.ready & revoker.admits),
+            self.count.rx_page_miss.eq(pages.miss),
+        ]
 
-        join(m, self.o, conclusions.o, outcomes.o)
-        m.d.comb += copy(self.o.p, conclusions.o.p, outcomes.o.p)
+        conclusion_, covered = conclusions.o.p, channel("covered", struct())
+        m.d.comb += covered.valid.eq(revoker.concludes(m, covered.ready))
+        m.d.comb += copy(self.o.p, conclusion_, outcomes.o.p)
+        awaited = [conclusions.o, outcomes.o, (covered, conclusion_.revokes)]
+        if params.atomics:
+            atomics = self._add_atomics(m, tag, pages.o, staging.write, outcomes.landed)
+            held, writes = self._write(m, atomics.o, sources.o, staging, outcomes)
+            m.d.comb += [atomics.idle.eq(~held.valid), atomics.wrote.eq(fire(held) & writes & held.p.atomic)]
+            awaited.append((atomics.originals, conclusion_.atomic))
+            with m.If(conclusion_.atomic):
+                m.d.comb += self.o.p.va.eq(atomics.originals.p.value)
+        else:
+            self._write(m, pages.o, sources.o, staging, outcomes)
+        join(m, self.o, *awaited)
         return m
+
+    def _add_atomics(self, m: Module, tag: Any, pieces: Any, staging: Any, landed: Any) -> Atomics:
+        m.submodules.atomics = atomics = Atomics(self._params, tag)
+        connect(m, pieces, atomics.i)
+        connect(m, flipped(self.operands), atomics.operands)
+        connect(m, atomics.dma, flipped(self.atomic_dma))
+        patch = atomics.patch
+        m.d.comb += [atomics.landed.eq(landed), patch.ready.eq(1)]
+        with m.If(patch.valid):
+            m.d.comb += [self.stage.ready.eq(0), staging.valid.eq(1)]
+            m.d.comb += [
+                staging.p.beat.eq(patch.p.frame),
+                staging.p.data[: len(patch.p.data)].eq(patch.p.data),
+            ]
+        return atomics
 
     def _gather(self, m: Module, order: stream.Interface) -> stream.Interface:
         """One stream of jobs, in which those that consume a payload keep the order of their packets."""
         setup, flush = self.setup, self.flush
-        own = ("slot", "task", "fatal", "revive", "barrier", "consumes", "receive", "span", "length")
+        own = ("slot", "task", "receive", "fatal", "revive", "barrier", *_IDLE)
         chore = channel("chore", struct({name: job(self._params)[name] for name in own}))
         flushing, syncing = Signal(), Signal()
         outbox(m, chore)
         m.d.comb += setup.ready.eq(self.synced)
         m.d.sync += [flushing.eq(flushing & ~self.flushed), syncing.eq(syncing & ~self.synced)]
         with m.If(~chore.valid & setup.valid & ~syncing):
-            clear = setup.p.action == Setup.CLEAR_QP
-            task = Mux(clear, Task.CLEAR, Task.SYNC)
+            clear, resume = (setup.p.action == action for action in (Setup.CLEAR_QP, Setup.RESUME_SENDING))
+            task = Mux(clear, Task.CLEAR, Mux(resume, Task.RESUME, Task.SYNC))
             post(m, chore, slot=setup.p.slot, task=task, fatal=0, revive=clear, barrier=1)
             m.d.sync += syncing.eq(1)
         with m.Elif(~chore.valid & flush.valid & ~flushing):
-            post(m, chore, slot=flush.p.slot, task=Task.FLUSH, fatal=1, revive=0, barrier=0)
+            whole = flush.p.whole
+            post(
+                m, chore, slot=flush.p.slot, task=Task.FLUSH, receive=whole, fatal=whole, revive=0, barrier=0
+            )
             m.d.sync += flushing.eq(1)
         m.d.comb += flush.ready.eq(1)  # the scanner will ask again, and a request kept might outlive its QP
 
@@ -127,73 +193,62 @@ class Placer(wiring.Component):
             m.d.sync += jobs.p.eq(chosen.p)
         return jobs
 
-    def _find_buffers(self, m: Module, jobs: Any, conclusions: Any, o: stream.Interface) -> None:
-        """Reads the receive WQE for each packet of a SEND, and makes an access of it."""
-        params = self._params
-        m.submodules.receives = receives = RingReader(params, RECV_WQE, {}, params.in_flight)
-        m.submodules.waiting = waiting = Fifo(struct(qp(params), ACCESS, PLACEMENT), params.in_flight)
-        m.submodules.buffers = buffers = Fifo(
-            struct(entry=layout_of(RECV_WQE), error=1), 2 * params.in_flight
-        )
-        connect(m, receives.dma, flipped(self.wqe_dma))
-        fork(m, jobs, conclusions, waiting.i, (receives.request, jobs.p.receive))
-        in_page = jobs.p.address[exact_log2(SLOT_BYTES) : -RING_PAGE_BITS]
-        m.d.comb += [
-            *copy(conclusions.p, jobs.p),
-            *copy(waiting.i.p, jobs.p),
-            *copy(receives.request.p, ring=jobs.p.address[-RING_PAGE_BITS:], position=in_page),
-            buffers.i.valid.eq(receives.o.valid),
-            *copy(buffers.i.p, receives.o.p),
-        ]
+    def _guard(self, m: Module, pieces: stream.Interface) -> tuple[stream.Interface, Any]:
+        """Holds each piece beside its QP's flags, and says whether an earlier fault has stopped it.
 
-        access, buffer = waiting.o.p, buffers.o.p.entry
-        both = channel("both", struct())
-        join(m, both, waiting.o, (buffers.o, access.receive))
-        with advance_slowly(m, both, o):
-            m.d.sync += copy(o.p, access)
-            with m.If(access.receive):
-                m.d.sync += copy(
-                    o.p, key=buffer.lkey, address=buffer.address + access.span, span=access.length
-                )
-                with m.If(buffers.o.p.error):
-                    m.d.sync += o.p.fault.eq(Fault.BUS)
-                with m.Elif(access.span + access.length > buffer.length):
-                    m.d.sync += o.p.fault.eq(Fault.LENGTH)
+        Pieces pass every other cycle at most, so the flags that one sets are read by the next.
+        """
+        flags = struct(stopped=1, spoiled=1)
+        mark, marked = ram(m, "stops", flags, self._params.qps)
+        port = reader(self._params.qps, flags).create(path=("stops",))
+        held = look_up(m, "held", pieces, port)
+        piece, before = held.p, marked.data
+        lenient = piece.guard == Guard.MESSAGE
+        spoiled = lenient & before.spoiled & ~(piece.opens & piece.first)
+        faulty = (piece.fault != Fault.NONE) & (piece.guard != Guard.NOTHING) & ~spoiled
+        pardoned = lenient & ((piece.fault == Fault.LENGTH) | (piece.fault == Fault.KEY) & ~piece.receive)
+        m.d.comb += [
+            marked.addr.eq(port.slot),
+            mark.en.eq(fire(held)),
+            mark.addr.eq(piece.slot),
+            mark.data.stopped.eq(~piece.revive & (before.stopped | piece.fatal | faulty & ~pardoned)),
+            mark.data.spoiled.eq(Mux(lenient, spoiled | faulty, before.spoiled)),
+        ]
+        return held, before.stopped | spoiled
 
     def _write(
-        self, m: Module, pieces: stream.Interface, sources: stream.Interface, outcomes: Outcomes
-    ) -> None:
-        """Writes each piece, unless an earlier one of its QP was refused."""
-        params, burst, size = self._params, self.dma.burst, self._params.beat_bytes
-        done = struct(staged(params), consumed=1)
-        m.submodules.staging = staging = Realigner(params.width, staging_beats(params), 1, done)
-        m.d.comb += [staging.write.valid.eq(self.stage.valid), *copy(staging.write.p, self.stage.p)]
-        connect(m, staging.o, flipped(self.dma.beats))
+        self, m: Module, pieces: Any, sources: Any, staging: Realigner, outcomes: Outcomes
+    ) -> tuple[Any, Any]:
+        """Returns the stage that holds each piece, and whether that one is written."""
+        burst, size, command = self.dma.burst, self._params.beat_bytes, staging.command
+        feed(m, staging.o, self.dma.beats)
         connect(m, flipped(self.dma.response), outcomes.responses)
         m.d.comb += [self.consumed.valid.eq(staging.done.valid & staging.done.p.consumed)]
         m.d.comb += copy(self.consumed.p, staging.done.p)
 
-        # Pieces pass every other cycle at most, so the flag that one sets is read by the next.
-        mark, marked = ram(m, "stopped", 1, params.qps)
-        port = reader(params.qps, struct(stopped=1)).create(path=("stopped",))
-        m.d.comb += [marked.addr.eq(port.slot), port.data.stopped.eq(marked.data)]
-        held = look_up(m, "held", pieces, port)
-        piece, command = held.p, staging.command
-        writes, opens = piece.length.any() & ~port.data.stopped, piece.first & piece.consumes
-        following = Signal.like(sources.p.source)
-        source = Mux(piece.first, sources.p.source, following)
-        end, lead = source + piece.length, piece.address[: exact_log2(size)]
+        held, stopped = self._guard(m, pieces)
+        piece = held.p
+        writes, closes = piece.length.any() & ~stopped, piece.last & piece.consumes
+        following = Signal.like(command.p.source)
+        start = Cat(Const(0, exact_log2(size)), sources.p.frame) + sources.p.skip
+        source, lead = Mux(piece.first, start, following), piece.address[: exact_log2(size)]
 
         outbox(m, burst, command, outcomes.pieces)
         free = ~Cat(burst.valid, command.valid, outcomes.pieces.valid).any()
-        m.d.comb += [held.ready.eq(free & (sources.valid | ~opens)), sources.ready.eq(fire(held) & opens)]
+        m.d.comb += [
+            held.ready.eq(free & (sources.valid | ~piece.consumes)),
+            sources.ready.eq(fire(held) & closes),
+        ]
         address(m, burst, piece, len=beats_after_first(piece.address, piece.length, size))
         address(m, command, piece, source=source, lead=lead, extent=Mux(writes, lead + piece.length, 0))
         address(m, outcomes.pieces, piece, issued=writes)
         with m.If(~command.valid):
-            m.d.sync += copy(command.p.tag, source=end, consumed=piece.last)
+            m.d.sync += copy(command.p.tag, sources.p, consumed=piece.last)
         with m.If(fire(held)):
-            m.d.sync += [burst.valid.eq(writes), command.valid.eq(piece.consumes), following.eq(end)]
+            m.d.sync += [
+                burst.valid.eq(writes),
+                command.valid.eq(piece.consumes),
+                following.eq(source + piece.length),
+            ]
             post(m, outcomes.pieces)
-            m.d.comb += mark.en.eq(piece.revive | piece.fatal | (piece.fault != Fault.NONE))
-        m.d.comb += [mark.addr.eq(piece.slot), mark.data.eq(~piece.revive)]
+        return held, writes

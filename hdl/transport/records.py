@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -13,13 +13,14 @@ from verbena.hdl.records import flow, layout_of, pulses, struct
 from verbena.hdl.stream.fifo import Fifo
 from verbena.hdl.stream.flow import copy
 from verbena.hdl.stream.ram import ram
+from verbena.models.spec.codes import WrOpcode
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.rings import INDEX_BITS, SEND_WQE
 
 
 def refetch_tag(params: Parameters) -> Fields:
     """`deferred` asks for a `resume` when the WQEs are in. Otherwise the completer is waiting for them."""
-    return {**qp(params), "index": INDEX_BITS, "deferred": 1}
+    return {**qp(params), "index": INDEX_BITS, "wide": 1, "deferred": 1}
 
 
 def place(slot: Value, index: Value, entries: int) -> Value:
@@ -52,9 +53,15 @@ class RecordCache(wiring.Component):
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
-        fetched = pulses(refetch_tag(params), entry=layout_of(SEND_WQE), nth=range(BLOCK), last=1, error=1)
+        fetched = pulses(
+            refetch_tag(params), entry=layout_of(SEND_WQE), nth=range(BLOCK), extension=1, last=1, error=1
+        )
         super().__init__(
-            {"sent": In(flow(record(params))), "fetched": In(fetched), "completer": In(record_port(params))}
+            {
+                "sent": In(flow(record(params), imm=32)),
+                "fetched": In(fetched),
+                "completer": In(record_port(params)),
+            }
         )
 
     def elaborate(self, platform: Any) -> Module:
@@ -68,15 +75,22 @@ class RecordCache(wiring.Component):
             self.sent.ready.eq(~fetched.valid & ~port.waiting),
         ]
 
-        incoming = Signal(port.found.shape())
-        m.d.sync += [write.en.eq(fetched.valid | self.sent.valid), *copy(incoming, self.sent.p, unreadable=0)]
+        incoming = Signal(struct(record(params), imm=32, unreadable=1))
+        m.d.sync += [
+            write.en.eq(fetched.valid & ~fetched.p.extension | self.sent.valid),
+            *copy(incoming, self.sent.p, unreadable=0),
+        ]
         with m.If(fetched.valid):
             refill = fetched.p
             m.d.sync += copy(
                 incoming, refill.entry, refill, index=refill.index + refill.nth, unreadable=refill.error
             )
         m.d.comb += [
-            write.data.eq(incoming),
+            *copy(
+                write.data,
+                incoming,
+                lkey=Mux(incoming.opcode == WrOpcode.LOCAL_INV, incoming.imm, incoming.lkey),
+            ),
             write.addr.eq(place(incoming.slot, incoming.index, params.records)),
         ]
 

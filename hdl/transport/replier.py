@@ -1,33 +1,31 @@
-"""Sends what the responder owes: READ responses, ACKs and NAKs."""
+"""Sends what the responder owes: READ responses, atomic acknowledgements, ACKs and NAKs."""
 
 from enum import Enum
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.contexts import OWED_READ, READ_BITS, RING_PAGE_BITS, Setup, owner, token, token_event
-from verbena.hdl.descriptors import Fields, answer, failure, order, qp
-from verbena.hdl.host.rings import BLOCK, SMALL_WRITE, entry_address
-from verbena.hdl.records import assemble, counts, flow, layout_of, pulses, struct
+from verbena.hdl.contexts import OWED_READ, Reply, Setup, owner, token, token_event
+from verbena.hdl.descriptors import answer, failure, order
+from verbena.hdl.host.completions import write_tag
+from verbena.hdl.host.rings import SMALL_WRITE, entry_address
+from verbena.hdl.records import assemble, counts, flow, struct
 from verbena.hdl.stream.fifo import Fifo
 from verbena.hdl.stream.flow import address, advance_slowly, channel, copy, fire, merge, outbox, post, tally
 from verbena.hdl.stream.ram import ram
 from verbena.hdl.stream.table import Visit
 from verbena.hdl.transport import opcodes
 from verbena.hdl.transport.records import place
-from verbena.hdl.transport.responder import ACK
+from verbena.hdl.transport.replays import FETCHES, fetch_port, reply_tag, result_position
 from verbena.hdl.transport.roster import Roster
 from verbena.hdl.transport.segments import Segment, ends_batch
 from verbena.hdl.transport.states import answers_reads
 from verbena.models.spec.codes import Access, Cause, QpState
-from verbena.models.spec.opcodes import Family, Operation
+from verbena.models.spec.opcodes import AethKind, Family, Operation
 from verbena.models.spec.presets import Parameters
-from verbena.models.spec.rings import MAX_RING_LOG, REPLY, REPLY_RING_LOG, SLOT_BYTES
-
-FETCHES = 32
-"""Owed READs that may be on their way back from reply rings."""
+from verbena.models.spec.rings import REPLY, REPLY_RING_LOG, SLOT_BYTES
 
 
 class Source(Enum):
@@ -37,16 +35,15 @@ class Source(Enum):
     TOKEN = 3
 
 
-def reply_tag(params: Parameters) -> Fields:
-    return {**qp(params), "read_index": READ_BITS}
-
-
 class Replier(wiring.Component):
     """Takes an ACK in three cycles and a READ in seven, whether or not its lane can move.
 
     A pending ACK is a flag in the QP's entry, so ACKs merge while they cannot leave. A READ is written to the
     QP's reply ring and to a cache that all QPs share. The one being answered is copied into the QP's entry;
     if the cache has lost it by then, the QP steps aside until it has been read back from the ring.
+
+    An atomic is owed like a READ, and its result is also saved in host memory. For a duplicate the QP steps
+    aside while those results are searched.
     """
 
     def __init__(self, params: Parameters) -> None:
@@ -56,12 +53,9 @@ class Replier(wiring.Component):
             {
                 **owner(params, "reply", *config),
                 "i": In(flow(answer(params))),
-                "write": Out(flow(SMALL_WRITE, qp(params))),
-                "written": In(flow(qp(params), error=1)),
-                "fetch": Out(
-                    flow(reply_tag(params), ring=RING_PAGE_BITS, position=MAX_RING_LOG, more=range(BLOCK))
-                ),
-                "fetched": In(pulses(reply_tag(params), entry=layout_of(REPLY), error=1)),
+                "write": Out(flow(SMALL_WRITE, write_tag(params))),
+                "written": In(flow(write_tag(params), error=1)),
+                "fetcher": Out(fetch_port(params)),
                 "o": Out(flow(order(params))),
                 "failure": Out(flow(failure(params))),
                 "room": In(params.lanes),
@@ -77,12 +71,9 @@ class Replier(wiring.Component):
         params = self._params
         self._roster = roster = Roster(m, params, self.room)
         m.submodules.arrivals = arrivals = Fifo(struct(reply_tag(params), OWED_READ, unreadable=1), FETCHES)
-        fetched = self.fetched.p
-        m.d.comb += [
-            arrivals.i.valid.eq(self.fetched.valid),
-            *copy(arrivals.i.p, fetched, fetched.entry, unreadable=fetched.error),
-            self.wants.eq(roster.lists.occupied),
-        ]
+        self._fetch, fetched = self.fetcher.request, self.fetcher.fetched
+        m.d.comb += [arrivals.i.valid.eq(fetched.valid), *copy(arrivals.i.p, fetched.p)]
+        m.d.comb += self.wants.eq(roster.lists.occupied)
         sources = {
             Source.ANSWER: self.i,
             Source.FETCHED: arrivals.o,
@@ -95,7 +86,7 @@ class Replier(wiring.Component):
 
         self._owes, self._served = Signal(name="owes_reads"), Signal(name="served")
         m.d.comb += self._owes.eq(qp.reply_head != qp.reply_tail)
-        fetches = tally(m, "fetches", FETCHES, fire(self.fetch), fire(arrivals.o))
+        fetches = tally(m, "fetches", FETCHES, fire(self._fetch), fire(arrivals.o))
         self._remember(m)
         self._describe(m)
         self._report(m)
@@ -106,10 +97,10 @@ class Replier(wiring.Component):
             with visit.step("NEXT", "LOAD"):
                 self._next(m)
             with visit.step("RECALL", "NEXT"):
-                self._recall(m, may_fetch=~self.fetch.valid & (fetches < FETCHES))
+                self._recall(m, may_fetch=~self._fetch.valid & (fetches < FETCHES))
             with visit.step("RESPOND", "NEXT", when=~self.o.valid), m.If(self.room.bit_select(qp.lane, 1)):
                 self._respond(m)
-            idle = ~Cat(link.valid for link in (self.o, self.write, self.fetch, self._unread)).any()
+            idle = ~Cat(link.valid for link in (self.o, self.write, self._fetch, self._unread)).any()
             with visit.step("SETUP", "LOAD", when=idle):
                 m.d.comb += self.setup.ready.eq(1)
                 with m.If(self.setup.p.action == Setup.CLEAR_QP):
@@ -121,30 +112,39 @@ class Replier(wiring.Component):
         event, qp, entries = self._visit.event, self._visit.entry, self._params.replies
         layout = struct(reply_tag(self._params), reply=qp.reply.shape())
         self._store, self._cached = store, cached = ram(m, "cache", layout, entries)
-        self._new_read = Signal(name="new_read")
+        self._new_read, self._saving, self._saved = (
+            Signal(name=name) for name in ("new_read", "saving", "saved")
+        )
+        self._hit = (cached.data.slot == event.slot) & (cached.data.read_index == qp.reply_head)
+        position = Mux(self._saving, result_position(qp.results), event.read_index[:REPLY_RING_LOG])
         m.d.comb += [
             self._new_read.eq((event.source == Source.ANSWER) & event.read),
+            self._saving.eq(
+                self._new_read & (event.kind == Reply.ATOMIC) & ~self._saved & self._params.atomics
+            ),
             store.addr.eq(place(event.slot, event.read_index, entries)),
             *copy(store.data, event),
             *copy(store.data.reply, event),
             cached.addr.eq(place(event.slot, qp.reply_head, entries)),
         ]
 
-        outbox(m, self.write, self.fetch)
+        outbox(m, self.write, self._fetch)
         address(
             m,
             self.write,
             slot=event.slot,
-            address=entry_address(qp.reply_ring, event.read_index[:REPLY_RING_LOG], SLOT_BYTES),
+            address=entry_address(qp.reply_ring, position, SLOT_BYTES),
             data=assemble(REPLY, **{name: event[name] for name in OWED_READ}),
         )
         address(
             m,
-            self.fetch,
+            self._fetch,
+            cached.data.reply,
+            qp,
             slot=event.slot,
             read_index=qp.reply_head,
             ring=qp.reply_ring,
-            position=qp.reply_head[:REPLY_RING_LOG],
+            search=self._hit,
         )
         self._ticket, landed = (
             Signal.like(qp.reply_ticket, name="ticket"),
@@ -163,7 +163,9 @@ class Replier(wiring.Component):
         read, responding = qp.reply, qp.reply_loaded
         self._segment = segment = Segment(m, read.length, qp.reply_packet, qp.mtu_shift)
         opcode = Signal(Operation, init=Operation.ACKNOWLEDGE)
-        with m.If(responding):
+        with m.If(responding & (read.kind == Reply.ATOMIC)):
+            m.d.comb += opcode.eq(Operation.ATOMIC_ACKNOWLEDGE)
+        with m.Elif(responding):
             opcodes.choose(m, opcode, Family.READ_RESPONSE, first=segment.first, last=segment.last)
         outbox(m, self.o)
         address(
@@ -174,12 +176,14 @@ class Replier(wiring.Component):
             reply=1,
             opcode=opcode,
             psn=Mux(responding, read.psn + qp.reply_packet, qp.ack_psn),
-            word=Mux(responding, Cat(read.msn, Const(ACK, 8)), Cat(qp.ack_msn, qp.ack_syndrome)),
+            word=Mux(responding, Cat(read.msn, read.syndrome), Cat(qp.ack_msn, qp.ack_syndrome)),
             key=read.rkey,
             address=read.va,
+            remote_address=read.va,
             offset=segment.offset,
             span=Mux(responding, segment.remaining, 0),
             length=Mux(responding, segment.size, 0),
+            size=Mux(responding, segment.size, 0),
             needs=Access.REMOTE_READ,
         )
 
@@ -201,18 +205,25 @@ class Replier(wiring.Component):
     def _note(self, m: Module) -> None:
         """Records what the event brings."""
         event, qp = self._visit.event, self._visit.entry
-        m.d.sync += self._served.eq(0)
+        m.d.sync += [self._served.eq(0), self._saved.eq(self._saving)]
         with m.If(self._new_read):
-            m.d.comb += self._store.en.eq(1)
             post(m, self.write)
-            m.d.sync += [qp.reply_tail.eq(event.read_index + 1), qp.reply_ticket.eq(self._ticket)]
-            m.d.sync += self._ticket.eq(self._ticket + 1)
+            m.d.sync += [qp.reply_ticket.eq(self._ticket), self._ticket.eq(self._ticket + 1)]
+        with m.If(self._saving):
+            m.d.sync += [
+                qp.results.eq(qp.results + 1),
+                qp.results_full.eq(qp.results_full | qp.results.all()),
+            ]
+            m.next = "NOTE"
+        with m.Elif(self._new_read):
+            m.d.comb += self._store.en.eq(1)
+            m.d.sync += qp.reply_tail.eq(event.read_index + 1)
             with m.If(event.restart):
                 m.d.sync += [qp.reply_head.eq(event.read_index), qp.reply_loaded.eq(0)]
             with m.If(~event.duplicate):
                 m.d.sync += qp.ack_pending.eq(0)
         with m.Elif(event.source == Source.ANSWER):
-            with m.If(~(event.duplicate & qp.ack_pending & (qp.ack_syndrome != ACK))):
+            with m.If(~(event.duplicate & qp.ack_pending & (qp.ack_syndrome[5:] != AethKind.ACK))):
                 m.d.sync += [qp.ack_pending.eq(1), qp.ack_syndrome.eq(event.syndrome)]
                 m.d.sync += [qp.ack_psn.eq(event.psn), qp.ack_msn.eq(event.msn)]
         with m.Elif((event.source == Source.FETCHED) & event.unreadable):
@@ -250,15 +261,17 @@ class Replier(wiring.Component):
             roster.wait()
 
     def _recall(self, m: Module, *, may_fetch: Any) -> None:
-        """Finds the oldest READ owed."""
-        event, qp, cached = self._visit.event, self._visit.entry, self._cached.data
+        """Finds the oldest response owed."""
+        qp, cached = self._visit.entry, self._cached.data
         m.d.sync += [qp.reply.eq(cached.reply), qp.reply_packet.eq(0)]
-        with m.If((cached.slot == event.slot) & (cached.read_index == qp.reply_head)):
+        with m.If(self._hit & (cached.reply.kind == Reply.NOTHING)):
+            m.d.sync += qp.reply_head.eq(qp.reply_head + 1)
+        with m.Elif(self._hit & (cached.reply.kind != Reply.REPLAY)):
             m.d.sync += qp.reply_loaded.eq(1)
         with m.Elif(may_fetch & self._ring_ready):
-            m.d.comb += self.count.reply_cache_miss.eq(1)
+            m.d.comb += self.count.reply_cache_miss.eq(~self._hit)
             m.d.sync += qp.reply_fetching.eq(1)
-            post(m, self.fetch)
+            post(m, self._fetch)
         with m.Else():
             m.d.sync += self._served.eq(1)
 

@@ -7,28 +7,22 @@ from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.contexts import PACKET_BITS, READ_BITS, Setup, owner, token, token_event
-from verbena.hdl.descriptors import Fault, order, qp, record, seek, work
+from verbena.hdl.contexts import PACKET_BITS, READ_BITS, Fault, Setup, owner, token, token_event
+from verbena.hdl.descriptors import order, qp, record, seek
 from verbena.hdl.records import counts, flow, layout_of, pulses, struct, traces
 from verbena.hdl.stream.flow import address, copy, merge, outbox, post
-from verbena.hdl.stream.lanes import LaneQueues, per_lane
+from verbena.hdl.stream.lanes import per_lane
 from verbena.hdl.stream.table import Visit
 from verbena.hdl.transport import opcodes
+from verbena.hdl.transport.backlog import Backlog, extension_port
 from verbena.hdl.transport.scheduler import fetch_tag
-from verbena.hdl.transport.segments import (
-    BATCH_BITS,
-    MIN_MTU_BITS,
-    Segment,
-    behind,
-    ends_batch,
-    last_packet,
-    too_long,
-)
+from verbena.hdl.transport.segments import BATCH_BITS, MIN_MTU_BITS, Segment, behind, ends_batch, last_packet
+from verbena.hdl.transport.states import sends
 from verbena.models.spec.codes import Access, QpState, WrOpcode
-from verbena.models.spec.headers import IMMDT
-from verbena.models.spec.opcodes import PSN_BITS, Family, Operation
+from verbena.models.spec.headers import ATOMIC_ETH
+from verbena.models.spec.opcodes import PSN_BITS
 from verbena.models.spec.presets import Parameters
-from verbena.models.spec.rings import SEND_WQE
+from verbena.models.spec.rings import INDEX_BITS, SEND_WQE
 
 TURN_BITS = 8
 """A QP gives way to another after 2**TURN_BITS blocks of 256 bytes. A shorter packet counts as one block."""
@@ -37,7 +31,8 @@ TURN_BITS = 8
 class Source(Enum):
     WORK = 0
     KICK = 1
-    TOKEN = 2
+    NUDGE = 2
+    TOKEN = 3
 
 
 class Requester(wiring.Component):
@@ -45,169 +40,157 @@ class Requester(wiring.Component):
 
     Fetched WQEs wait in a queue for each lane. One stays at the head until it is sent, and is dropped if it
     is not the one that its QP needs next, so going back takes only a `seek` to the scheduler. The completer's
-    table says when to go back, or forward past WQEs that have completed, and a `kick` makes the requester
-    look. A lane without `room` holds up neither the other lanes nor kicks.
+    table says when to go back, or forward past WQEs that have completed, and a `kick` from it or a `nudge`
+    from the timers makes the requester look. A lane without `room` holds up neither those nor other lanes.
     """
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
         config = ("state", "generation", "pd", "mtu_shift", "max_rd_atomic")
         progress = ("head_index", "head_psn", "settled", "reads_done", "retry", "rnr_wait")
+        credits = ("limited", "credits", "sends_done")
+        fetched = pulses(fetch_tag(params), entry=layout_of(SEND_WQE), nth=4, extension=1, error=1)
         super().__init__(
             {
-                **owner(params, "send", *config, *progress),
-                "wqes": In(pulses(fetch_tag(params), entry=layout_of(SEND_WQE), nth=4, error=1)),
+                **owner(params, "send", *config, *progress, *credits, "sq_next", "reads_landed"),
+                "wqes": In(fetched),
                 "kick": In(flow(qp(params))),
+                "nudge": In(flow(qp(params))),
                 "seek": Out(flow(seek(params))),
                 "freed": Out(pulses(lane=range(params.lanes))),
                 "contended": In(params.lanes),
                 "o": Out(flow(order(params))),
-                "record": Out(flow(record(params))),
+                "extension": Out(extension_port()),
+                "record": Out(flow(record(params), imm=32)),
                 "room": In(params.lanes),
                 "wants": Out(params.lanes),
                 "setup": token(params),
                 "count": Out(counts("retransmitted_pkts", "wqe_discarded")),
-                "trace": Out(traces("rewind")),
+                "trace": Out(traces("rewind", "drain")),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        params = self._params
-        m.submodules.queues = self._queues = LaneQueues(struct(work(params)), params.lanes, params.in_flight)
+        self._backlog = Backlog(m, self._params, self.wqes, self.extension)
+        self._queues = queues = self._backlog.queues
         sources = {
-            Source.WORK: self._queues.o,
+            Source.WORK: queues.o,
             Source.KICK: self.kick,
+            Source.NUDGE: self.nudge,
             Source.TOKEN: token_event(m, self.setup),
         }
         self._visit = visit = Visit(m, merge(m, "events", sources), self.context, self.update)
-        self._store(m)
+        self._pace(m)
         self._look(m)
         self._describe(m)
 
         with m.FSM():
             visit.states("LOOK", SETUP=Source.TOKEN)
-            with (
-                visit.step("LOOK", "DECIDE"),
-                m.If((visit.event.source == Source.WORK) & ~self._queues.current),
-            ):
+            with visit.step("LOOK", "DECIDE"), m.If((visit.event.source == Source.WORK) & ~queues.current):
                 m.next = "LOAD"
             with visit.step("DECIDE", "LOAD", when=~self.seek.valid):
                 self._decide(m)
             with visit.step("SETUP", "LOAD", when=~self.o.valid & ~self.seek.valid):
-                m.d.comb += self.setup.ready.eq(1)
-                m.d.sync += self._reading.eq(0)
-                with m.If(self.setup.p.action == Setup.CLEAR_QP):
-                    visit.clear()
-                with m.If(self.setup.p.action == Setup.START_SENDING):
-                    m.d.sync += [
-                        visit.entry[name].eq(self.setup.p.psn) for name in ("send_psn", "frontier_psn")
-                    ]
+                self._set_up(m)
         return m
 
-    def _store(self, m: Module) -> None:
-        """Queues each fetched WQE with what is wrong with it, and keeps track of the lanes that must wait."""
-        queues, fetched, lanes = self._queues, self.wqes.p, self._params.lanes
-        wqe = fetched.entry
-        m.d.comb += [
-            queues.i.valid.eq(self.wqes.valid),
-            *copy(queues.i.p, wqe, fetched, index=fetched.index + fetched.nth),
-            *copy(queues.judged, self._visit.event),
-        ]
-        with m.If(fetched.error):
-            m.d.comb += queues.i.p.fault.eq(Fault.BUS)
-        with m.Elif(~wqe.opcode.matches(*WrOpcode) | wqe.extensions.any()):
-            m.d.comb += queues.i.p.fault.eq(Fault.OPCODE)
-        with m.Elif(too_long(wqe.length)):
-            m.d.comb += queues.i.p.fault.eq(Fault.LENGTH)
-
+    def _pace(self, m: Module) -> None:
+        """Keeps track of the lanes that must wait."""
+        queues, lanes = self._queues, self._params.lanes
         self._full = Signal(lanes, name="awaiting_room")
-        self._reading = Signal(lanes, name="awaiting_reads")
+        self._blocked = Signal(lanes, name="awaiting_answers")
         m.d.sync += [
             self._full.eq(self._full & ~self.room),
-            self._reading.eq(self._reading & ~self.contended),
+            self._blocked.eq(self._blocked & ~self.contended),
             self.freed.valid.eq(queues.pop),
             self.freed.p.lane.eq(queues.judged.lane),
         ]
         m.d.comb += [
-            queues.eligible.eq(~self._full & ~self._reading),
-            self.wants.eq(queues.occupied & ~self._reading),
+            *copy(queues.judged, self._visit.event),
+            queues.eligible.eq(~self._full & ~self._blocked),
+            self.wants.eq(queues.occupied & ~self._blocked),
         ]
 
     def _look(self, m: Module) -> None:
         """The comparisons that the decision rests on, a cycle before it."""
         wqe, qp = self._visit.event, self._visit.entry
         self._segment = Segment(m, wqe.length, qp.send_packet, qp.mtu_shift)
-        flags = ("alive", "astray", "next", "read", "reads_full", "at_frontier", "spent")
-        numbers = {"first_psn": PSN_BITS, "in_use": PSN_BITS}
-        self._is = facts = Signal(struct(dict.fromkeys(flags, 1), numbers, fault=Fault), name="is")
         self._last_packet = Signal(PACKET_BITS, name="last_packet")
-
         self._owner = per_lane("owner", self._params.lanes, len(wqe.slot))
         self._blocks = per_lane("blocks", self._params.lanes, TURN_BITS + 1)
         self._used = Signal(TURN_BITS + 1, name="blocks_used")
         used = Mux(Value.cast(self._owner[wqe.lane]) == wqe.slot, self._blocks[wqe.lane], 0)
-        outstanding = (qp.reads_issued - qp.reads_done)[:READ_BITS].as_signed()
-        read = wqe.opcode == WrOpcode.RDMA_READ
-        first_psn = qp.send_psn - qp.send_packet
         m.d.sync += [self._used.eq(used), self._last_packet.eq(last_packet(wqe.length, qp.mtu_shift))]
-        m.d.sync += copy(
-            facts,
-            alive=(qp.state == QpState.RTS)
-            & ((wqe.source == Source.KICK) | (wqe.generation == qp.generation)),
-            astray=(qp.retry_seen != qp.retry) | behind(qp.send_index, qp.head_index),
-            next=(wqe.index == qp.send_index) & ~qp.parked,
-            read=read,
-            reads_full=outstanding >= qp.max_rd_atomic,
-            at_frontier=qp.send_psn == qp.frontier_psn,
-            spent=used[-1] & (qp.send_packet[:BATCH_BITS] == 0) & self.contended.bit_select(wqe.lane, 1),
-            first_psn=first_psn,
-            in_use=first_psn - qp.head_psn,
-            fault=wqe.fault,
-        )
-        with m.If(read & (qp.max_rd_atomic == 0) & wqe.fault.matches(Fault.NONE, Fault.LENGTH)):
-            m.d.sync += facts.fault.eq(Fault.OPCODE)
+
+        returns, local = opcodes.wr_returns(wqe.opcode), wqe.fault == Fault.LOCAL
+        atomic = wqe.opcode.matches(*opcodes.ATOMICS) & self._params.atomics
+        unable = returns & (qp.max_rd_atomic == 0) & (wqe.fault != Fault.BUS)
+        sound = (wqe.fault == Fault.NONE) & ~unable
+        reads = (qp.reads_issued - qp.reads_done)[:READ_BITS].as_signed()
+        unanswered = behind((qp.head_psn + qp.settled)[:PSN_BITS], qp.send_psn)
+        turn_over = used[-1] & (qp.send_packet[:BATCH_BITS] == 0) & self.contended.bit_select(wqe.lane, 1)
+        first_psn = qp.send_psn - qp.send_packet
+        flags = {
+            "alive": sends(qp.state) & ((wqe.source != Source.WORK) | (wqe.generation == qp.generation)),
+            "astray": (qp.retry_seen != qp.retry) | behind(qp.send_index, qp.head_index),
+            "next": (wqe.index == qp.send_index) & ~qp.parked,
+            "unstarted": (qp.state == QpState.SQD) & (qp.send_index == qp.frontier_index),
+            "sound": sound,
+            "local": local,
+            "returns": returns,
+            "inline": sound & (atomic | wqe.inline & wqe.length.any()),
+            "listed": sound & wqe.listed & ~returns,
+            "unanswered": unanswered,
+            "awaits_answers": (qp.probing | local) & unanswered
+            | sound & returns & (reads >= qp.max_rd_atomic)
+            | wqe.fence & (reads > 0),
+            # Writes to memory are soon over, so for those the WQE is simply fetched again.
+            "gives_way": turn_over
+            | wqe.fence & (qp.reads_landed != qp.reads_done)
+            | qp.after_local & (qp.sq_next != qp.send_index),
+            "takes_receive": sound & opcodes.wr_takes_receive(wqe.opcode),
+            "uncovered": qp.limited & ((qp.sends_issued - qp.sends_done)[:INDEX_BITS] >= qp.credits),
+            "at_frontier": qp.send_psn == qp.frontier_psn,
+        }
+        numbers = {"first_psn": PSN_BITS, "in_use": PSN_BITS, "fault": Fault}
+        self._is = Signal(struct(dict.fromkeys(flags, 1), numbers), name="is")
+        fault = Mux(unable, Fault.OPCODE, wqe.fault)
+        m.d.sync += copy(self._is, first_psn=first_psn, in_use=first_psn - qp.head_psn, fault=fault, **flags)
 
     def _describe(self, m: Module) -> None:
         """The packet that would go now."""
         wqe, qp, segment, facts = self._visit.event, self._visit.entry, self._segment, self._is
-        opcode = Signal(Operation)
-        place = {"first": segment.first, "last": segment.last}
-        with m.Switch(wqe.opcode):
-            for wr_opcode, family, extra in (
-                (WrOpcode.RDMA_WRITE, Family.WRITE, None),
-                (WrOpcode.RDMA_WRITE_WITH_IMM, Family.WRITE, IMMDT),
-                (WrOpcode.SEND, Family.SEND, None),
-                (WrOpcode.SEND_WITH_IMM, Family.SEND, IMMDT),
-            ):
-                with m.Case(wr_opcode):
-                    opcodes.choose(m, opcode, family, **place, extra=extra)
-            with m.Default():
-                m.d.comb += opcode.eq(Operation.READ_REQUEST)
-        notifies = ~wqe.opcode.matches(WrOpcode.RDMA_WRITE, WrOpcode.RDMA_READ)
+        takes_it = Mux(wqe.opcode == WrOpcode.RDMA_WRITE_WITH_IMM, segment.last, segment.first)
+        self._probe = Signal(name="probe")
+        m.d.comb += self._probe.eq(facts.takes_receive & facts.uncovered & takes_it)
+        operands = Mux(facts.inline, ATOMIC_ETH.size - opcodes.OPERANDS_AT, 0)
         outbox(m, self.o, self.seek)
         address(
             m,
             self.o,
+            facts,
             qp,
             wqe,
-            opcode=opcode,
-            se=wqe.solicited & notifies & segment.last,
-            ack_req=segment.last | facts.read | ends_batch(qp.send_packet),
+            opcode=opcodes.of_work(m, wqe.opcode, first=segment.first, last=segment.last),
+            se=wqe.solicited & facts.takes_receive & segment.last,
+            ack_req=segment.last | facts.returns | ends_batch(qp.send_packet) | self._probe,
+            probe=self._probe,
             psn=qp.send_psn,
             word=wqe.imm,
+            dma_len=segment.remaining,
+            size=Mux(facts.returns, operands, segment.size),
             key=wqe.lkey,
             offset=segment.offset,
-            span=segment.remaining,
-            length=Mux(facts.read, 0, segment.size),
-            needs=Mux(facts.read, Access.LOCAL_WRITE, 0),
-            fault=facts.fault,
+            span=Mux(wqe.inline | wqe.listed, 0, segment.remaining),
+            length=Mux(facts.returns | wqe.inline, 0, segment.size),
+            needs=Mux(facts.returns, Access.LOCAL_WRITE, 0),
         )
         m.d.comb += copy(self.record.p, wqe)
 
     def _decide(self, m: Module) -> None:
         wqe, qp, facts, queues = self._visit.event, self._visit.entry, self._is, self._queues
-        working, sound = wqe.source == Source.WORK, facts.fault == Fault.NONE
+        working, extended = wqe.source == Source.WORK, facts.inline | facts.listed
 
         def drop() -> None:
             m.d.comb += [queues.pop.eq(working), self.count.wqe_discarded.eq(working)]
@@ -221,8 +204,9 @@ class Requester(wiring.Component):
             m.d.sync += reason.bit_select(wqe.lane, 1).eq(1)
 
         m.d.sync += copy(self.seek.p, slot=wqe.slot, index=Mux(facts.astray, qp.head_index, qp.send_index))
+        m.d.sync += qp.probing.eq(qp.probing & facts.unanswered)
         with m.If(~working):
-            m.d.sync += self._reading.eq(0)
+            m.d.sync += self._blocked.eq(0)
         with m.If(~facts.alive):
             drop()
         with m.Elif(facts.astray):
@@ -230,24 +214,33 @@ class Requester(wiring.Component):
             go_on(asleep=qp.rnr_wait)
             m.d.comb += queues.put_back.eq(working)
         with m.Elif(~working):
+            m.d.sync += qp.held.eq(0)
             with m.If(qp.parked & ~qp.rnr_wait):
                 go_on(asleep=0)
         with m.Elif(~facts.next):
             drop()
-        with m.Elif(sound & facts.read & facts.reads_full):
+        with m.Elif(facts.unstarted):
+            m.d.sync += qp.held.eq(1)
+            drop()
+            go_on(asleep=1)
+        with m.Elif(facts.awaits_answers):
+            with m.If(facts.local):
+                m.d.sync += qp.probing.eq(1)
             with m.If(self.contended.bit_select(wqe.lane, 1)):
                 drop()
                 go_on(asleep=1)
             with m.Else():
-                wait(self._reading)
-        with m.Elif(facts.spent | sound & (facts.in_use + self._last_packet)[PSN_BITS - 1 :].any()):
+                wait(self._blocked)
+        with m.Elif(facts.gives_way | facts.sound & (facts.in_use + self._last_packet)[PSN_BITS - 1 :].any()):
             m.d.sync += self._blocks[wqe.lane].eq(0)
             drop()
             go_on(asleep=0)
         with m.Elif(~self.room.bit_select(wqe.lane, 1)):
             wait(self._full)
-        with m.Elif(~self.o.valid & self.record.ready):
-            self._issue(m, whole=~sound | facts.read | self._segment.last, spans_psns=sound & facts.read)
+        with m.Elif(~self.o.valid & self.record.ready & ~(extended & self._backlog.lent)):
+            self._issue(m, whole=~facts.sound | facts.returns | self._segment.last)
+            with m.If(extended):
+                self._backlog.lend()
         with m.Else():
             m.next = "DECIDE"
 
@@ -259,23 +252,26 @@ class Requester(wiring.Component):
             qp.send_packet.eq(qp.settled),
             qp.send_psn.eq(oldest),
             qp.reads_issued.eq(qp.reads_done),
+            qp.sends_issued.eq(qp.sends_done),
+            qp.probing.eq(0),
             qp.retry_seen.eq(qp.retry),
             qp.epoch.eq(qp.epoch + 1),
         ]
         m.d.comb += copy(self.trace.rewind, valid=1, slot=self._visit.event.slot, psn=oldest)
 
-    def _issue(self, m: Module, *, whole: Value, spans_psns: Value) -> None:
+    def _issue(self, m: Module, *, whole: Value) -> None:
         """Sends the packet. With `whole` that finishes the WQE."""
         wqe, qp, facts, queues = self._visit.event, self._visit.entry, self._is, self._queues
-        next_psn = facts.first_psn + Mux(spans_psns, self._last_packet, qp.send_packet) + 1
-        blocks = Mux(
-            self._segment.last, self._segment.size[MIN_MTU_BITS:] | 1, self._segment.size[MIN_MTU_BITS:]
-        )
+        spans_psns, size = facts.sound & facts.returns, self._segment.size
+        next_psn = facts.first_psn + Mux(spans_psns, self._last_packet, qp.send_packet) + ~facts.local
+        blocks = size[MIN_MTU_BITS:] | self._segment.last
         post(m, self.o)
         m.d.comb += [self.record.valid.eq(1), self.count.retransmitted_pkts.eq(~facts.at_frontier)]
         m.d.sync += [
             qp.send_psn.eq(next_psn),
             qp.reads_issued.eq(qp.reads_issued + spans_psns),
+            qp.probing.eq(self._probe),
+            qp.after_local.eq(facts.local),
             self._owner[wqe.lane].eq(wqe.slot),
             self._blocks[wqe.lane].eq(Mux(self._used[-1], self._used, self._used + blocks)),
         ]
@@ -284,9 +280,24 @@ class Requester(wiring.Component):
         with m.If(whole):
             m.d.comb += queues.pop.eq(1)
             m.d.sync += [qp.send_index.eq(qp.send_index + 1), qp.send_packet.eq(0)]
+            m.d.sync += qp.sends_issued.eq(qp.sends_issued + facts.takes_receive)
         with m.Else():
             m.d.sync += qp.send_packet.eq(qp.send_packet + 1)
             with m.If(ends_batch(qp.send_packet)):
                 m.d.comb += queues.put_back.eq(1)
             with m.Else():
                 m.next = "LOOK"
+
+    def _set_up(self, m: Module) -> None:
+        visit, setup = self._visit, self.setup.p
+        qp = visit.entry
+        m.d.comb += self.setup.ready.eq(1)
+        m.d.sync += self._blocked.eq(0)
+        draining = qp.state == QpState.SQD
+        m.d.comb += copy(self.trace.drain, valid=draining, slot=visit.event.slot, index=qp.frontier_index)
+        with m.If(setup.action.matches(Setup.CLEAR_QP, Setup.RESUME_SENDING)):
+            visit.clear()
+        with m.If(setup.action.matches(Setup.START_SENDING, Setup.RESUME_SENDING)):
+            m.d.sync += copy(qp, send_psn=setup.psn, frontier_psn=setup.psn)
+        with m.If(setup.action == Setup.RESUME_SENDING):
+            m.d.sync += copy(qp, send_index=setup.index, frontier_index=setup.index, parked=1, held=1)

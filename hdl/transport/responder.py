@@ -7,21 +7,23 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.contexts import PACKET_BITS, READ_BITS, Message, Setup, owner, token, token_event
-from verbena.hdl.descriptors import Task, job, request
+from verbena.hdl.contexts import Message, Reply, Setup, Transport, owner, token, token_event
+from verbena.hdl.descriptors import INVALIDATE, RECEIPT, Guard, Task, job, notice, request
 from verbena.hdl.host.rings import entry_address, wrap
-from verbena.hdl.records import counts, flow, struct, traces
+from verbena.hdl.host.srqs import srq_port
+from verbena.hdl.records import counts, flow, traces
 from verbena.hdl.stream.flow import address, copy, merge, outbox, post
 from verbena.hdl.stream.table import Visit
 from verbena.hdl.transport import opcodes
-from verbena.hdl.transport.segments import behind, last_packet, mtu_bytes, too_long
-from verbena.models.spec.codes import Access, QpState, WcOpcode
-from verbena.models.spec.headers import IMMDT
-from verbena.models.spec.opcodes import NO_CREDIT_INFORMATION, PSN_BITS, AethKind, Family, Nak
+from verbena.hdl.transport.requests import examine
+from verbena.models.spec.codes import EventKind, QpState, WcOpcode
+from verbena.models.spec.headers import IPV4, Framing
+from verbena.models.spec.opcodes import ATOMIC_BYTES, NO_CREDIT_INFORMATION, PSN_BITS, AethKind, Family, Nak
 from verbena.models.spec.presets import Parameters
-from verbena.models.spec.rings import SLOT_BYTES
+from verbena.models.spec.rings import GRH_AREA_BYTES, SLOT_BYTES
 
-ACK = opcodes.syndrome(AethKind.ACK, NO_CREDIT_INFORMATION)
+_NO_ACCESS = dict.fromkeys(("span", "length", "listed", "fetches", "keeps", "atomic"), 0)
+_NO_EFFECT = _NO_ACCESS | dict.fromkeys(("receive", "opens", "takes", "retires", "ends"), 0)
 
 
 class Source(Enum):
@@ -34,28 +36,26 @@ class Responder(wiring.Component):
 
     It knows nothing of regions or receive WQEs. It assumes that they will be in order and moves on; the
     stages behind it stop a QP's later jobs if one was not.
+
+    Two kinds of packet make two jobs, and take two cycles more: a datagram, whose network header is placed
+    first, and a SEND with invalidate. Taking a receive from an SRQ costs six.
     """
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
-        config = (
-            "state",
-            "pd",
-            "access",
-            "mtu_shift",
-            "rq_ring",
-            "rq_log",
-            "min_rnr_timer",
-            "max_dest_rd_atomic",
-        )
-        accepted = ("rx_send_requests", "rx_write_requests", "rx_read_requests")
+        config = ("state", "transport", "pd", "access", "mtu_shift", "min_rnr_timer", "max_dest_rd_atomic")
+        receives = ("recv_pd", "rq_ring", "rq_log", "rq_tail", "shared", "srqn")
+        accepted = ("rx_send_requests", "rx_write_requests", "rx_read_requests", "rx_atomic_requests")
+        dropped = ("duplicate_request", "out_of_sequence", "out_of_buffer", "rx_unreliable_drop")
         super().__init__(
             {
-                **owner(params, "receive", *config, "rq_tail", "reply_head"),
+                **owner(params, "receive", *config, *receives, "reply_head"),
                 "i": In(flow(request(params))),
+                "srq": Out(srq_port(params)),
                 "o": Out(flow(job(params))),
+                "notice": Out(flow(notice(params))),
                 "setup": token(params),
-                "count": Out(counts(*accepted, "duplicate_request", "out_of_sequence", "out_of_buffer")),
+                "count": Out(counts(*accepted, *dropped)),
                 "trace": Out(traces("request")),
             }
         )
@@ -64,190 +64,219 @@ class Responder(wiring.Component):
         m = Module()
         events = merge(m, "events", {Source.PACKET: self.i, Source.TOKEN: token_event(m, self.setup)})
         self._visit = visit = Visit(m, events, self.context, self.update)
-        self._look(m)
+        self._is = examine(m, self._params, visit.event, visit.entry)
+        self._asked, self._second = Signal(name="asked_srq"), Signal(name="second_job")
         self._describe(m)
+        free = ~self.o.valid & ~self.notice.valid
         with m.FSM():
             visit.states("LOOK", SETUP=Source.TOKEN)
             with visit.step("LOOK", "DECIDE"):
-                pass
-            with visit.step("DECIDE", "LOAD", when=~self.o.valid):
+                m.d.sync += [self._asked.eq(0), self._second.eq(0)]
+            with visit.step("DECIDE", "LOAD", when=free):
                 self._decide(m)
-            with visit.step("SETUP", "LOAD", when=~self.o.valid):
+            with visit.step("BORROW", "DECIDE", when=self.srq.answer.valid):
+                m.d.sync += self._asked.eq(1)
+            with visit.step("SETUP", "LOAD", when=free):
                 m.d.comb += self.setup.ready.eq(1)
                 with m.If(self.setup.p.action == Setup.CLEAR_QP):
                     visit.clear()
                 with m.If(self.setup.p.action == Setup.START_RECEIVING):
-                    m.d.sync += [
-                        visit.entry[name].eq(self.setup.p.psn) for name in ("expected_psn", "reads_end_psn")
-                    ]
+                    m.d.sync += copy(
+                        visit.entry, expected_psn=self.setup.p.psn, reads_end_psn=self.setup.p.psn
+                    )
         return m
-
-    def _look(self, m: Module) -> None:
-        """The comparisons that the decision rests on, a cycle before it."""
-        packet, qp = self._visit.event, self._visit.entry
-        opcode, length, mtu = packet.opcode, packet.length, mtu_bytes(qp.mtu_shift)
-        send, write, read = (
-            opcodes.is_a(opcode, family) for family in (Family.SEND, Family.WRITE, Family.READ)
-        )
-        first, last, imm = opcodes.is_first(opcode), opcodes.is_last(opcode), opcodes.carries(opcode, IMMDT)
-        left = Mux(first, packet.dma_len, qp.write_left)
-        allowed = (
-            send
-            | write & (qp.access & Access.REMOTE_WRITE).any()
-            | read & (qp.access & Access.REMOTE_READ).any()
-        )
-        in_order = Mux(
-            first,
-            qp.message == Message.NONE,
-            Mux(send, qp.message == Message.SEND, qp.message == Message.WRITE),
-        )
-        owed = (qp.read_tail - qp.reply_head)[:READ_BITS]
-        depth = qp.max_dest_rd_atomic
-        values = {
-            "listening": qp.state.matches(QpState.RTR, QpState.RTS),
-            "expected": packet.psn == qp.expected_psn,
-            "send": send,
-            "write": write,
-            "read": read,
-            "first": first,
-            "last": last,
-            "imm": imm,
-            "forbidden": ~allowed,
-            "disordered": ~in_order,
-            "bad_size": Mux(last, (length > mtu) | ~first & (length == 0), length != mtu),
-            "bad_total": write & Mux(last, left != length, left <= length),
-            "bad_reth": ~send & first & too_long(packet.dma_len) | read & length.any(),
-            "too_deep": read & (owed >= depth) & (qp.new_reads >= depth),
-            "unready": (send & first | write & imm) & (qp.rq_index == qp.rq_tail),
-            "goes_back": behind(packet.psn, qp.reads_end_psn),
-        }
-        numbers = {"distance": PSN_BITS, "last_packet": PACKET_BITS, "left": 32}
-        self._is = Signal(struct(dict.fromkeys(values, 1), numbers), name="is")
-        m.d.sync += copy(
-            self._is,
-            distance=packet.psn - qp.expected_psn,
-            last_packet=Mux(read, last_packet(packet.dma_len, qp.mtu_shift), 0),
-            left=left,
-            **values,
-        )
 
     def _describe(self, m: Module) -> None:
         """The job for a request that is executed."""
-        packet, qp, facts = self._visit.event, self._visit.entry, self._is
+        packet, qp, facts, borrowed = self._visit.event, self._visit.entry, self._is, self.srq.answer.p
+        second = self._second
         self._va = Mux(facts.first, packet.va, qp.write_va)
         self._rkey = Mux(facts.first, packet.rkey, qp.write_rkey)
-        self._total = Mux(facts.first, 0, qp.received) + packet.length
-        receive_wqe = entry_address(qp.rq_ring, wrap(qp.rq_index, qp.rq_log), SLOT_BYTES)
-        outbox(m, self.o)
+        before = Mux(packet.datagram, GRH_AREA_BYTES, Mux(facts.first, 0, qp.received))
+        self._total = before + packet.length
+        self._credits = Signal(5, name="credit_code")
+        m.d.comb += self._credits.eq(
+            Mux(qp.shared, NO_CREDIT_INFORMATION, opcodes.credit_code(facts.credits))
+        )
+        own_wqe = entry_address(qp.rq_ring, wrap(qp.rq_index, qp.rq_log), SLOT_BYTES)
+        receipt, takes = Signal(RECEIPT), facts.borrows & ~second
+        m.d.comb += copy(receipt, packet, borrowed)
+
+        outbox(m, self.o, self.notice, self.srq.ask)
+        address(m, self.notice, slot=packet.slot, kind=EventKind.ESTABLISHED)
+        address(m, self.srq.ask, slot=qp.srqn)
         address(
             m,
             self.o,
             slot=packet.slot,
             task=Task.REQUEST,
-            consumes=packet.length.any(),
+            consumes=packet.length.any() | packet.operand,
+            operand=packet.operand,
+            atomic=facts.atomic,
             fatal=0,
+            guard=Mux(facts.reliable, Guard.QP, Guard.MESSAGE),
+            opens=facts.first & ~second,
             receive=facts.send,
-            pd=qp.pd,
+            listed=facts.send,
+            fetches=facts.send & (~qp.shared | takes),
+            keeps=facts.send & takes,
+            takes=takes,
+            pd=Mux(facts.send, qp.recv_pd, qp.pd),
             key=self._rkey,
-            address=Mux(facts.send, receive_wqe, self._va),
-            span=Mux(facts.send, Mux(facts.first, 0, qp.received), facts.left),
-            length=packet.length,
-            needs=Mux(
-                facts.send, Access.LOCAL_WRITE, Mux(facts.read, Access.REMOTE_READ, Access.REMOTE_WRITE)
-            ),
-            retires=facts.send & facts.last | facts.imm,
+            address=Mux(facts.send, Mux(qp.shared, borrowed.address, own_wqe), self._va),
+            offset=Mux(facts.send, before, 0),
+            span=facts.left,
+            length=Mux(facts.atomic, ATOMIC_BYTES, packet.length),
+            needs=facts.right,
+            revokes=0,
+            retires=facts.ends_receive,
             signaled=1,
+            solicited=packet.se,
             wc_opcode=Mux(facts.send, WcOpcode.RECV, WcOpcode.RECV_RDMA_WITH_IMM),
             with_imm=facts.imm,
-            word=Mux(facts.read, packet.rkey, packet.imm),
+            word=Mux(facts.imm, packet.imm, packet.rkey),
             byte_len=Mux(facts.read, packet.dma_len, self._total),
-            answers=packet.ack_req & ~facts.read,
-            syndrome=ACK,
+            answers=packet.ack_req & facts.reliable & ~facts.returns,
+            syndrome=opcodes.syndrome(AethKind.ACK, 0) | self._credits,
             psn=packet.psn,
             msn=qp.msn,
             ends=facts.last,
             duplicate=facts.distance[-1],
-            read=facts.read,
+            read=facts.returns,
+            kind=Mux(facts.read, Reply.READ, Mux(facts.distance[-1], Reply.REPLAY, Reply.ATOMIC)),
             restart=facts.distance[-1] & facts.goes_back,
             read_index=qp.read_tail,
-            va=packet.va,
+            va=Mux(facts.read, packet.va, receipt),
         )
 
     def _decide(self, m: Module) -> None:
-        packet, qp, facts, o = self._visit.event, self._visit.entry, self._is, self.o
-        untouched = {"receive": 0, "span": 0, "length": 0, "retires": 0, "read": 0, "ends": 0}
-        next_psn = packet.psn + facts.last_packet + 1
+        packet, qp, facts = self._visit.event, self._visit.entry, self._is
+        invalid = facts.forbidden | facts.disordered | facts.bad_size | facts.bad_total | facts.bad_reth
+        starved = facts.unready | facts.borrows & self._asked & ~self.srq.answer.p.granted
+        asking = Signal()
 
-        def drop() -> None:
-            m.d.sync += [*copy(o.p, task=Task.DISCARD, **untouched), o.valid.eq(packet.length.any())]
-
-        def only_answer(syndrome: Any, **values: Any) -> None:
-            post(m, o, answers=1, syndrome=syndrome, **untouched, **values)
-
-        def owe_read() -> None:
-            m.d.sync += [qp.read_tail.eq(qp.read_tail + 1), qp.reads_end_psn.eq(next_psn)]
-
-        starved = facts.unready | facts.too_deep
-        m.d.comb += copy(
-            self.trace.request, valid=1, slot=packet.slot, ignored=~facts.listening, starved=starved
-        )
         with m.If(~facts.listening):
-            drop()
-        with m.Elif(facts.distance[-1]):
+            self._drop(m)
+        with m.Elif(facts.reliable & ~facts.expected):
+            self._out_of_order(m)
+        with m.Elif(invalid | facts.too_deep):
+            with m.If(facts.reliable):
+                self._only_answer(m, syndrome=opcodes.syndrome(AethKind.NAK, Nak.INVALID_REQUEST), fatal=1)
+            with m.Else():
+                self._abandon(m, "rx_unreliable_drop")
+        with m.Elif(starved & facts.reliable):
+            m.d.comb += self.count.out_of_buffer.eq(1)
+            m.d.sync += qp.nak_given.eq(1)
+            self._only_answer(m, syndrome=opcodes.syndrome(AethKind.RNR, 0) | qp.min_rnr_timer)
+        with m.Elif(starved):
+            self._abandon(m, "out_of_buffer")
+        with m.Elif(facts.borrows & ~self._asked):
+            m.d.comb += asking.eq(1)
+            post(m, self.srq.ask)
+            m.next = "BORROW"
+        with m.Else():
+            self._accept(m)
+
+        connected = qp.transport.matches(Transport.RC, Transport.UC)
+        with m.If((qp.state == QpState.RTR) & connected & ~qp.established):
+            m.d.sync += qp.established.eq(1)
+            post(m, self.notice)
+        seen = {"ignored": ~facts.listening, "starved": starved | facts.too_deep, "credits": self._credits}
+        m.d.comb += copy(self.trace.request, valid=~asking & ~self._second, slot=packet.slot, **seen)
+
+    def _again(self, m: Module) -> None:
+        """The packet has a second job. The entry has not changed, so the decision is the same."""
+        m.d.sync += self._second.eq(1)
+        m.next = "DECIDE"
+
+    def _drop(self, m: Module) -> None:
+        packet, o = self._visit.event, self.o
+        m.d.sync += [
+            *copy(o.p, task=Task.DISCARD, **_NO_EFFECT),
+            o.valid.eq(packet.length.any() | packet.operand),
+        ]
+        with m.If(packet.datagram & ~self._second):
+            post(m, o, consumes=1)
+            self._again(m)
+
+    def _abandon(self, m: Module, counter: str) -> None:
+        m.d.comb += self.count[counter].eq(~self._second)
+        m.d.sync += self._visit.entry.message.eq(Message.NONE)
+        self._drop(m)
+
+    def _only_answer(self, m: Module, **values: Any) -> None:
+        post(m, self.o, answers=1, read=0, **_NO_EFFECT, **values)
+
+    def _owe_response(self, m: Module) -> None:
+        packet, qp = self._visit.event, self._visit.entry
+        m.d.sync += [
+            qp.read_tail.eq(qp.read_tail + 1),
+            qp.reads_end_psn.eq(packet.psn + self._is.last_packet + 1),
+        ]
+
+    def _out_of_order(self, m: Module) -> None:
+        qp, facts = self._visit.entry, self._is
+        with m.If(facts.distance[-1]):
             m.d.comb += self.count.duplicate_request.eq(1)
-            with m.If(~facts.read):
-                only_answer(ACK, psn=qp.expected_psn - 1)
+            with m.If(~facts.returns & ~opcodes.is_a(self._visit.event.opcode, Family.ATOMIC)):
+                self._only_answer(m, psn=qp.expected_psn - 1)
             with m.Elif(
                 facts.bad_reth | facts.forbidden | ~(facts.distance + facts.last_packet)[PSN_BITS - 1]
             ):
-                drop()
+                self._drop(m)
             with m.Else():
-                post(m, o, ends=0)
-                owe_read()
+                post(m, self.o, ends=0)
+                with m.If(facts.atomic):
+                    m.d.sync += copy(self.o.p, **_NO_ACCESS)
+                self._owe_response(m)
                 m.d.sync += qp.new_reads.eq(0)
-        with m.Elif(~facts.expected):
+        with m.Else():
             m.d.comb += self.count.out_of_sequence.eq(1)
             m.d.sync += qp.nak_given.eq(1)
             with m.If(qp.nak_given):
-                drop()
+                self._drop(m)
             with m.Else():
-                only_answer(opcodes.syndrome(AethKind.NAK, Nak.PSN_SEQUENCE), psn=qp.expected_psn)
-        with m.Elif(
-            facts.forbidden
-            | facts.disordered
-            | facts.bad_size
-            | facts.bad_total
-            | facts.bad_reth
-            | facts.too_deep
-        ):
-            only_answer(opcodes.syndrome(AethKind.NAK, Nak.INVALID_REQUEST), fatal=1)
-        with m.Elif(facts.unready):
-            m.d.comb += self.count.out_of_buffer.eq(1)
-            m.d.sync += qp.nak_given.eq(1)
-            only_answer(opcodes.syndrome(AethKind.RNR, 0) | qp.min_rnr_timer)
-        with m.Else():
-            post(m, o)
-            m.d.sync += qp.expected_psn.eq(next_psn)
-            self._execute(m)
-            with m.If(facts.read):
-                owe_read()
-                m.d.sync += qp.new_reads.eq(qp.new_reads + ~qp.new_reads[-1])
+                self._only_answer(
+                    m, syndrome=opcodes.syndrome(AethKind.NAK, Nak.PSN_SEQUENCE), psn=qp.expected_psn
+                )
 
-    def _execute(self, m: Module) -> None:
+    def _accept(self, m: Module) -> None:
+        packet, qp, facts, o = self._visit.event, self._visit.entry, self._is, self.o
+        post(m, o)
+        with m.If((packet.datagram | facts.invalidates) & ~self._second):
+            m.d.sync += copy(o.p, retires=0, answers=0, ends=0)
+            with m.If(packet.datagram):
+                header = Mux(packet.framing == Framing.ROCE_V2_IPV4, IPV4.size, GRH_AREA_BYTES)
+                m.d.sync += copy(o.p, consumes=1, length=header, offset=GRH_AREA_BYTES - header)
+            self._again(m)
+        with m.Else():
+            with m.If(facts.invalidates):
+                m.d.sync += copy(
+                    o.p, consumes=0, revokes=1, needs=INVALIDATE, pd=qp.pd, key=packet.rkey, **_NO_ACCESS
+                )
+            self._advance(m)
+
+    def _advance(self, m: Module) -> None:
         packet, qp, facts = self._visit.event, self._visit.entry, self._is
         m.d.sync += [
+            qp.expected_psn.eq(packet.psn + facts.last_packet + 1),
             qp.nak_given.eq(0),
             qp.msn.eq(qp.msn + facts.last),
-            qp.rq_index.eq(qp.rq_index + (facts.send & facts.last | facts.imm)),
+            qp.rq_index.eq(qp.rq_index + facts.ends_receive),
+            qp.borrowed.eq((qp.borrowed | facts.borrows) & ~facts.ends_receive),
             qp.message.eq(Mux(facts.last, Message.NONE, Mux(facts.send, Message.SEND, Message.WRITE))),
             qp.received.eq(self._total),
             qp.write_va.eq(self._va + packet.length),
             qp.write_rkey.eq(self._rkey),
             qp.write_left.eq(facts.left - packet.length),
         ]
+        with m.If(facts.returns):
+            self._owe_response(m)
+            m.d.sync += qp.new_reads.eq(qp.new_reads + ~qp.new_reads[-1])
         m.d.comb += copy(
             self.count,
             rx_send_requests=facts.send & facts.last,
             rx_write_requests=facts.write & facts.last,
             rx_read_requests=facts.read,
+            rx_atomic_requests=facts.atomic,
         )

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.contexts import owner
-from verbena.hdl.descriptors import Fault, Task, answer, completion, conclusion, failure
+from verbena.hdl.contexts import Fault, Transport, owner
+from verbena.hdl.descriptors import RECEIPT, Task, answer, completion, conclusion, failure
 from verbena.hdl.records import counts, flow, traces
-from verbena.hdl.stream.flow import address, copy, outbox, post
+from verbena.hdl.stream.flow import address, copy, outbox, post, select
 from verbena.hdl.stream.table import Visit
 from verbena.hdl.transport.opcodes import syndrome
-from verbena.models.spec.codes import Cause, QpState, WcStatus
+from verbena.models.spec.codes import Cause, QpState, WcOpcode, WcStatus
 from verbena.models.spec.opcodes import AethKind, Nak
 from verbena.models.spec.presets import Parameters
 
@@ -26,6 +26,17 @@ INVALID, ACCESS, OPERATION = (
 )
 
 
+def send_status(fault: Value) -> Value:
+    """How a send WQE with this fault completes."""
+    statuses = {
+        Fault.BUS: WcStatus.GENERAL_ERR,
+        Fault.KEY: WcStatus.LOC_PROT_ERR,
+        Fault.LENGTH: WcStatus.LOC_LEN_ERR,
+        Fault.OPCODE: WcStatus.LOC_QP_OP_ERR,
+    }
+    return select([fault == each for each in statuses], list(statuses.values()))
+
+
 class Retirer(wiring.Component):
     """Takes a job every three cycles.
 
@@ -34,18 +45,18 @@ class Retirer(wiring.Component):
     """
 
     def __init__(self, params: Parameters) -> None:
+        config = ("state", "qpn_high", "transport", "shared", "send_cq", "recv_cq")
+        errors = ("req_cqe_error", "req_cqe_flush_error", "resp_cqe_error", "resp_cqe_flush_error")
         super().__init__(
             {
-                **owner(params, "retired", "state", "qpn_high", "send_cq", "recv_cq", "sq_tail", "rq_tail"),
+                **owner(params, "retired", *config, "sq_tail", "rq_tail"),
                 "i": In(flow(conclusion(params), fault=Fault)),
                 "completion": Out(flow(completion(params))),
                 "answer": Out(flow(answer(params))),
                 "failure": Out(flow(failure(params))),
                 "flushed": Out(1),
                 "synced": Out(1),
-                "count": Out(
-                    counts("req_cqe_error", "req_cqe_flush_error", "resp_cqe_error", "resp_cqe_flush_error")
-                ),
+                "count": Out(counts(*errors, "resp_remote_access_errors")),
                 "trace": Out(traces("retire")),
             }
         )
@@ -68,24 +79,21 @@ class Retirer(wiring.Component):
                 with m.If(job.task == Task.FLUSH):
                     m.next = "FIND"
             with visit.step("CONCLUDE", "LOAD", when=free):
-                with m.If(job.task.matches(Task.SYNC, Task.CLEAR)):
+                with m.If(job.task.matches(Task.SYNC, Task.CLEAR, Task.RESUME)):
                     m.d.comb += self.synced.eq(1)
                     with m.If(job.task == Task.CLEAR):
                         visit.clear()
-                with m.Elif((job.task != Task.DISCARD) & ~qp.failed):
+                    with m.If(job.task == Task.RESUME):
+                        m.d.sync += qp.sends_failed.eq(0)
+                with m.Elif(job.task != Task.DISCARD):
                     self._conclude(m)
             with visit.step("FIND", "FLUSH"):
                 sends_done = qp.sq_next == qp.sq_tail
-                m.d.sync += [
-                    self._receive.eq(sends_done),
-                    self._status.eq(WcStatus.WR_FLUSH_ERR),
-                    qp.failed.eq(1),
-                ]
-                with m.If(
-                    (qp.state != QpState.ERR)
-                    | (batch == FLUSH_BATCH)
-                    | sends_done & (qp.rq_next == qp.rq_tail)
-                ):
+                receives_done = ~job.receive | ~qp.holding & (qp.rq_next == qp.rq_tail)
+                m.d.sync += [self._receive.eq(sends_done), self._status.eq(WcStatus.WR_FLUSH_ERR)]
+                m.d.sync += [qp.sends_failed.eq(1), qp.failed.eq(qp.failed | job.receive)]
+                stopped = qp.state.matches(QpState.SQE, QpState.ERR)
+                with m.If(~stopped | (batch == FLUSH_BATCH) | sends_done & receives_done):
                     m.d.comb += self.flushed.eq(1)
                     m.next = "LOAD"
             with visit.step("FLUSH", "FIND", when=free):
@@ -95,7 +103,7 @@ class Retirer(wiring.Component):
 
     def _judge(self, m: Module) -> None:
         """Names the error, if there is one."""
-        job, status = self._visit.event, self._status
+        job, qp, status = self._visit.event, self._visit.entry, self._status
 
         def refuse(how: tuple[Cause, Nak], receive_status: WcStatus) -> None:
             m.d.sync += [self._cause.eq(how[0]), self._nak.eq(how[1])]
@@ -103,19 +111,33 @@ class Retirer(wiring.Component):
                 m.d.sync += status.eq(receive_status)
 
         request = job.task == Task.REQUEST
+        earlier = Mux(job.opens, Fault.NONE, qp.spoiled)
+        peers_fault = (job.fault == Fault.LENGTH) | (job.fault == Fault.KEY) & ~job.receive
         m.d.sync += [self._receive.eq(request), status.eq(WcStatus.SUCCESS), self._cause.eq(Cause.NONE)]
+        with m.If(request):
+            m.d.sync += qp.spoiled.eq(earlier)
+        with m.If(job.takes & request):
+            m.d.sync += [qp.holding.eq(1), qp.held_index.eq(RECEIPT(job.va[: RECEIPT.size]).taken)]
+
         with m.If(~request):
-            m.d.sync += status.eq(job.status)
-            with m.If(job.fault != Fault.NONE):
-                m.d.sync += status.eq(
-                    Mux(job.fault == Fault.KEY, WcStatus.LOC_PROT_ERR, WcStatus.GENERAL_ERR)
-                )
+            m.d.sync += status.eq(Mux(job.fault == Fault.NONE, job.status, send_status(job.fault)))
             with m.If((job.fault != Fault.NONE) | (job.status != WcStatus.SUCCESS)):
                 m.d.sync += self._cause.eq(Cause.SEND_ERROR)
+        with m.Elif(qp.failed):
+            m.d.sync += status.eq(WcStatus.WR_FLUSH_ERR)
+        with m.Elif((qp.transport != Transport.RC) & ((earlier != Fault.NONE) | peers_fault)):
+            fault = Mux(earlier == Fault.NONE, job.fault, earlier)
+            m.d.comb += self.count.resp_remote_access_errors.eq(
+                (earlier == Fault.NONE) & (fault == Fault.KEY)
+            )
+            m.d.sync += qp.spoiled.eq(fault)
+            m.d.sync += status.eq(Mux(fault == Fault.KEY, WcStatus.LOC_ACCESS_ERR, WcStatus.LOC_LEN_ERR))
         with m.Elif(job.syndrome == syndrome(AethKind.NAK, Nak.INVALID_REQUEST)):
             refuse(INVALID, WcStatus.SUCCESS)
         with m.Elif(job.fault == Fault.LENGTH):
             refuse(INVALID, WcStatus.LOC_LEN_ERR)
+        with m.Elif((job.fault == Fault.KEY) & job.revokes):
+            refuse(INVALID, WcStatus.REM_INV_REQ_ERR)
         with m.Elif((job.fault == Fault.KEY) & job.receive):
             refuse(OPERATION, WcStatus.LOC_PROT_ERR)
         with m.Elif(job.fault == Fault.KEY):
@@ -126,6 +148,8 @@ class Retirer(wiring.Component):
     def _describe(self, m: Module) -> None:
         job, qp, receive = self._visit.event, self._visit.entry, self._receive
         good, refused = self._status == WcStatus.SUCCESS, self._cause != Cause.NONE
+        received, receipt = good & receive, RECEIPT(job.va[: RECEIPT.size])
+        datagram = received & (qp.transport == Transport.UD)
         outbox(m, self.completion, self.answer, self.failure)
         address(
             m,
@@ -133,12 +157,17 @@ class Retirer(wiring.Component):
             slot=Mux(receive, qp.recv_cq, qp.send_cq),
             qpn=Cat(job.slot, qp.qpn_high),
             status=self._status,
-            index=Mux(receive, qp.rq_next, qp.sq_next),
+            index=Mux(receive, Mux(qp.shared, qp.held_index, qp.rq_next), qp.sq_next),
             receive=receive,
+            solicited=~good | receive & job.solicited,
             opcode=Mux(good, job.wc_opcode, 0),
             byte_len=Mux(good, job.byte_len, 0),
-            with_imm=good & receive & job.with_imm,
-            imm=Mux(good & receive & job.with_imm, job.word, 0),
+            with_imm=received & job.with_imm,
+            with_inv=received & job.revokes,
+            with_grh=datagram,
+            imm=Mux(received & (job.with_imm | job.revokes), job.word, 0),
+            framing=Mux(datagram, receipt.framing, 0),
+            src_qp=Mux(datagram, receipt.src_qp, 0),
         )
         address(
             m,
@@ -154,23 +183,31 @@ class Retirer(wiring.Component):
         address(m, self.failure, slot=job.slot, cause=self._cause)
 
     def _conclude(self, m: Module) -> None:
-        job, qp = self._visit.event, self._visit.entry
-        with m.If(self._cause != Cause.NONE):
-            m.d.sync += qp.failed.eq(1)
-            post(m, self.failure)
-            with m.If(self._status != WcStatus.SUCCESS):
+        job, qp, receive = self._visit.event, self._visit.entry, self._receive
+        reliable, refused = qp.transport == Transport.RC, self._cause != Cause.NONE
+        with m.If(Mux(receive, qp.failed, qp.sends_failed)):
+            with m.If(receive & job.retires & qp.holding):  # no flush will find it in the SRQ
                 self._retire(m, signaled=1)
-        with m.Elif(job.retires):
-            self._retire(m, signaled=job.signaled)
-        with m.If(self._receive & ((self._cause != Cause.NONE) | job.answers | job.read)):
-            post(m, self.answer)
+        with m.Else():
+            with m.If(refused):
+                m.d.sync += [qp.sends_failed.eq(1), qp.failed.eq(qp.failed | receive | reliable)]
+                post(m, self.failure)
+                with m.If(self._status != WcStatus.SUCCESS):
+                    self._retire(m, signaled=1)
+            with m.Elif(job.retires):
+                self._retire(m, signaled=job.signaled)
+                with m.If(job.wc_opcode.matches(WcOpcode.RDMA_READ, WcOpcode.COMP_SWAP, WcOpcode.FETCH_ADD)):
+                    m.d.sync += qp.reads_landed.eq(qp.reads_landed + 1)
+            with m.If(receive & reliable & (refused | job.answers | job.read)):
+                post(m, self.answer)
 
     def _retire(self, m: Module, *, signaled: Any) -> None:
         """Ends the oldest WQE of a ring."""
         qp, receive = self._visit.entry, self._receive
         flushed = self._status == WcStatus.WR_FLUSH_ERR
         erred = (self._status != WcStatus.SUCCESS) & ~flushed
-        m.d.sync += [qp.rq_next.eq(qp.rq_next + receive), qp.sq_next.eq(qp.sq_next + ~receive)]
+        m.d.sync += [qp.rq_next.eq(qp.rq_next + (receive & ~qp.shared)), qp.sq_next.eq(qp.sq_next + ~receive)]
+        m.d.sync += qp.holding.eq(qp.holding & ~receive)
         m.d.sync += self.completion.valid.eq(signaled)
         m.d.comb += copy(
             self.trace.retire, valid=1, slot=self._visit.event.slot, receive=receive, flushed=flushed

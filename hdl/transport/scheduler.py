@@ -7,7 +7,7 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.contexts import GENERATION_BITS, RING_PAGE_BITS, Setup, owner, token, token_event
+from verbena.hdl.contexts import GENERATION_BITS, RING_PAGE_BITS, Setup, Transport, owner, token, token_event
 from verbena.hdl.descriptors import Fields, qp, seek
 from verbena.hdl.host.rings import BLOCK, wrap
 from verbena.hdl.records import flow, pulses
@@ -15,7 +15,7 @@ from verbena.hdl.stream.flow import address, merge, outbox, post
 from verbena.hdl.stream.lanes import per_lane
 from verbena.hdl.stream.table import Visit
 from verbena.hdl.transport.roster import Roster
-from verbena.models.spec.codes import QpState
+from verbena.hdl.transport.states import sends
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.rings import INDEX_BITS, MAX_RING_LOG
 
@@ -28,7 +28,8 @@ class Source(Enum):
 
 
 def fetch_tag(params: Parameters) -> Fields:
-    return {**qp(params), "lane": range(params.lanes), "generation": GENERATION_BITS, "index": INDEX_BITS}
+    ring = {"transport": Transport, "wide": 1, "mtu_shift": 3, "generation": GENERATION_BITS}
+    return {**qp(params), **ring, "lane": range(params.lanes), "index": INDEX_BITS}
 
 
 class Scheduler(wiring.Component):
@@ -44,7 +45,18 @@ class Scheduler(wiring.Component):
         self._params = params
         super().__init__(
             {
-                **owner(params, "schedule", "state", "generation", "lane", "sq_ring", "sq_log"),
+                **owner(
+                    params,
+                    "schedule",
+                    "state",
+                    "generation",
+                    "lane",
+                    "sq_ring",
+                    "sq_log",
+                    "transport",
+                    "wide",
+                    "mtu_shift",
+                ),
                 "doorbell": In(flow(qp(params), index=INDEX_BITS)),
                 "seek": In(flow(seek(params))),
                 "fetch": Out(
@@ -96,7 +108,7 @@ class Scheduler(wiring.Component):
                     m.d.sync += qp.asleep.eq(event.asleep)
                 roster.check()
             with visit.step("SERVE", "LOAD"):
-                with m.If((qp.state != QpState.RTS) | qp.asleep | (pending == 0)):
+                with m.If(~sends(qp.state) | qp.asleep | (pending == 0)):
                     roster.leave(again=0)
                 with m.Elif(roster.may_serve & room.bit_select(qp.lane, 1) & ~fetch.valid):
                     m.d.comb += fetching.eq(1)

@@ -3,19 +3,17 @@
 from enum import Enum
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Value
+from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.contexts import owner, token_event
-from verbena.hdl.descriptors import failure, qp
+from verbena.hdl.contexts import Transport, owner, token_event
+from verbena.hdl.descriptors import EVENT, failure, notice, qp
 from verbena.hdl.records import counts, flow, traces
-from verbena.hdl.stream.fifo import Fifo
-from verbena.hdl.stream.flow import copy, merge
+from verbena.hdl.stream.flow import address, copy, merge, outbox, post
 from verbena.hdl.stream.table import Visit
-from verbena.models.spec.codes import QP_TRANSITIONS, Cause, QpState
+from verbena.models.spec.codes import QP_TRANSITIONS, Cause, EventKind, QpState
 from verbena.models.spec.presets import Parameters
-from verbena.models.spec.registers import EVENT_QUEUE_DEPTH
 
 REFUSALS = {
     Cause.INVALID_REQUEST: "resp_invalid_request",
@@ -28,58 +26,105 @@ def may_move(state: Value, target: Value) -> Value:
     return Cat((state == now) & target.matches(*allowed) for now, allowed in QP_TRANSITIONS.items()).any()
 
 
+def sends(state: Value) -> Value:
+    return state.matches(QpState.RTS, QpState.SQD)
+
+
+def receives(state: Value) -> Value:
+    return state.matches(QpState.RTR, QpState.RTS, QpState.SQD, QpState.SQE)
+
+
 def answers_reads(state: Value, cause: Value) -> Value:
     """A NAK must follow the responses to earlier READs, so those outlive the responder's own error."""
-    return state.matches(QpState.RTR, QpState.RTS) | (state == QpState.ERR) & cause.matches(*REFUSALS)
+    return receives(state) | (state == QpState.ERR) & cause.matches(*REFUSALS)
 
 
 class Source(Enum):
     FAILURE = 0
-    DRIVER = 1
+    NOTICE = 1
+    DRIVER = 2
 
 
 class QpStates(wiring.Component):
-    """Moves QPs at the driver's wish, or into error at any stage's, in two cycles. It never waits."""
+    """Moves QPs at the driver's wish, or into error at any stage's, in two cycles. Raises their events."""
 
-    def __init__(self, params: Parameters, reporters: int) -> None:
+    def __init__(self, params: Parameters, failures: int, notices: int) -> None:
         super().__init__(
             {
-                **owner(params, "state", "qpn_high"),
-                "move": In(flow(qp(params), target=QpState)),
-                "failures": In(flow(failure(params))).array(reporters),
-                "events": Out(flow(qpn=24, cause=4)),
-                "count": Out(counts(*REFUSALS.values(), "event_overflow")),
-                "trace": Out(traces("failure")),
+                **owner(params, "state", "qpn_high", "transport", "shared"),
+                "move": In(flow(qp(params), target=QpState, resumed=1)),
+                "failures": In(flow(failure(params))).array(failures),
+                "notices": In(flow(notice(params))).array(notices),
+                "events": Out(flow(EVENT)),
+                "count": Out(counts(*REFUSALS.values())),
+                "trace": Out(traces("failure", "drained")),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.queue = queue = Fifo(self.events.p.shape(), EVENT_QUEUE_DEPTH)
-        wiring.connect(m, queue.o, wiring.flipped(self.events))
-        failures = merge(m, "failures", dict(enumerate(self.failures)), tagged=False)
-        events = merge(m, "events", {Source.FAILURE: failures, Source.DRIVER: token_event(m, self.move)})
-        visit = Visit(m, events, self.context, self.update)
-        event, qp, target = visit.event, visit.entry, self.move.p.target
-
-        m.d.comb += copy(queue.i.p, qpn=Cat(event.slot, qp.qpn_high), cause=event.cause)
-        m.d.comb += self.trace.failure.slot.eq(event.slot)
+        sources = {
+            Source.FAILURE: merge(m, "failures", dict(enumerate(self.failures)), tagged=False),
+            Source.NOTICE: merge(m, "notices", dict(enumerate(self.notices)), tagged=False),
+            Source.DRIVER: token_event(m, self.move),
+        }
+        self._visit = visit = Visit(m, merge(m, "events", sources), self.context, self.update)
+        event, qp = visit.event, visit.entry
+        failed = event.source == Source.FAILURE
+        outbox(m, self.events)
+        address(
+            m,
+            self.events,
+            number=Cat(event.slot, qp.qpn_high),
+            kind=Mux(failed, EventKind.QP_FAILED, event.kind),
+            cause=Mux(failed, event.cause, Cause.NONE),
+        )
+        m.d.comb += [self.trace.failure.slot.eq(event.slot), self.trace.drained.slot.eq(event.slot)]
         m.d.sync += self.move.ready.eq(0)
         with m.FSM():
-            visit.states("FAIL", MOVE=Source.DRIVER)
-            with visit.step("FAIL", "LOAD"), m.If(~qp.state.matches(QpState.RESET, QpState.ERR)):
-                m.d.sync += [qp.state.eq(QpState.ERR), qp.cause.eq(event.cause)]
-                m.d.comb += [queue.i.valid.eq(1), self.count.event_overflow.eq(~queue.i.ready)]
-                m.d.comb += [self.count[name].eq(event.cause == cause) for cause, name in REFUSALS.items()]
-                m.d.comb += self.trace.failure.valid.eq(1)
+            visit.states("FAIL", NOTICE=Source.NOTICE, MOVE=Source.DRIVER)
+            with visit.step("FAIL", "LOAD", when=~self.events.valid):
+                self._fail(m)
+            with visit.step("NOTICE", "LOAD", when=~self.events.valid):
+                self._notice(m)
             with visit.step("MOVE", "LOAD"):
-                m.d.sync += self.move.ready.eq(1)
-                # The command was checked, but the QP may have failed since.
-                with m.If(may_move(qp.state, target) & (qp.state != target)):
-                    m.d.sync += [qp.state.eq(target), qp.cause.eq(Cause.NONE)]
-                    with m.If(target == QpState.RESET):
-                        m.d.sync += qp.generation.eq(qp.generation + 1)
-                    with m.If(target == QpState.ERR):
-                        m.d.sync += qp.cause.eq(Cause.DRIVER)
-                        m.d.comb += self.trace.failure.valid.eq(1)
+                self._move(m)
         return m
+
+    def _fail(self, m: Module) -> None:
+        event, qp = self._visit.event, self._visit.entry
+        with m.If((event.cause == Cause.SEND_ERROR) & (qp.transport != Transport.RC)):
+            with m.If(sends(qp.state)):
+                m.d.sync += copy(
+                    qp, state=QpState.SQE, cause=event.cause, draining=0, generation=qp.generation + 1
+                )
+                m.d.comb += copy(self.trace.failure, valid=1, sends_only=1)
+        with m.Elif(~qp.state.matches(QpState.RESET, QpState.ERR)):
+            m.d.sync += copy(qp, state=QpState.ERR, cause=event.cause, draining=1)
+            m.d.comb += [self.count[name].eq(event.cause == cause) for cause, name in REFUSALS.items()]
+            m.d.comb += self.trace.failure.valid.eq(1)
+            post(m, self.events)
+
+    def _notice(self, m: Module) -> None:
+        """The timers may tell of a drained QP twice, or just after it has moved on."""
+        event, qp = self._visit.event, self._visit.entry
+        flushed = event.kind == EventKind.LAST_WQE
+        with m.If(event.kind == EventKind.ESTABLISHED):
+            post(m, self.events)
+        with m.Elif(qp.draining & (qp.state == Mux(flushed, QpState.ERR, QpState.SQD))):
+            m.d.comb += self.trace.drained.valid.eq(1)
+            m.d.sync += [qp.draining.eq(0), self.events.valid.eq(qp.shared | ~flushed)]
+
+    def _move(self, m: Module) -> None:
+        qp, move = self._visit.entry, self.move.p
+        m.d.sync += self.move.ready.eq(1)
+        # The command was checked, but the QP may have failed since.
+        unprepared = (qp.state == QpState.SQE) & (move.target == QpState.RTS) & ~move.resumed
+        with m.If(may_move(qp.state, move.target) & ~unprepared & (qp.state != move.target)):
+            draining = move.target.matches(QpState.SQD, QpState.ERR)
+            m.d.sync += copy(qp, state=move.target, cause=Cause.NONE, draining=draining)
+            with m.If(move.target == QpState.RESET):
+                m.d.sync += qp.generation.eq(qp.generation + 1)
+            with m.If(move.target == QpState.ERR):
+                m.d.sync += qp.cause.eq(Cause.DRIVER)
+                m.d.comb += self.trace.failure.valid.eq(1)

@@ -1,4 +1,4 @@
-"""One scanner for every QP's timer, which also finds the QPs that have work to flush."""
+"""One scanner for every QP's timer, which also finds QPs that wait for what no stage signals."""
 
 from typing import Any
 
@@ -6,12 +6,13 @@ from amaranth.hdl import Array, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.contexts import MARK_BITS, STAMP_BITS, owner
-from verbena.hdl.descriptors import qp, timeout
+from verbena.hdl.contexts import MARK_BITS, STAMP_BITS, Transport, owner
+from verbena.hdl.descriptors import notice, qp, timeout
 from verbena.hdl.records import flow, struct
 from verbena.hdl.stream.flow import address, copy, outbox, post
 from verbena.hdl.transport.segments import behind
-from verbena.models.spec.codes import QpState
+from verbena.hdl.transport.states import sends
+from verbena.models.spec.codes import EventKind, QpState
 from verbena.models.spec.opcodes import ACK_TIMEOUT_UNIT_NS, RNR_WAIT_US
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import TICK_NS
@@ -23,28 +24,36 @@ class Timers(wiring.Component):
     No stage starts or stops a timer. The scanner sees that a QP is waiting, notes the time and the
     completer's `mark`, and reports if the mark is the same once the time is up. So a timer is never early,
     and is late by up to two sweeps. A report that finds its outbox full is made again on the next sweep.
+
+    It also asks for flushes, tells of QPs that have drained, and kicks a requester whose wait is over.
     """
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
-        sent = ("timeout", "epoch", "retry_seen", "sent_epoch", "asked", "asked_psn")
+        config = ("state", "draining", "transport", "timeout")
+        sent = ("epoch", "retry_seen", "sent_epoch", "asked", "asked_psn")
+        stopped = ("send_psn", "frontier_index", "probing", "held")
         answered = ("retry", "head_psn", "settled", "mark", "rnr_wait", "rnr_code")
-        flushing = ("sq_tail", "rq_tail", "sq_next", "rq_next", "failed")
+        flushing = ("sq_tail", "rq_tail", "sq_next", "rq_next", "failed", "holding")
         super().__init__(
             {
-                **owner(params, "timer", "state", *sent, *answered, *flushing),
+                **owner(params, "timer", *config, *sent, *stopped, *answered, *flushing),
                 "tick_cycles": In(16),
+                "tick": Out(1),
+                "steady": In(1),
                 "timeout": Out(flow(timeout(params))),
-                "flush": Out(flow(qp(params))),
+                "flush": Out(flow(qp(params), whole=1)),
+                "notice": Out(flow(notice(params))),
+                "kick": Out(flow(qp(params))),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         now, cycle = Signal(STAMP_BITS), Signal(16, init=1)
-        m.d.sync += cycle.eq(cycle + 1)
+        m.d.sync += [cycle.eq(cycle + 1), self.tick.eq(0)]
         with m.If(cycle >= self.tick_cycles):
-            m.d.sync += [cycle.eq(1), now.eq(now + 1)]
+            m.d.sync += [cycle.eq(1), now.eq(now + 1), self.tick.eq(1)]
 
         # Read. The first sweep after reset runs beside the clearing of the tables, and believes nothing.
         qp, slot = self.context.data, Signal.like(self.context.slot)
@@ -54,24 +63,31 @@ class Timers(wiring.Component):
             m.d.sync += sweeps.eq(sweeps + 1)
 
         # Compare.
-        flags = dict.fromkeys(("waiting", "same_wait", "unflushed"), 1)
-        times = {"elapsed": STAMP_BITS, "limit": STAMP_BITS}
-        seen = Signal(struct(flags, times, slot=len(slot), mark=MARK_BITS))
+        state = Mux(sweeps[1], qp.state, QpState.RESET)
+        oldest = qp.head_psn + qp.settled
         asked = qp.asked & (qp.sent_epoch == qp.epoch) & (qp.retry_seen == qp.retry)
-        unanswered = asked & ~behind(qp.asked_psn, qp.head_psn + qp.settled)
+        unanswered = asked & ~behind(qp.asked_psn, oldest) & (qp.transport == Transport.RC)
+        sends_left = qp.sq_next != qp.sq_tail
+        work_left = sends_left | ~qp.failed | qp.holding | (qp.rq_next != qp.rq_tail)
+        flags = {
+            "waiting": sends(state) & (qp.rnr_wait | unanswered & qp.timeout.any()),
+            "same_wait": qp.running & (qp.timer_mark == qp.mark),
+            "whole": state == QpState.ERR,
+            "unflushed": (state == QpState.ERR) & work_left
+            | (state == QpState.SQE) & sends_left & ~self.steady,
+            "drained": qp.draining
+            & (
+                (state == QpState.ERR) & ~work_left
+                | (state == QpState.SQD) & (qp.sq_next == qp.frontier_index) & ~self.steady
+            ),
+            "free": (state == QpState.RTS) & qp.held
+            | sends(state) & qp.probing & ~behind(oldest[:-1], qp.send_psn),
+        }
+        times = {"elapsed": STAMP_BITS, "limit": STAMP_BITS}
+        seen = Signal(struct(dict.fromkeys(flags, 1), times, slot=len(slot), mark=MARK_BITS))
         rnr_ticks = Array(-(-us * 1000 // TICK_NS) for us in RNR_WAIT_US)[qp.rnr_code]
-        m.d.sync += copy(
-            seen,
-            slot=slot,
-            mark=qp.mark,
-            waiting=sweeps[1] & (qp.state == QpState.RTS) & (qp.rnr_wait | unanswered & qp.timeout.any()),
-            same_wait=qp.running & (qp.timer_mark == qp.mark),
-            elapsed=now - qp.started,
-            limit=Mux(qp.rnr_wait, rnr_ticks, ACK_TIMEOUT_UNIT_NS // TICK_NS << qp.timeout),
-            unflushed=sweeps[1]
-            & (qp.state == QpState.ERR)
-            & (~qp.failed | (qp.sq_next != qp.sq_tail) | (qp.rq_next != qp.rq_tail)),
-        )
+        limit = Mux(qp.rnr_wait, rnr_ticks, ACK_TIMEOUT_UNIT_NS // TICK_NS << qp.timeout)
+        m.d.sync += copy(seen, slot=slot, mark=qp.mark, elapsed=now - qp.started, limit=limit, **flags)
 
         # Act.
         m.d.comb += [
@@ -79,11 +95,17 @@ class Timers(wiring.Component):
             self.update.slot.eq(seen.slot),
             *copy(self.update.data, running=seen.waiting, timer_mark=seen.mark, started=now),
         ]
-        outbox(m, self.timeout, self.flush)
-        address(m, self.timeout, seen)
-        address(m, self.flush, seen)
-        with m.If(~self.timeout.valid & seen.waiting & seen.same_wait & (seen.elapsed > seen.limit)):
-            post(m, self.timeout)
-        with m.If(~self.flush.valid & seen.unflushed):
-            post(m, self.flush)
+        expired = seen.waiting & seen.same_wait & (seen.elapsed > seen.limit)
+        reports = (
+            (self.timeout, expired),
+            (self.flush, seen.unflushed),
+            (self.notice, seen.drained),
+            (self.kick, seen.free),
+        )
+        for link, due in reports:
+            outbox(m, link)
+            address(m, link, seen)
+            with m.If(~link.valid & due):
+                post(m, link)
+        address(m, self.notice, kind=Mux(seen.whole, EventKind.LAST_WQE, EventKind.SQ_DRAINED))
         return m

@@ -5,14 +5,17 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.crc.icrc import IcrcChecker
-from verbena.hdl.link.framing import ETHERNET
-from verbena.hdl.link.parser import Parser
+from verbena.hdl.link.eth.addresses import as_gid, gid_table, holders, is_group
+from verbena.hdl.link.parser import Parser, is_foreign
 from verbena.hdl.link.pool import PAGE_BYTES, ReceivePool
+from verbena.hdl.records import layout_of
 from verbena.hdl.stream.beats import beat_layout, delayed
 from verbena.hdl.stream.flow import copy
 from verbena.models.spec.counters import COUNTERS
-from verbena.models.spec.headers import Framing
-from verbena.models.spec.presets import Parameters
+from verbena.models.spec.headers import ETH
+from verbena.models.spec.opcodes import MULTICAST_QPN
+from verbena.models.spec.presets import MAX_MTU, Parameters
+from verbena.models.spec.registers import RAW_QP
 
 FATES = tuple(COUNTERS)[: tuple(COUNTERS).index("rcvd_pkts") + 1]
 """The counters of which each frame raises exactly one."""
@@ -38,7 +41,8 @@ class EthernetIngress(wiring.Component):
             {
                 "i": In(stream.Signature(beat_layout(params.width, bad=1), always_ready=True)),
                 "mac": In(48),
-                "ipv4": In(32),
+                "gids": In(gid_table(params)),
+                "raw": In(layout_of(RAW_QP.record)),
                 "lane_map": In(32),
                 "o": Out(stream.Signature(beat_layout(params.width, lane=4))),
                 "count": Out(data.StructLayout(dict.fromkeys(FATES, 1))),
@@ -51,8 +55,8 @@ class EthernetIngress(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         width, lanes = self._params.width, self._params.lanes
-        m.submodules.parser = parser = Parser(width, opcodes=())
-        m.submodules.icrc = icrc = IcrcChecker(width, framings=ETHERNET)
+        m.submodules.parser = parser = Parser(width, framings=self._params.framings, opcodes=())
+        m.submodules.icrc = icrc = IcrcChecker(width, framings=self._params.framings)
         m.submodules.pool = pool = ReceivePool(width, size=self._params.rx_pool_kib * 1024, lanes=lanes)
 
         m.d.comb += [parser.i.valid.eq(self.i.valid), *copy(parser.i.p, self.i.p)]
@@ -64,21 +68,20 @@ class EthernetIngress(wiring.Component):
             return delayed(m, value, _VERDICT_LATENCY - Parser.LATENCY, name=name)
 
         headers = parser.o.p
-        ours = (
-            (headers.framing == Framing.ROCE_V2_IPV4)
-            & (headers.dst_mac == self.mac)
-            & (headers.dst_ipv4 == self.ipv4)
-        )
+        ours, spoken, raw = self._addressed(headers)
+        raw = judged("raw", raw)
         mapped = self.lane_map.word_select(headers.dscp[-3:], 4)
-        lane = judged("lane", Mux(mapped < lanes, mapped, 0))
-        faults = {
-            "rx_mac_error": delayed(m, self.i.p.bad, _VERDICT_LATENCY, name="bad"),
+        lane = judged("lane", Mux((mapped < lanes) & ~is_foreign(headers), mapped, 0))
+        checks = {
             "rx_not_rdma": judged("not_rdma", ~headers.rdma),
             "rx_malformed": judged("malformed", headers.malformed),
             "rx_ip_checksum_error": judged("ip_checksum_error", headers.ip_checksum_error),
             "rx_icrc_error": ~icrc.o.p,
             "rx_wrong_address": judged("wrong_address", ~ours),
+            "rx_wrong_version": judged("wrong_version", ~spoken),
         }
+        faults = {"rx_mac_error": delayed(m, self.i.p.bad, _VERDICT_LATENCY, name="bad")}
+        faults |= {name: fault & ~raw for name, fault in checks.items()}
 
         # The beats wait for their verdict, so that a frame is settled before the next one takes a page.
         marked = parser.marked
@@ -109,3 +112,17 @@ class EthernetIngress(wiring.Component):
             self.decided.lane.eq(lane),
         ]
         return m
+
+    def _addressed(self, headers: data.View) -> tuple[Value, Value, Value]:
+        """Whether a frame is for one of the GIDs, whether in its version too, and whether for the raw QP."""
+        params, gids = self._params, self.gids
+        unicast, group = headers.dst_mac == self.mac, is_group(headers.dst_mac)
+        multicast = group & (headers.dest_qp == MULTICAST_QPN) & params.ud
+        reached = holders(gids, as_gid(params, headers.framing, headers.dst_ipv4, headers.dgid))
+        reached &= Cat(
+            each.valid & (~each.tagged | headers.vlan & (headers.vid == each.vid)) for each in gids
+        )
+        alike = Cat(each.framing == headers.framing for each in gids)
+        sized = (headers.last_byte >= ETH.size - 1) & (headers.last_byte < MAX_MTU)
+        raw = self.raw.enabled & is_foreign(headers) & sized & (unicast | group | self.raw.promiscuous)
+        return multicast | unicast & reached.any(), multicast | (reached & alike).any(), raw

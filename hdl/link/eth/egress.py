@@ -1,0 +1,58 @@
+"""The Ethernet transmit port: from built frames to the MAC, or back to the port itself."""
+
+from typing import Any
+
+from amaranth.hdl import Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from verbena.hdl.crc.icrc import IcrcInserter
+from verbena.hdl.stream.beats import beat_layout
+from verbena.hdl.stream.fifo import Fifo
+from verbena.hdl.stream.flow import copy, fire, tally
+from verbena.models.spec.headers import Framing
+from verbena.models.spec.presets import Parameters
+from verbena.models.spec.rings import MAX_SGE
+
+_HEAD_START = 2 * MAX_SGE
+_DEPTH = 2 * _HEAD_START
+
+
+def built_layout(width: int) -> data.StructLayout:
+    """A beat of a frame. A `plain` one has no ICRC, and one that is `gathered` may have a few gaps."""
+    return beat_layout(width, framing=Framing, vlan=1, plain=1, looped=1, gathered=1)
+
+
+class EthernetEgress(wiring.Component):
+    """Fills in the ICRC, a beat a cycle. A gathered frame gets a head start, and so leaves without gaps."""
+
+    def __init__(self, params: Parameters) -> None:
+        self._params = params
+        super().__init__(
+            {
+                "i": In(stream.Signature(built_layout(params.width))),
+                "o": Out(stream.Signature(beat_layout(params.width))),
+                "loop": Out(stream.Signature(beat_layout(params.width))),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.slack = slack = Fifo(self.i.p.shape(), _DEPTH)
+        m.submodules.icrc = icrc = IcrcInserter(self._params.width, framings=self._params.framings)
+        wiring.connect(m, wiring.flipped(self.i), slack.i)
+        wiring.connect(m, icrc.o, wiring.flipped(self.o))
+
+        beat, started = slack.o.p, Signal()
+        whole = tally(m, "whole_frames", _DEPTH, fire(slack.i) & slack.i.p.last, fire(slack.o) & beat.last)
+        due = started | ~beat.gathered | whole.any() | (slack.level >= _HEAD_START)
+        with m.If(fire(slack.o)):
+            m.d.sync += started.eq(~beat.last)
+        m.d.comb += [
+            icrc.i.valid.eq(slack.o.valid & due & ~beat.looped),
+            self.loop.valid.eq(slack.o.valid & due & beat.looped),
+            slack.o.ready.eq(due & Mux(beat.looped, self.loop.ready, icrc.i.ready)),
+            *copy(icrc.i.p, beat),
+            *copy(self.loop.p, beat),
+        ]
+        return m

@@ -1,0 +1,98 @@
+"""Finds the QPs that a packet is for, and decides whether each takes it."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.lib import stream
+
+from verbena.hdl.contexts import Transport
+from verbena.hdl.link.eth.addresses import IPV4_BITS
+from verbena.hdl.stream.flow import channel, copy, fire, select
+from verbena.hdl.transport import opcodes
+from verbena.hdl.transport.states import receives
+from verbena.models.spec.headers import Framing
+from verbena.models.spec.opcodes import OPCODES, Service
+from verbena.models.spec.presets import Parameters
+
+ATTRIBUTES = ("state", "qpn_high", "transport", "pkey", "qkey", "sgid_index", "dest_gid")
+OBJECTIONS = (
+    *("rx_unknown_qp", "rx_bad_header", "rx_pkey_error", "rx_qkey_error"),
+    *("rx_qp_wrong_version", "rx_wrong_peer", "rx_no_group"),
+)
+
+
+def replicate(m: Module, i: stream.Interface, attached: Value, attachments: Any) -> stream.Interface:
+    """Passes other packets at once. A multicast one yields a `copy` for each QP of its group, then itself.
+
+    Each attachment in use takes four cycles.
+    """
+    o = channel("copies", i.p.shape())
+    unseen, heard, member = Signal(len(attached)), Signal(), Signal()
+    m.d.comb += [o.p.eq(i.p), o.p.heard.eq(heard), i.ready.eq(fire(o) & ~o.p.copy)]
+    with m.FSM(name="multicast"):
+        with m.State("IDLE"):
+            m.d.comb += o.valid.eq(i.valid & ~i.p.multicast)
+            m.d.sync += [unseen.eq(attached), heard.eq(0)]
+            with m.If(i.valid & i.p.multicast):
+                m.next = "PICK"
+        with m.State("PICK"):
+            lowest = select(unseen[::-1], range(len(unseen))[::-1])
+            m.d.sync += [attachments.slot.eq(lowest), unseen.eq(unseen & unseen - 1)]
+            m.next = "READ"
+            with m.If(unseen == 0):
+                m.next = "CLOSE"
+        with m.State("READ"):
+            m.next = "COMPARE"
+        with m.State("COMPARE"):
+            m.d.sync += member.eq(attachments.data.gid == i.p.dgid)
+            m.next = "COPY"
+        with m.State("COPY"):
+            qpn = attachments.data.qpn
+            m.d.comb += [o.valid.eq(member), *copy(o.p, copy=1, multicast=0, dest_qp=qpn, slot=qpn)]
+            m.d.sync += heard.eq(heard | member)
+            with m.If(o.ready | ~member):
+                m.next = "PICK"
+        with m.State("CLOSE"):
+            m.d.comb += o.valid.eq(1)
+            with m.If(o.ready):
+                m.next = "IDLE"
+    return o
+
+
+def admit(m: Module, params: Parameters, packet: Any, qp: Any, gids: Any, count: Any) -> Signal:
+    """Whether the QP takes the packet. If not, `count` says why."""
+
+    def of(service: Service) -> Value:
+        return packet.opcode.matches(*(code for code, known in OPCODES.items() if known.service == service))
+
+    side_built = Mux(opcodes.is_response(packet.opcode), params.requester, params.responder)
+    suited = {
+        Transport.RC: packet.opcode[5:] == Service.RC,
+        Transport.UC: of(Service.UC),
+        Transport.UD: of(Service.UD) & params.ud,
+    }
+    suits = Cat((qp.transport == transport) & fits for transport, fits in suited.items()).any()
+    same_partition = (packet.pkey[:15] == qp.pkey[:15]) & qp.pkey[:15].any() & (packet.pkey[15] | qp.pkey[15])
+    from_peer = (packet.sgid[:IPV4_BITS] == qp.dest_gid[:IPV4_BITS]) & (
+        (packet.framing == Framing.ROCE_V2_IPV4) | (packet.sgid[IPV4_BITS:] == qp.dest_gid[IPV4_BITS:])
+    )
+    datagram, rdma = qp.transport == Transport.UD, ~packet.raw
+    objections = {
+        "rx_unknown_qp": ~receives(qp.state)
+        | (packet.dest_qp[len(packet.slot) :] != qp.qpn_high)
+        | packet.raw & (qp.transport != Transport.RAW_PACKET),
+        "rx_bad_header": ~side_built | rdma & (~suits | packet.tver.any()),
+        "rx_pkey_error": rdma & ~same_partition,
+        "rx_qkey_error": rdma & datagram & (packet.qkey != qp.qkey),
+        "rx_qp_wrong_version": rdma & ~datagram & (packet.framing != gids[qp.sgid_index].framing),
+        "rx_wrong_peer": rdma & ~datagram & ~(from_peer & packet.holders.bit_select(qp.sgid_index, 1)),
+    }
+    passed = Signal()
+    with m.If(packet.multicast):
+        m.d.comb += count.rx_no_group.eq(~packet.heard)
+    for name, objection in objections.items():
+        with m.Elif(objection):
+            m.d.comb += count[name].eq(1)
+    with m.Else():
+        m.d.comb += passed.eq(1)
+    return passed

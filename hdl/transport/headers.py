@@ -1,0 +1,70 @@
+"""The transport headers of a packet to send."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Signal, Value
+
+from verbena.hdl.records import assemble
+from verbena.hdl.transport.opcodes import OPERANDS_AT
+from verbena.models.spec import headers as h
+from verbena.models.spec.opcodes import OPCODES, Family, Service
+from verbena.models.spec.presets import Parameters
+from verbena.models.spec.record import Record
+
+
+def _size(header: Record) -> int:
+    """An atomic's operands come from the transmit buffer."""
+    return OPERANDS_AT if header is h.ATOMIC_ETH else header.size
+
+
+class TransportHeaders:
+    """The opcodes that are built have a few `forms`: rows of headers after the BTH."""
+
+    def __init__(self, params: Parameters) -> None:
+        services = (Service.RC, Service.UC, *([Service.UD] if params.ud else []))
+        left_out = (Family.OTHER, *([] if params.atomics else [Family.ATOMIC, Family.ATOMIC_ACK]))
+        self._codes: dict[tuple[Record, ...], list[int]] = {}
+        for code, opcode in OPCODES.items():
+            if opcode.service in services and opcode.family not in left_out:
+                self._codes.setdefault(opcode.headers, []).append(code)
+        self.forms = range(len(self._codes))
+
+    def measure(self, m: Module, packet: Any) -> tuple[Signal, Signal]:
+        """The packet's form, and the bytes of its headers from the BTH on."""
+        form, size = Signal(self.forms, name="form"), Signal(6, name="transport_bytes")
+        with m.Switch(Cat(packet.opcode, packet.transport)):
+            for number, (headers, codes) in enumerate(self._codes.items()):
+                with m.Case(*codes):
+                    m.d.comb += [form.eq(number), size.eq(h.BTH.size + sum(map(_size, headers)))]
+        return form, size
+
+    def image(self, m: Module, packet: Any) -> Value:
+        """The headers' bytes, the first lowest, with zeros after them."""
+        bth = assemble(
+            h.BTH,
+            opcode=Cat(packet.opcode, packet.transport),
+            se=packet.se,
+            mig_req=1,
+            pad=-packet.size[:2],
+            pkey=packet.pkey,
+            dest_qp=packet.dest_qpn,
+            ack_req=packet.ack_req,
+            psn=packet.psn,
+        )
+        remote = {"va": packet.remote_address, "rkey": packet.rkey}
+        fields = {
+            h.RETH: remote | {"dma_len": packet.dma_len},
+            h.ATOMIC_ETH: remote,
+            h.DETH: {"qkey": packet.rkey, "src_qp": packet.qpn},
+            h.AETH: {"msn": packet.word[:24], "syndrome": packet.word[24:]},
+            h.ATOMIC_ACK_ETH: {"original": packet.remote_address},
+            h.IMMDT: {"imm": packet.word},
+            h.IETH: {"rkey": packet.word},
+        }
+        rows = [Cat(assemble(each, **fields[each])[: 8 * _size(each)] for each in row) for row in self._codes]
+        extensions = Signal(max(map(len, rows)), name="extensions")
+        with m.Switch(packet.form):
+            for number, row in enumerate(rows):
+                with m.Case(number):
+                    m.d.comb += extensions.eq(row)
+        return Cat(bth, extensions)
