@@ -12,11 +12,13 @@ from verbena.models.golden.addresses import network_header
 from verbena.models.golden.answers import CAUSES, Acknowledge, Answers, Reply, remote_nak
 from verbena.models.golden.context import Context
 from verbena.models.golden.messages import Message, takes_receive
+from verbena.models.golden.port import is_raw
 from verbena.models.golden.psn import unwrap
 from verbena.models.golden.receive_queue import Receive, Received, ReceiveQueue
 from verbena.models.golden.regions import OverrunError, ProtectionError
 from verbena.models.spec.codes import Access, EventKind, QpState, WcOpcode, WcStatus
 from verbena.models.spec.opcodes import OPCODES, Family, Nak
+from verbena.models.spec.presets import MAX_MTU
 from verbena.models.spec.rings import GRH_AREA_BYTES
 from verbena.models.wire import Packet
 
@@ -132,8 +134,8 @@ class Responder(ABC):
         if opcode is None or not self._allowed(opcode.family) or opcode.first != (message is None):
             return None
         message = message or Message.started_by(packet)
-        valid = message.family is opcode.family and message.fits(packet, self.qp.attributes.mtu_bytes)
-        return message if valid else None
+        mtu = MAX_MTU if is_raw(packet) else self.qp.attributes.mtu_bytes
+        return message if message.family is opcode.family and message.fits(packet, mtu) else None
 
     def _accept(self, outcome: Outcome, message: Message) -> None:
         packet = outcome.packet

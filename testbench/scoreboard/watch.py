@@ -87,8 +87,8 @@ class Watch:
 
     def drain(self, index):
         qp, queue = self.qp, self.qp.sends
-        require(self.moving_to is QpState.SQD, "the requester stops although the QP is not moving to SQD")
-        if qp.state is QpState.RTS:
+        if qp.state is QpState.RTS and self.moving_to is not QpState.RTS:
+            require(self.moving_to is QpState.SQD, "the requester stops although the QP is not moving to SQD")
             qp.move(self._put_off)
             index = unwrap_index(index, qp.requester.started)
             require(
