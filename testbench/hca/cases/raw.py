@@ -100,13 +100,13 @@ def raw_frames_end_in_every_byte_lane_up_to_the_longest(rig):
 
 
 @case
-def a_raw_frame_outside_the_limits_is_dropped(rig):
+def the_limits_on_an_arriving_raw_frame_are_fixed_whatever_the_mtu(rig):
     end, peer = steered(rig, path_mtu=1024)
     end.receive(wr_id=1)
     lengths = (1, ETH.size - 1, MAX_MTU + 1, MAX_FRAME_BYTES, MAX_FRAME_BYTES + 1, 9000)
     drops(rig, peer, "rx_not_rdma", [ethernet(rig, length) for length in lengths])
     drops(rig, peer, "rx_mac_error", [ethernet(rig, 60)], bad=True)
-    feed(peer, [frame := ethernet(rig, 1024)])
+    feed(peer, [frame := ethernet(rig, MAX_MTU)])
     completes(end, (1, OK))
     end.holds((0, frame))
 
