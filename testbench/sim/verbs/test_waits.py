@@ -106,7 +106,7 @@ def test_the_netdevs_traffic_is_not_progress(engine):
             tb.run_until(chatter)
 
 
-def test_nor_are_its_answers_on_an_open_wire():
+def test_the_netdevs_answers_on_an_open_wire_are_not_progress():
     tb = Testbed(preset=SMALL)
     wire = tb.open_wire(node := tb.add_node())
     node.start_netdev()
@@ -136,7 +136,7 @@ def test_a_long_transfer_is_waited_for(engine, opcode):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_so_is_one_that_nobody_receives(engine):
+def test_a_long_transfer_that_nobody_receives_is_waited_for(engine):
     with Testbed(engine, SMALL) as tb:
         p = Pair(tb, {"qp_type": QpType.UC})
         p.b.qp.modify(QpState.RESET)
@@ -144,7 +144,7 @@ def test_so_is_one_that_nobody_receives(engine):
         assert p.a.cq.wait()[0].status == WcStatus.SUCCESS
 
 
-def test_and_so_are_datagrams_of_which_only_the_last_is_signalled():
+def test_a_long_run_of_unsignalled_datagrams_is_waited_for():
     p = Pair(Testbed(preset=SMALL))
     qp = ready(p.a.another(QpType.UD, max_send_wr=256))
     to = {"sg_list": [p.a.mr.sge(0, 4096)], "ah": verbs.AH(p.a.pd, verbs.AHAttr(dgid="239.0.0.1"))}
