@@ -265,9 +265,10 @@ class Setup(IntEnum):
     START_RECEIVING = 2
     START_SENDING = 3
     RESUME_SENDING = 4
-    CLEAR_CQ = 5
-    CLEAR_SRQ = 6
-    ARM_SRQ = 7
+    DRAIN = 5
+    CLEAR_CQ = 6
+    CLEAR_SRQ = 7
+    ARM_SRQ = 8
 
 
 def token(params: Parameters) -> wiring.Member:

@@ -186,6 +186,12 @@ class Task(IntEnum):
     SYNC = 4
     CLEAR = 5
     RESUME = 6
+    DRAINED = 7
+    """A QP in SQD has completed all that it started."""
+
+
+def chore(params: Parameters) -> Fields:
+    return {**qp(params), "task": Task, "whole": 1}
 
 
 class Guard(IntEnum):
@@ -260,8 +266,9 @@ def answer(params: Parameters) -> Fields:
 
 
 def completion(params: Parameters) -> Fields:
-    """A CQE. `slot` is its CQ."""
+    """A CQE for the CQ in `slot`. Or word that its QP has `drained`: with `receive` in ERR, else in SQD."""
     return {
+        "drained": 1,
         "slot": range(params.cqs),
         "qpn": 24,
         "status": WcStatus,

@@ -124,7 +124,7 @@ class Hca(wiring.Component):
         connect(m, the.wqe_refetch.o, the.records.fetched)
         connect(m, the.completer.kick, the.requester.kick)
         connect(m, the.completer.o, the.placer.completer)
-        connect(m, the.timers.flush, the.placer.flush)
+        connect(m, the.timers.chore, the.placer.chore)
         connect(m, the.placer.revoke, the.commands.revoke)
         connect(m, the.placer.drained, the.loader.drained)
         connect(m, the.placer.o, the.retirer.i)
@@ -138,7 +138,7 @@ class Hca(wiring.Component):
         failures = (the.retirer.failure, the.gate.failure, the.replier.failure, cqs.overflow, cqs.unwritten)
         for sources, sinks in (
             (failures, the.states.failures),
-            ((the.timers.notice, the.responder.notice), the.states.notices),
+            ((cqs.notice, the.responder.notice), the.states.notices),
             ((the.states.events, cqs.events, the.srqs.events), the.events.sources),
         ):
             for source, sink in zip(sources, sinks, strict=True):
@@ -166,7 +166,7 @@ class Hca(wiring.Component):
             *(stage.raw.eq(settings.raw_qp) for stage in (the.ingress, the.intake)),
             the.intake.attached.eq(commands.attached),
             the.gate.grouped.eq(commands.attached.any()),
-            the.timers.steady.eq(commands.steady),
+            *(stage.steady.eq(commands.steady) for stage in (the.timers, the.states)),
             commands.mailbox.eq(registers.mailbox),
             registers.status.eq(commands.status),
             the.ingress.lane_map.eq(settings.lane_map.lanes),

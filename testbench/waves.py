@@ -38,7 +38,7 @@ LAYOUT = {
     "host_reads": _pins("m_axi_", "arvalid arid araddr arlen rvalid rid rlast"),
     "requester": _stream("requester.wqes", "slot index entry__opcode entry__length")
     + _stream("requester.o", "opcode psn"),
-    "loader": _stream("loader.o", "psn length"),
+    "loader": _stream("loader.o", "psn size"),
     "gate": _stream("gate.o", "lane opcode psn"),
     "link_out": _pins("m_axis_tx_", "tvalid tready tlast tdata"),
     "link_in": _pins("s_axis_rx_", "tvalid tlast tuser tdata"),

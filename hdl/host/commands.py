@@ -29,7 +29,7 @@ class Commands(wiring.Component):
     when the one before has handed on everything older than the token, so after the last nothing older is
     left. Starting to receive or send cancels no work, and needs only the first wave.
 
-    `steady` keeps the timers from flushing, or from calling a QP drained, while a token moves its sends.
+    `steady` holds off flushes in SQE, and word that a QP has drained, while a token moves its sends.
     """
 
     def __init__(self, params: Parameters, waves: Sequence[int]) -> None:
@@ -142,7 +142,8 @@ class Commands(wiring.Component):
         state, target, action = self.context.data.state, self._box.qp.state, self._action
         m.d.comb += self.config.en.eq(~target.matches(QpState.RESET, QpState.ERR))
         with m.If(target.matches(QpState.RESET, QpState.ERR, QpState.SQD)):
-            m.d.sync += self.steady.eq(target == QpState.SQD)
+            with m.If((target == QpState.SQD) & (state == QpState.RTS)):
+                m.d.sync += [self.steady.eq(1), action.eq(Setup.DRAIN)]
             m.next = "STOP"
         with m.Elif(state == QpState.SQE):
             m.d.sync += [self._starting.eq(1), self._resuming.eq(1)]

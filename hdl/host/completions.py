@@ -8,7 +8,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.contexts import CONTEXT_BITS, SHARED_RING, Setup, token, token_event
-from verbena.hdl.descriptors import EVENT, Fields, completion, failure, qp
+from verbena.hdl.descriptors import EVENT, Fields, completion, failure, notice, qp
 from verbena.hdl.host.doorbells import numbered, within
 from verbena.hdl.host.rings import SMALL_WRITE, entry_address, wrap
 from verbena.hdl.records import assemble, counts, flow, struct, traces
@@ -39,7 +39,7 @@ CQ_DOORBELL = {"number": 16, "index": INDEX_BITS, "page": CONTEXT_BITS, "arm": A
 
 
 def write_tag(params: Parameters) -> Fields:
-    return {**qp(params), "cq": range(params.cqs), "notifies": 1}
+    return {**qp(params), "cq": range(params.cqs), "notifies": 1, "drained": 1, "receive": 1}
 
 
 class Source(Enum):
@@ -51,7 +51,8 @@ class Source(Enum):
 class CompletionQueues(wiring.Component):
     """Writes a CQE every three cycles. One that is lost, to a full CQ or on the bus, fails its QP.
 
-    An event travels with a write, or with an empty one, so that it follows the CQEs that it tells of.
+    An event travels with a write, or with an empty one, so that it follows the CQEs that it tells of. So
+    does word that a QP has drained.
     """
 
     def __init__(self, params: Parameters) -> None:
@@ -66,6 +67,7 @@ class CompletionQueues(wiring.Component):
                 "written": In(flow(write_tag(params), error=1)),
                 "overflow": Out(flow(failure(params))),
                 "unwritten": Out(flow(failure(params))),
+                "notice": Out(flow(notice(params))),
                 "events": Out(flow(EVENT)),
                 "setup": token(params),
                 "count": Out(counts("cq_overflow", "bad_doorbell")),
@@ -94,8 +96,10 @@ class CompletionQueues(wiring.Component):
             write,
             slot=event.qpn,
             cq=event.slot,
-            notifies=notifies | rung,
-            empty=rung,
+            notifies=rung | notifies & ~event.drained,
+            drained=event.drained & ~rung,
+            receive=event.receive,
+            empty=rung | event.drained,
             address=entry_address(cq.ring, position, CQE.size),
             data=assemble(CQE, phase=phase, **fields),
         )
@@ -111,8 +115,10 @@ class CompletionQueues(wiring.Component):
                     notifies.eq(Mux(event.solicited, cq.armed != Arm.NONE, cq.armed == Arm.ALL)),
                 ]
             with visit.step("WRITE", "LOAD", when=~write.valid & ~self.overflow.valid):
-                m.d.comb += self.trace.cq.valid.eq(1)
-                with m.If(full | cq.overflowed | ~cq.valid):
+                m.d.comb += self.trace.cq.valid.eq(~event.drained)
+                with m.If(event.drained):
+                    post(m, write)
+                with m.Elif(full | cq.overflowed | ~cq.valid):
                     m.d.comb += self.count.cq_overflow.eq(1)
                     m.d.sync += cq.overflowed.eq(1)
                     post(m, self.overflow)
@@ -153,9 +159,13 @@ class CompletionQueues(wiring.Component):
     def _follow(self, m: Module) -> None:
         """Acts on each write's response."""
         written = self.written
-        outbox(m, self.unwritten, self.events)
-        m.d.comb += written.ready.eq(~self.unwritten.valid & ~self.events.valid)
+        outbox(m, self.unwritten, self.notice, self.events)
+        m.d.comb += written.ready.eq(~self.unwritten.valid & ~self.notice.valid & ~self.events.valid)
+        address(
+            m, self.notice, written.p, kind=Mux(written.p.receive, EventKind.LAST_WQE, EventKind.SQ_DRAINED)
+        )
         address(m, self.unwritten, written.p, cause=Cause.CQ_ERROR)
         address(m, self.events, kind=EventKind.COMPLETION, number=written.p.cq)
         with m.If(fire(written)):
+            m.d.sync += self.notice.valid.eq(written.p.drained)
             m.d.sync += [self.unwritten.valid.eq(written.p.error), self.events.valid.eq(written.p.notifies)]

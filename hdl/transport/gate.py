@@ -109,7 +109,7 @@ class Gate(wiring.Component):
         datagram = (qp.transport == Transport.UD) & self._params.ud
         lost = datagram & ~(handle.valid & (handle.pd == qp.pd) & (target.handle < self._params.handles))
         self._is = facts = Signal(
-            struct(dict.fromkeys(("due", "faulty", "local", "datagram", "looped"), 1)), name="is"
+            struct(dict.fromkeys(("due", "faulty", "local", "datagram", "looped", "echoed"), 1)), name="is"
         )
         m.d.comb += copy(
             facts,
@@ -118,6 +118,7 @@ class Gate(wiring.Component):
             faulty=(packet.fault != Fault.NONE) | lost,
             local=packet.fault == Fault.LOCAL,
             datagram=datagram,
+            echoed=datagram & (target.qpn == MULTICAST_QPN) & self.grouped,
             looped=Mux(datagram, handle.dest_mac == self.mac, qp.dest_mac == self.mac)
             & (qp.transport != Transport.RAW_PACKET),
         )
@@ -137,7 +138,7 @@ class Gate(wiring.Component):
             ack_req=packet.ack_req & (qp.transport == Transport.RC),
             discard=self._discard,
             looped=facts.looped,
-            echoed=facts.datagram & (self._target.qpn == MULTICAST_QPN) & self.grouped & ~facts.looped,
+            echoed=facts.echoed & ~facts.looped,
         )
         with m.If(~o.valid & facts.datagram):
             qkey = Mux(packet.rkey[-1], qp.qkey, packet.rkey)
@@ -162,7 +163,7 @@ class Gate(wiring.Component):
         m.d.comb += copy(self.trace.issue, packet, facts, valid=1, discarded=discarded)
         m.d.comb += self.count.tx_discarded.eq(discarded)
         with m.If(~self._discard):
-            m.d.comb += copy(self.count, sent_pkts=~facts.looped, loopback_pkts=facts.looped)
+            m.d.comb += copy(self.count, sent_pkts=~facts.looped, loopback_pkts=facts.looped | facts.echoed)
         with m.If(facts.due & packet.reply & facts.faulty):
             m.d.sync += qp.replies_halted.eq(1)
             post(m, self.failure)

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from amaranth.utils import exact_log2
 
 from verbena.hdl.contexts import Fault, Setup, token
-from verbena.hdl.descriptors import PLACEMENT, Guard, Task, conclusion, job, qp
+from verbena.hdl.descriptors import PLACEMENT, Guard, Task, chore, conclusion, job, qp
 from verbena.hdl.host.dma import read_port, write_port
 from verbena.hdl.host.outcomes import Outcomes
 from verbena.hdl.host.regions import region_port
@@ -74,7 +74,7 @@ class Placer(wiring.Component):
             {
                 "responder": In(flow(job(params))),
                 "completer": In(flow(job(params))),
-                "flush": In(flow(qp(params), whole=1)),
+                "chore": In(flow(chore(params))),
                 "flushed": In(1),
                 "setup": token(params),
                 "synced": In(1),
@@ -161,27 +161,34 @@ class Placer(wiring.Component):
 
     def _gather(self, m: Module, order: stream.Interface) -> stream.Interface:
         """One stream of jobs, in which those that consume a payload keep the order of their packets."""
-        setup, flush = self.setup, self.flush
+        setup, flush = self.setup, self.chore
         own = ("slot", "task", "receive", "fatal", "revive", "barrier", *_IDLE)
-        chore = channel("chore", struct({name: job(self._params)[name] for name in own}))
+        errand = channel("chore", struct({name: job(self._params)[name] for name in own}))
         flushing, syncing = Signal(), Signal()
-        outbox(m, chore)
+        outbox(m, errand)
         m.d.comb += setup.ready.eq(self.synced)
         m.d.sync += [flushing.eq(flushing & ~self.flushed), syncing.eq(syncing & ~self.synced)]
-        with m.If(~chore.valid & setup.valid & ~syncing):
+        with m.If(~errand.valid & setup.valid & ~syncing):
             clear, resume = (setup.p.action == action for action in (Setup.CLEAR_QP, Setup.RESUME_SENDING))
             task = Mux(clear, Task.CLEAR, Mux(resume, Task.RESUME, Task.SYNC))
-            post(m, chore, slot=setup.p.slot, task=task, fatal=0, revive=clear, barrier=1)
+            post(m, errand, slot=setup.p.slot, task=task, fatal=0, revive=clear, barrier=1)
             m.d.sync += syncing.eq(1)
-        with m.Elif(~chore.valid & flush.valid & ~flushing):
+        with m.Elif(~errand.valid & flush.valid & ~flushing):
             whole = flush.p.whole
             post(
-                m, chore, slot=flush.p.slot, task=Task.FLUSH, receive=whole, fatal=whole, revive=0, barrier=0
+                m,
+                errand,
+                slot=flush.p.slot,
+                task=flush.p.task,
+                receive=whole,
+                fatal=whole,
+                revive=0,
+                barrier=0,
             )
             m.d.sync += flushing.eq(1)
         m.d.comb += flush.ready.eq(1)  # the scanner will ask again, and a request kept might outlive its QP
 
-        sources = {Source.CHORE: chore}
+        sources = {Source.CHORE: errand}
         for source, link in ((Source.RESPONDER, self.responder), (Source.COMPLETER, self.completer)):
             due = ~link.p.consumes | order.valid & (order.p.response == (source == Source.COMPLETER))
             sources[source] = gated = channel(source.name.lower(), link.p.shape())

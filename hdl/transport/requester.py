@@ -293,7 +293,7 @@ class Requester(wiring.Component):
         qp = visit.entry
         m.d.comb += self.setup.ready.eq(1)
         m.d.sync += self._blocked.eq(0)
-        draining = qp.state == QpState.SQD
+        draining = (setup.action == Setup.DRAIN) & (qp.state == QpState.SQD)
         m.d.comb += copy(self.trace.drain, valid=draining, slot=visit.event.slot, index=qp.frontier_index)
         with m.If(setup.action.matches(Setup.CLEAR_QP, Setup.RESUME_SENDING)):
             visit.clear()

@@ -41,11 +41,12 @@ class Retirer(wiring.Component):
     """Takes a job every three cycles.
 
     It alone numbers the completions, so each WQE gets exactly one: after a QP's first error its jobs are
-    ignored, and flush jobs complete whatever the rings still hold. `flushed` and `synced` pulse as those end.
+    ignored, and flush jobs complete whatever the rings still hold. `flushed` pulses as the timers' chore
+    ends, and `synced` as the commands' does.
     """
 
     def __init__(self, params: Parameters) -> None:
-        config = ("state", "qpn_high", "transport", "shared", "send_cq", "recv_cq")
+        config = ("state", "draining", "qpn_high", "transport", "shared", "send_cq", "recv_cq")
         errors = ("req_cqe_error", "req_cqe_flush_error", "resp_cqe_error", "resp_cqe_flush_error")
         super().__init__(
             {
@@ -78,6 +79,8 @@ class Retirer(wiring.Component):
                 m.d.sync += batch.eq(0)
                 with m.If(job.task == Task.FLUSH):
                     m.next = "FIND"
+                with m.If(job.task == Task.DRAINED):
+                    m.next = "TELL"
             with visit.step("CONCLUDE", "LOAD", when=free):
                 with m.If(job.task.matches(Task.SYNC, Task.CLEAR, Task.RESUME)):
                     m.d.comb += self.synced.eq(1)
@@ -93,12 +96,17 @@ class Retirer(wiring.Component):
                 m.d.sync += [self._receive.eq(sends_done), self._status.eq(WcStatus.WR_FLUSH_ERR)]
                 m.d.sync += [qp.sends_failed.eq(1), qp.failed.eq(qp.failed | job.receive)]
                 stopped = qp.state.matches(QpState.SQE, QpState.ERR)
-                with m.If(~stopped | (batch == FLUSH_BATCH) | sends_done & receives_done):
+                with m.If(job.receive & qp.draining & sends_done & receives_done):
+                    m.next = "TELL"
+                with m.Elif(~stopped | (batch == FLUSH_BATCH) | sends_done & receives_done):
                     m.d.comb += self.flushed.eq(1)
                     m.next = "LOAD"
             with visit.step("FLUSH", "FIND", when=free):
                 m.d.sync += batch.eq(batch + 1)
                 self._retire(m, signaled=1)
+            with visit.step("TELL", "LOAD", when=free):
+                m.d.comb += self.flushed.eq(1)
+                post(m, self.completion, drained=1, receive=job.task == Task.FLUSH)
         return m
 
     def _judge(self, m: Module) -> None:
@@ -156,6 +164,7 @@ class Retirer(wiring.Component):
             self.completion,
             slot=Mux(receive, qp.recv_cq, qp.send_cq),
             qpn=Cat(job.slot, qp.qpn_high),
+            drained=0,
             status=self._status,
             index=Mux(receive, Mux(qp.shared, qp.held_index, qp.rq_next), qp.sq_next),
             receive=receive,

@@ -55,6 +55,7 @@ class QpStates(wiring.Component):
                 "move": In(flow(qp(params), target=QpState, resumed=1)),
                 "failures": In(flow(failure(params))).array(failures),
                 "notices": In(flow(notice(params))).array(notices),
+                "steady": In(1),
                 "events": Out(flow(EVENT)),
                 "count": Out(counts(*REFUSALS.values())),
                 "trace": Out(traces("failure", "drained")),
@@ -106,12 +107,12 @@ class QpStates(wiring.Component):
             post(m, self.events)
 
     def _notice(self, m: Module) -> None:
-        """The timers may tell of a drained QP twice, or just after it has moved on."""
+        """Word of a drained QP comes again until it is taken. While `steady` it may be of an older drain."""
         event, qp = self._visit.event, self._visit.entry
         flushed = event.kind == EventKind.LAST_WQE
         with m.If(event.kind == EventKind.ESTABLISHED):
             post(m, self.events)
-        with m.Elif(qp.draining & (qp.state == Mux(flushed, QpState.ERR, QpState.SQD))):
+        with m.Elif(qp.draining & ~self.steady & (qp.state == Mux(flushed, QpState.ERR, QpState.SQD))):
             m.d.comb += self.trace.drained.valid.eq(1)
             m.d.sync += [qp.draining.eq(0), self.events.valid.eq(qp.shared | ~flushed)]
 

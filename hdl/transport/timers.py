@@ -7,12 +7,12 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.contexts import MARK_BITS, STAMP_BITS, Transport, owner
-from verbena.hdl.descriptors import notice, qp, timeout
+from verbena.hdl.descriptors import Task, chore, qp, timeout
 from verbena.hdl.records import flow, struct
 from verbena.hdl.stream.flow import address, copy, outbox, post
 from verbena.hdl.transport.segments import behind
 from verbena.hdl.transport.states import sends
-from verbena.models.spec.codes import EventKind, QpState
+from verbena.models.spec.codes import QpState
 from verbena.models.spec.opcodes import ACK_TIMEOUT_UNIT_NS, RNR_WAIT_US
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import TICK_NS
@@ -25,7 +25,7 @@ class Timers(wiring.Component):
     completer's `mark`, and reports if the mark is the same once the time is up. So a timer is never early,
     and is late by up to two sweeps. A report that finds its outbox full is made again on the next sweep.
 
-    It also asks for flushes, tells of QPs that have drained, and kicks a requester whose wait is over.
+    It also asks for flushes, tells of QPs in SQD that have drained, and kicks a requester whose wait is over.
     """
 
     def __init__(self, params: Parameters) -> None:
@@ -34,7 +34,7 @@ class Timers(wiring.Component):
         sent = ("epoch", "retry_seen", "sent_epoch", "asked", "asked_psn")
         stopped = ("send_psn", "frontier_index", "probing", "held")
         answered = ("retry", "head_psn", "settled", "mark", "rnr_wait", "rnr_code")
-        flushing = ("sq_tail", "rq_tail", "sq_next", "rq_next", "failed", "holding")
+        flushing = ("sq_tail", "rq_tail", "sq_next", "rq_next", "holding")
         super().__init__(
             {
                 **owner(params, "timer", *config, *sent, *stopped, *answered, *flushing),
@@ -42,8 +42,7 @@ class Timers(wiring.Component):
                 "tick": Out(1),
                 "steady": In(1),
                 "timeout": Out(flow(timeout(params))),
-                "flush": Out(flow(qp(params), whole=1)),
-                "notice": Out(flow(notice(params))),
+                "chore": Out(flow(chore(params))),
                 "kick": Out(flow(qp(params))),
             }
         )
@@ -68,18 +67,17 @@ class Timers(wiring.Component):
         asked = qp.asked & (qp.sent_epoch == qp.epoch) & (qp.retry_seen == qp.retry)
         unanswered = asked & ~behind(qp.asked_psn, oldest) & (qp.transport == Transport.RC)
         sends_left = qp.sq_next != qp.sq_tail
-        work_left = sends_left | ~qp.failed | qp.holding | (qp.rq_next != qp.rq_tail)
+        work_left = sends_left | qp.draining | qp.holding | (qp.rq_next != qp.rq_tail)
         flags = {
             "waiting": sends(state) & (qp.rnr_wait | unanswered & qp.timeout.any()),
             "same_wait": qp.running & (qp.timer_mark == qp.mark),
             "whole": state == QpState.ERR,
             "unflushed": (state == QpState.ERR) & work_left
             | (state == QpState.SQE) & sends_left & ~self.steady,
-            "drained": qp.draining
-            & (
-                (state == QpState.ERR) & ~work_left
-                | (state == QpState.SQD) & (qp.sq_next == qp.frontier_index) & ~self.steady
-            ),
+            "drained": (state == QpState.SQD)
+            & qp.draining
+            & (qp.sq_next == qp.frontier_index)
+            & ~self.steady,
             "free": (state == QpState.RTS) & qp.held
             | sends(state) & qp.probing & ~behind(oldest[:-1], qp.send_psn),
         }
@@ -96,16 +94,11 @@ class Timers(wiring.Component):
             *copy(self.update.data, running=seen.waiting, timer_mark=seen.mark, started=now),
         ]
         expired = seen.waiting & seen.same_wait & (seen.elapsed > seen.limit)
-        reports = (
-            (self.timeout, expired),
-            (self.flush, seen.unflushed),
-            (self.notice, seen.drained),
-            (self.kick, seen.free),
-        )
+        reports = (self.timeout, expired), (self.chore, seen.unflushed | seen.drained), (self.kick, seen.free)
         for link, due in reports:
             outbox(m, link)
             address(m, link, seen)
             with m.If(~link.valid & due):
                 post(m, link)
-        address(m, self.notice, kind=Mux(seen.whole, EventKind.LAST_WQE, EventKind.SQ_DRAINED))
+        address(m, self.chore, task=Mux(seen.drained, Task.DRAINED, Task.FLUSH))
         return m

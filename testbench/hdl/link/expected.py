@@ -9,7 +9,6 @@ _RENAMED = {
     "eth": {"dst": "dst_mac"},
     "ipv4": {"src": "src_ipv4", "dst": "dst_ipv4"},
     "ipv6": {"src": "sgid", "dst": "dgid"},
-    "ieth": {"rkey": None},
 }
 
 

@@ -4,12 +4,13 @@ import random
 
 import cocotb
 
+from verbena.hdl.link.eth.addresses import IPV4_MAPPED, gid_table
 from verbena.hdl.link.eth.ingress import FATES, EthernetIngress
 from verbena.hdl.link.framing import ETHERNET
 from verbena.hdl.link.pool import PAGE_BYTES
 from verbena.models.spec.headers import Framing
 from verbena.models.spec.opcodes import Operation
-from verbena.models.spec.presets import MAX_MTU
+from verbena.models.spec.presets import MAX_MTU, preset
 from verbena.models.wire import Verdict, inspect
 from verbena.testbench.hdl.link import frames, rig
 from verbena.testbench.hdl.link.streams import at_every_width, bursts, half, never
@@ -19,7 +20,8 @@ BENCHES = [Bench(rig.design, name="rig")]
 
 MAC, IPV4, LANE_MAP = 0x02_11_22_33_44_55, 0x0A_01_02_03, 0xF4_3210_21
 OURS = {"eth_dst": MAC, "ipv4_dst": IPV4}
-V4 = Framing.ROCE_V2_IPV4
+V4, GID = Framing.ROCE_V2_IPV4, IPV4_MAPPED | IPV4
+GIDS = gid_table(preset("roce10")).const({1: {"valid": 1, "framing": V4, "gid": GID}}).as_bits()
 COUNTERS = {
     Verdict.NOT_RDMA: "rx_not_rdma",
     Verdict.MALFORMED: "rx_malformed",
@@ -32,21 +34,29 @@ def good(size=0, opcode=Operation.SEND_ONLY, *, vlan=False, **fields):
     return frames.packet(V4, vlan, size, opcode, **OURS | fields).encode()
 
 
+def destination(packet):
+    if "ipv4" in packet:
+        return IPV4_MAPPED | packet.ipv4.dst
+    return packet.grh.dgid if "grh" in packet else packet.ipv6.dst
+
+
 def fate(frame, bad, lanes):
     """The counter and the lane of a frame that finds room."""
     found = inspect(frame)
     if bad or found.verdict in COUNTERS:
         return "rx_mac_error" if bad else COUNTERS[found.verdict], None
     packet = found.packet
-    if packet.framing != V4 or (packet.eth.dst, packet.ipv4.dst) != (MAC, IPV4):
+    if (packet.eth.dst, destination(packet)) != (MAC, GID):
         return "rx_wrong_address", None
+    if packet.framing != V4:
+        return "rx_wrong_version", None
     lane = LANE_MAP >> 4 * (packet.ipv4.dscp >> 3) & 15
     return "rcvd_pkts", lane if lane < lanes else 0
 
 
 async def run(block, offered, idle=never, stall=never, *, overflows=()):
     """Checks everything about pairs of a frame and `bad`. `overflows` are those that must find no room."""
-    block.mac.value, block.ipv4.value, block.lane_map.value = MAC, IPV4, LANE_MAP
+    block.mac.value, block.gids.value, block.lane_map.value, block.raw.value = MAC, GIDS, LANE_MAP, 0
     lanes, counts, decisions, received = rig.LANES[block.width], [], [], []
     tasks = [
         cocotb.start_soon(block.watch(block.count, block.count, counts)),
@@ -85,6 +95,9 @@ async def every_fate(dut):
         batch += [good(ipv4_dst=IPV4 ^ 1 << bit) for bit in (0, 31)]
         batch += [good(eth_dst=0, icrc=0), good(ipv4_checksum=0, icrc=0), *frames.giants(V4, **OURS)]
         batch += [frames.packet(*shape, eth_dst=MAC).encode() for shape in frames.shapes(ETHERNET)]
+        batch += [
+            frames.packet(Framing.ROCE_V1, False, size, eth_dst=MAC, dgid=GID).encode() for size in range(4)
+        ]
         for idle, stall in (never, never), (half, bursts):
             offered = [(frame, random.random() < 0.05) for frame in random.sample(batch, len(batch))]
             counters, _, _ = await run(block, offered, idle, stall)
