@@ -68,7 +68,7 @@ class Completer:
             if awaited and _known(kind, code):
                 self._acknowledgement(psn, kind, code)
             elif psn == self.unacknowledged - 1 and kind == AethKind.ACK and code != NO_CREDIT_INFORMATION:
-                self._credit(code)
+                self.requester.credit_limit = self.credit_limit(code)
             else:
                 self.qp.count("unexpected_response")
         elif not awaited or (operation == Operation.ATOMIC_ACKNOWLEDGE and not self.qp.shared.params.atomics):
@@ -83,7 +83,7 @@ class Completer:
         if not self._acknowledge(psn + (kind == AethKind.ACK)):
             return
         if kind == AethKind.ACK:
-            self._credit(code)
+            self.requester.credit_limit = self.credit_limit(code)
         elif kind == AethKind.RNR:
             self._not_ready(code)
         elif code == Nak.PSN_SEQUENCE:
@@ -91,9 +91,9 @@ class Completer:
         else:
             self._fail(_FATAL_NAKS[code])
 
-    def _credit(self, code: int) -> None:
-        informed = code != NO_CREDIT_INFORMATION
-        self.requester.credit_limit = self._receives_used + CREDITS[code] if informed else math.inf
+    def credit_limit(self, code: int) -> float:
+        """How many of the peer's receives, counting from the first, an ACK's code covers."""
+        return math.inf if code == NO_CREDIT_INFORMATION else self._receives_used + CREDITS[code]
 
     def _acknowledge(self, end: int) -> bool:
         """Acknowledges the PSNs before `end`. False if that would jump over a READ or an atomic."""

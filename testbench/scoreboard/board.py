@@ -4,6 +4,7 @@ from collections import deque
 from functools import wraps
 
 from verbena.models.spec.codes import Cause, QpState
+from verbena.models.spec.registers import Command
 from verbena.models.spec.trace import TRACE_EVENTS
 from verbena.sim.engines import Observer
 from verbena.sim.host.bus import HostBus
@@ -74,7 +75,7 @@ class Scoreboard(Observer):
             "cq": self._cq,
             "failure": lambda slot, sends_only: self._watch(slot).failure(sends_only),
             "drained": lambda slot: self._watch(slot).drained(),
-            "event": self._world.events.joined,
+            "event": self._host.event,
         }
 
     @property
@@ -185,8 +186,7 @@ class Scoreboard(Observer):
             return
         world = self._world
         watch = self._watch(world.qps.slot(world.cqs.take(slot).fields["qpn"]))
-        for promise in world.shadow.claim():
-            promise.owner, promise.is_cqe = watch, True
+        watch.completed(world.shadow.claim(), doubtful=world.unsettled.destroys(Command.SET_CQ, cqn=slot))
 
     def _watch(self, slot):
         require(slot in self._world.watches, f"the QP in slot {slot} acts although it is in RESET")

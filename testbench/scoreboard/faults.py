@@ -14,9 +14,17 @@ def possible_fault(world, qp, work, since):
             pd = qp.attributes.pd
             if error := world.regions.fault(pd, buffer, work.right, since, fetched=not work.fetches):
                 return local_status(error)
-        if qp.attributes.type == QpType.UD:
-            qp.requester.destination(work)
-    except (OverrunError, HandleError) as error:
+    except OverrunError as error:
+        return local_status(error)
+    if qp.attributes.type == QpType.UD:
+        return next(filter(None, world.unsettled.both(lambda: _handle_fault(qp, work))), None)
+    return None
+
+
+def _handle_fault(qp, work):
+    try:
+        qp.requester.destination(work)
+    except HandleError as error:
         return local_status(error)
     return None
 

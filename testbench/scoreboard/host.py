@@ -4,7 +4,7 @@ from verbena.models.golden.commands import Commands, Order
 from verbena.models.golden.doorbells import Doorbell
 from verbena.models.golden.registers import Registers, counter_name, decode
 from verbena.models.spec import registers as r
-from verbena.models.spec.codes import QpState
+from verbena.models.spec.codes import EventKind, QpState
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.registers import Command, Outcome
 from verbena.testbench.scoreboard.mismatch import mismatch, record_difference, require
@@ -13,12 +13,6 @@ from verbena.testbench.scoreboard.watch import Watch
 _NAMES = list(COUNTERS)
 TIMING_COUNTERS = {"dma_error", *_NAMES[_NAMES.index("tx_discarded") :]}
 """These depend on timing, or on how accesses are cut into bursts."""
-_TABLES = (Command.SET_CQ, Command.SET_SRQ, Command.SET_GID, Command.SET_HANDLE, Command.SET_ATTACHMENT)
-"""The region table is not among them, since it keeps its former entries."""
-
-
-def _disables(order):
-    return order.command in _TABLES and not order.fields["valid"]
 
 
 class Host:
@@ -58,13 +52,23 @@ class Host:
             fields = register.record.decode if register else lambda word: {"value": word}
             raise mismatch(f"{name} reads wrongly", record_difference(fields(expected), fields(value)))
 
+    def event(self, kind, number):
+        """An SRQ that raises an event which is not owed may just have been armed."""
+        world, order = self._world, self._world.unsettled.order
+        arming = order and order.command == Command.ARM_SRQ and order.fields["srqn"] == number
+        if arming and kind == EventKind.SRQ_LIMIT and not world.events.find(kind, number):
+            srq = world.shared.srqs.get(number)
+            if srq and srq.posted - srq.taken < order.fields["limit"]:
+                srq.limit, world.unsettled.order = 0, None
+                world.events.post(kind, number)
+        world.events.joined(kind, number)
+
     def note_state(self):
         """A QP that changes by itself while a command runs may be reported as it was at any point."""
         if self._order:
             self._statuses.append(self._commands.status(self._order, self._outcome))
 
     def _start(self, order):
-        """A command that enables takes effect now, and one that disables takes effect at its end."""
         world = self._world
         self._order, self._outcome, self._statuses = order, self._commands.judge(order), []
         if self._outcome is not Outcome.OK or order.command == Command.QUERY_QP:
@@ -78,8 +82,8 @@ class Host:
                 watch.begin_move(order.qp)
                 if watch.qp.state == order.qp.state:
                     self.note_state()
-        elif not _disables(order):
-            self._commands.carry_out(order)
+        else:
+            world.unsettled.begin(order, self._commands.carry_out)
 
     def _end(self, order):
         world = self._world
@@ -88,11 +92,12 @@ class Host:
             if order.qp.state == QpState.RESET:
                 del world.watches[world.qps.slot(order.qp.qpn)]
                 self._commands.carry_out(order)
-        elif _disables(order):
-            self._commands.carry_out(order)
         elif order.command == Command.SET_REGION:
             for former in world.regions.going(order.fields["key"]):
                 world.region_gone(former)
+        for watch in world.watches.values() if order.command == Command.SET_CQ else ():
+            watch.lose_completions()
+        world.unsettled.end(self._commands.carry_out)
         self._doorbells.drop_bad()
 
     def _status(self, value):

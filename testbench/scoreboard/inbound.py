@@ -21,8 +21,8 @@ class Inbound:
         self._undecided = deque()
         self._lanes = defaultdict(deque)
         """The packets committed to each lane, with their pages and cycles. Looped ones are under None."""
-        self._copies = None
-        """The QPs that have yet to get a copy of the multicast packet in hand."""
+        self._copies, self._members = [], []
+        """The slots that have had a copy of the multicast packet in hand, and each list that may hold."""
         self._requests, self._responses = deque(), deque()
         self._last_event = defaultdict(int)
         self._held = 0
@@ -30,12 +30,14 @@ class Inbound:
         self._leaving = deque()
 
     def arrived(self, frame, bad):
-        self._undecided.append((self._world.shared.port.judge(frame, bad), len(frame)))
+        verdicts = self._world.unsettled.both(lambda: self._world.shared.port.judge(frame, bad))
+        self._undecided.append((verdicts, len(frame)))
 
     def frame(self, committed, lane):
         world = self._world
         require(self._undecided, "a frame is decided on although none has arrived")
-        packet, size = self._undecided.popleft()
+        verdicts, size = self._undecided.popleft()
+        packet = next((each for each in verdicts if isinstance(each, str) != committed), verdicts[0])
         pages = -(-size // _POOL_PAGE)
         self._free_pages(world.cycle - world.cycles(wire_ns(size, world.params)) - FEW_CYCLES)
         if isinstance(packet, str):
@@ -75,20 +77,23 @@ class Inbound:
     def _copy(self, packet, copy, slot, passed, since):
         """False once the multicast packet itself is dropped."""
         world = self._world
-        if self._copies is None:
-            self._copies = deque(world.shared.port.recipients(packet))
-            if not self._copies:
-                world.count("rx_no_group")
-        if not copy:
-            require(not self._copies, "a multicast packet is dropped before its last copy")
-            require(not passed, "a multicast packet is passed on, and not its copies")
-            self._copies = None
-            return False
-        require(self._copies, "a multicast packet has more copies than attachments")
-        qpn = self._copies.popleft()
-        require(world.qps.slot(qpn) == slot, f"a multicast packet's next copy is for QP {qpn:#x}")
-        self._admit(packet, qpn, passed, since)
-        return True
+        self._members += world.unsettled.both(lambda: world.shared.port.recipients(packet))
+        if copy:
+            self._copies.append(slot)
+        made = self._copies
+        fitting = [
+            qpns for qpns in self._members if [world.qps.slot(qpn) for qpn in qpns[: len(made)]] == made
+        ]
+        require(fitting, f"a multicast packet's copies for slots {made} are not those of its attachments")
+        if copy:
+            self._admit(packet, fitting[0][len(made) - 1], passed, since)
+            return True
+        require(any(len(qpns) == len(made) for qpns in fitting), "a multicast packet lacks its last copy")
+        require(not passed, "a multicast packet is passed on, and not its copies")
+        if not made:
+            world.count("rx_no_group")
+        self._copies, self._members = [], []
+        return False
 
     def _admit(self, packet, qpn, passed, since):
         world = self._world

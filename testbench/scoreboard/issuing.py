@@ -4,6 +4,7 @@ import math
 from collections import deque
 
 from verbena.models.golden.psn import MODULUS, unwrap
+from verbena.models.spec.opcodes import AethKind, Operation
 from verbena.testbench.scoreboard.mismatch import require
 from verbena.testbench.scoreboard.world import FEW_CYCLES
 
@@ -25,6 +26,7 @@ class Issuing:
         self._repeatable = None
         """A PSN that may have been sent as a straggler, and so may come again."""
         self._rewinds_since_local = None
+        self._limit = math.inf
         self._past_limits = deque()
         """Credit limits that no longer hold, highest first, with the cycle in which each ended."""
 
@@ -33,10 +35,18 @@ class Issuing:
         queue.doorbell(index)
         self.posted_at |= dict.fromkeys(range(before, queue.posted), self._world.cycle)
 
-    def credits_changed(self, old_limit):
-        while self._past_limits and self._past_limits[-1][0] <= old_limit:
-            self._past_limits.pop()
-        self._past_limits.append((old_limit, self._world.cycle))
+    def heard(self, response):
+        """Notes the credits. The RTL also takes those of an ACK that jumps over a READ, which errs low."""
+        if response.bth.opcode != Operation.ACKNOWLEDGE or response.aeth.syndrome >> 5 != AethKind.ACK:
+            return
+        limit, unacknowledged = self._requester.credit_limit, self._completer.unacknowledged
+        if unacknowledged <= unwrap(response.bth.psn, unacknowledged) < self._requester.issued:
+            limit = self._completer.credit_limit(response.aeth.syndrome)
+        if limit != self._limit:
+            while self._past_limits and self._past_limits[-1][0] <= self._limit:
+                self._past_limits.pop()
+            self._past_limits.append((self._limit, self._world.cycle))
+            self._limit = limit
 
     def issue(self, psn, probe):
         """The packet that the RTL must now send."""
@@ -132,7 +142,7 @@ class Issuing:
             require(self._past_limits, "a packet is a probe although no ACK has given credits")
         else:
             stale = next((limit for limit, ended in self._past_limits if ended >= since - FEW_CYCLES), 0)
-            covered = work.receives_before < max(stale, self._requester.credit_limit)
+            covered = work.receives_before < max(stale, self._limit)
             require(
                 covered or work.end <= self._completer.unacknowledged, "a packet without credit is no probe"
             )

@@ -34,8 +34,11 @@ class WatchedEvents(Events):
         """An event that depends on a race."""
         self.owed.append(OwedEvent(kind, number, optional=True))
 
+    def find(self, kind, number):
+        return next((each for each in self.owed if (each.kind, each.number) == (kind, number)), None)
+
     def joined(self, kind, number):
-        event = next((each for each in self.owed if (each.kind, each.number) == (kind, number)), None)
+        event = self.find(kind, number)
         require(event, f"an event of kind {kind} is raised for {number:#x}, and none is owed")
         landed = all(promise.failed or not promise.missing for promise in event.after)
         require(landed, f"{event} is raised before its CQE has landed")

@@ -10,6 +10,7 @@ from verbena.models.golden.regions import ProtectionError
 from verbena.models.golden.reliable import credit_code, fetches
 from verbena.models.spec.codes import WcStatus
 from verbena.models.spec.opcodes import NO_CREDIT_INFORMATION, AethKind
+from verbena.models.spec.registers import Command
 from verbena.testbench.scoreboard.mismatch import MismatchError, require
 from verbena.testbench.scoreboard.owed import Owed
 from verbena.testbench.scoreboard.placement import Placement
@@ -46,12 +47,14 @@ class Responding:
         )
         require(not queue.held, f"{self} asks its SRQ although it holds a receive")
         self._asked = True
-        if queue.available > 0:
+        if queue.available > 0 and not self._world.unsettled.destroys(Command.SET_SRQ, srqn=srqn):
             queue.hold()
 
     def request(self, packet, view, since):
         responder, regions = self._qp.responder, self._world.regions
         unseen, asked, self._asked = self._unseen(since), self._asked, False
+        if asked and not view.starved and self._qp.receives.available > 0:
+            self._qp.receives.hold()  # from an SRQ that is being destroyed
         lacking = packet.opcode is not None and responder.lacks_room(packet)
         refused, held = responder.refused, self._qp.receives.held
         spare = self._qp.receives.available - unseen

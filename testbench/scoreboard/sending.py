@@ -41,10 +41,8 @@ class Sending:
         world.regions.begin(world.cycle)
         before = (completer.unacknowledged, len(completer.rewinds))
         waiting = completer.rnr_wait_ns is not None
-        limit = self._requester.credit_limit
         completer.response(packet)
-        if self._requester.credit_limit != limit:
-            self.issuing.credits_changed(limit)
+        self.issuing.heard(packet)
         if (placement := Placement(world, self)).promises:
             index = self._queue.holder(completer.unacknowledged - 1, self._queue.retired)
             self._placements[self._queue[index]].append(placement)
@@ -79,13 +77,6 @@ class Sending:
         for work in self._placements:
             if self._revoke(work, key):
                 return
-
-    def find_cause(self):
-        """Dooms the QP if a work request may be about to complete in error."""
-        unfinished = self._queue.holder(self._completer.unacknowledged, self._queue.retired)
-        for index in range(self._queue.retired, min(unfinished + 1, self._queue.end)):
-            if self._error(self._queue[index]):
-                self._qp.doom(Cause.SEND_ERROR)
 
     def retire(self):
         queue = self._queue

@@ -250,6 +250,7 @@ def invalidations(rig):
         ),
         "a stop behind a WQE that started": (altered("drain", index=0), "before a WQE that has started"),
         "an early drain": (followed("drain", "drained"), "drained with work to complete"),
+        "a drain before its CQE": (followed("retire", "drained"), "drained with work to complete"),
         "a drain that never ends": (lost("drained"), "none is owed"),
     }
 )
@@ -270,7 +271,7 @@ def events(rig):
     {
         "a looped packet for the wire": (altered("issue", {"looped": 1}, looped=0), "goes to the wire"),
         "a looped payload": (write_of(40, corrupt), "DMA write .* differs"),
-        "a looped answer ahead": (altered("issue", {"reply": 1}, psn=101), "looped answer .* is not owed"),
+        "a looped answer ahead": (altered("issue", {"reply": 1}, psn=102), "looped answer .* is not owed"),
         "a looped packet taken twice": (twice("lookup", looped=1), "the loop is empty"),
     }
 )
@@ -284,8 +285,8 @@ def loopback(rig):
 
 @refuses(
     {
-        "a lost copy": (lost("lookup", copy=1), "next copy is for"),
-        "a copy too many": (twice("lookup", copy=1), "next copy is for"),
+        "a copy for another QP": (altered("lookup", {"copy": 1}, slot=9), "not those of its attachments"),
+        "a copy too many": (twice("lookup", copy=1), "not those of its attachments"),
         "a refused copy": (altered("lookup", {"copy": 1}, passed=0), "dropped at lookup"),
     }
 )

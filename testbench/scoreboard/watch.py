@@ -19,11 +19,13 @@ class Watch:
         """The target of a MODIFY_QP that is running. Meanwhile each stage may see either state."""
         self._put_off = None
         """Its attributes, if it has yet to take effect."""
-        self._must_flush = 0
-        """A move from SQE waits for the sends before this."""
+        self._must_flush = (0, 0)
+        """The sends and receives posted before the move to ERR, or before the driver asked to leave SQE."""
         self._drain_overtaken = None
         """Where sends stopped in an SQD that the running command leaves before it was found drained."""
-        self._stopped_at = self._sends_stopped_at = self._rung_at = -math.inf
+        self._doubtful = []
+        """CQEs for a CQ that was being destroyed."""
+        self._stopped_at = self._sends_stopped_at = -math.inf
 
     def __str__(self):
         return f"QP {self.qp.attributes.qpn:#x}"
@@ -45,7 +47,6 @@ class Watch:
         return attributes.reliable and 0 <= address - base < rings.REPLY_RING_BYTES
 
     def doorbell(self, receive, index):
-        self._rung_at = self._world.cycle
         (self.responding if receive else self.sending.issuing).doorbell(index)
 
     def sends(self):
@@ -64,7 +65,7 @@ class Watch:
         if self.moving_to in (QpState.RESET, QpState.ERR):
             return
         if move in ((QpState.RTS, QpState.SQD), (QpState.SQE, QpState.RTS)):
-            self._put_off, self._must_flush = attributes, qp.sends.posted
+            self._put_off, self._must_flush = attributes, (qp.sends.posted, 0)
             return
         if move == (QpState.RTR, QpState.RTS) and qp.attributes.connected and not qp.responder.established:
             self._world.events.allow(EventKind.ESTABLISHED, qp.attributes.qpn)
@@ -86,20 +87,21 @@ class Watch:
         self.moving_to = self._put_off = self._drain_overtaken = None
 
     def drain(self, index):
-        qp, queue = self.qp, self.qp.sends
-        if qp.state is QpState.RTS and self.moving_to is not QpState.RTS:
-            require(self.moving_to is QpState.SQD, "the requester stops although the QP is not moving to SQD")
+        qp = self.qp
+        require(self.moving_to is QpState.SQD and self._put_off, "the requester stops for no move to SQD")
+        if qp.state is QpState.RTS:
             qp.move(self._put_off)
             index = unwrap_index(index, qp.requester.started)
             require(
-                index <= queue.posted, "the requester stops before a WQE that has started, or is not posted"
+                index <= qp.sends.posted,
+                "the requester stops before a WQE that has started, or is not posted",
             )
-            queue.stop_at(index)
-        elif qp.state is QpState.SQD:
-            require(unwrap_index(index, queue.end) == queue.end, "the requester has started a WQE in SQD")
+            qp.sends.stop_at(index)
 
     def _leave_sqe(self):
-        require(self.qp.sends.retired >= self._must_flush, "the QP leaves SQE before its sends are flushed")
+        require(
+            self.qp.sends.retired >= self._must_flush[0], "the QP leaves SQE before its sends are flushed"
+        )
         self.qp.move(self._put_off)
         self.sending.restart()
         self._put_off = None
@@ -107,9 +109,7 @@ class Watch:
     def _reset(self):
         """From now on, nothing may be written for this QP."""
         world, qp = self._world, self.qp
-        unwritten = any(promise.owner is self for promise in world.shadow.promises() if not promise.failed)
-        due = any(completion.fields["qpn"] == qp.attributes.qpn for completion in world.cqs.due)
-        require(not unwritten and not due, "a move to RESET ends before a CQE is written")
+        require(not self._unwritten(), "a move to RESET ends before a CQE is written")
         self._withdraw(self, self.sending, self.responding)
         if qp.requester.psn < qp.requester.issued:  # some of the resends may be in a buffer
             world.inexact.add("retransmitted_pkts")
@@ -127,18 +127,19 @@ class Watch:
         if qp.state in SENDING:
             self._sends_stopped_at = self._world.cycle
         if sends_only:
-            self.sending.find_cause()
             require(qp.send_failed, "the QP enters SQE for no reason")
             qp.fail_sends()
             return
         if self.moving_to is QpState.ERR:
             qp.doom(Cause.DRIVER)
-        for side in (self.sending, self.responding):
-            if not qp.cause:
-                side.find_cause()
+        if not qp.cause and any(promise.untouched for promise in self._doubtful):
+            qp.doom(Cause.CQ_ERROR)
+        if not qp.cause:
+            self.responding.find_cause()
         require(qp.cause, "the QP enters the error state for no reason")
         if qp.state in RECEIVING:
             self._stopped_at = self._world.cycle
+        self._must_flush = (qp.sends.posted, qp.receives.own.posted)
         qp.fail()
         self.responding.failed()
 
@@ -152,13 +153,28 @@ class Watch:
             self._drain_overtaken = None
             return
         require(qp.draining, "the QP is found drained although it was not draining")
-        just_posted = (
-            qp.state is QpState.ERR and self._world.cycle - self._rung_at < self._world.longest_pause
-        )
-        require(just_posted or not qp.has_work_to_drain, "the QP is found drained with work to complete")
+        if qp.state is QpState.SQD:
+            done = not qp.has_work_to_drain and not self._unwritten(receive=0)
+        elif qp.attributes.shared:
+            done = qp.sends.retired >= self._must_flush[0] and not qp.receives.unfinished
+            done &= not self._unwritten(receive=1)
+        else:
+            done = qp.sends.retired >= self._must_flush[0] and qp.receives.retired >= self._must_flush[1]
+        require(done, "the QP is found drained with work to complete")
         qp.drained()
         if qp.state is QpState.ERR:
             self._withdraw(self.sending, self.responding)
+
+    def _unwritten(self, **having):
+        """Whether a completion with these fields has yet to reach memory."""
+        world, having = self._world, having | {"qpn": self.qp.attributes.qpn}
+        cqes = [completion.fields for completion in world.cqs.due]
+        cqes += [
+            rings.CQE.unpack(each.data)
+            for each in world.shadow.promises()
+            if each.owner is self and not each.failed
+        ]
+        return any(having.items() <= cqe.items() for cqe in cqes)
 
     def retire(self, receive, flushed):
         qp = self.qp
@@ -179,6 +195,23 @@ class Watch:
         require(due, "a work request is flushed outside the error state")
         require(queue.unfinished > 0, "a work request that was never posted is flushed")
         side.flush()
+
+    def completed(self, cqes, doubtful):
+        for promise in cqes:
+            promise.owner, promise.is_cqe = self, True
+        if doubtful:
+            self._doubtful += cqes
+
+    def lose_completions(self):
+        """A CQ has been destroyed, so what has not been written to it was lost."""
+        world = self._world
+        for promise in self._doubtful:
+            if promise.untouched:
+                world.shadow.withdraw([promise])
+                world.events.owed = [event for event in world.events.owed if promise not in event.after]
+                world.count("cq_overflow")
+                self.qp.doom(Cause.CQ_ERROR)
+        self._doubtful.clear()
 
     def landed(self, cqe):
         if cqe.failed:

@@ -13,6 +13,7 @@ from verbena.testbench.scoreboard.atomics import Atomics
 from verbena.testbench.scoreboard.queues import WatchedCqs, WatchedEvents
 from verbena.testbench.scoreboard.regions import WatchedRegions
 from verbena.testbench.scoreboard.shadow import Shadow
+from verbena.testbench.scoreboard.unsettled import Unsettled
 
 FEW_CYCLES = 32
 """How long one stage of the RTL may go on using a value that another has changed."""
@@ -39,6 +40,7 @@ class World:
         self.regions = shared.regions = WatchedRegions(params.regions, shared.dma, shadow, self.atomics)
         self.events = shared.events = WatchedEvents(params.events, shared.clock, shared.counters)
         self.cqs = shared.cqs = WatchedCqs(shadow, shared.dma, self.events, shared.counters)
+        self.unsettled = Unsettled(shared.port)
         self.qps = QueuePairs(shared)
         self.watches = {}
         """By slot."""
