@@ -101,7 +101,8 @@ class Commands:
             case Command.SET_GID:
                 return fields["index"] < params.gids and fields["framing"] in params.framings
             case Command.SET_HANDLE:
-                return params.ud and fields["handle"] < params.handles and fields["sgid_index"] < params.gids
+                has_source = not fields["valid"] or fields["sgid_index"] < params.gids
+                return params.ud and fields["handle"] < params.handles and has_source
             case Command.SET_ATTACHMENT:
                 return params.ud and fields["index"] < params.attachments
         return True
