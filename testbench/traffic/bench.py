@@ -163,6 +163,9 @@ class Bench:
             pair, any(end.receives.shared for end in pair.ends) or self.random.random() < 0.4
         )
         self._pairs[number] = Pair(self, mortal=True, old=pair)
+        # To reuse a number the driver reads events and keeps them, and then `irq` no longer shows them.
+        for host in self.hosts:
+            host.take_events()
 
     def _destroy(self, pair, flush):
         self._doomed.add(pair)
