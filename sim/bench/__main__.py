@@ -25,8 +25,9 @@ _CASES: list[tuple[str, Operation, int, dict[str, Any]]] = [
     *_LARGE,
     ("64 B WRITE, 1 QP", Operation.WRITE, 64, {}),
     ("64 B WRITE, 1,024 QPs", Operation.WRITE, 64, {"qps": 1024}),
-    ("fetch-and-add, different addresses", Operation.ATOMIC, 8, {}),
-    ("fetch-and-add, one address", Operation.ATOMIC, 8, {"same_address": True}),
+    ("fetch-and-add, 1 QP", Operation.ATOMIC, 8, {}),
+    ("fetch-and-add, 16 QPs", Operation.ATOMIC, 8, {"qps": 16}),
+    ("fetch-and-add, 16 QPs on one word", Operation.ATOMIC, 8, {"qps": 16, "same_address": True}),
     ("64 B WRITE, latency", Operation.WRITE, 64, {"latency": True}),
 ]
 
@@ -35,7 +36,7 @@ def main() -> int:
     rows, misses = [], 0
     for name, operation, size, options in _CASES:
         progress(name)
-        iters = default_iters(operation, size, options.get("qps", 1), "latency" in options)
+        iters = default_iters(size, options.get("qps", 1), "latency" in options)
         result = run(Plan(operation=operation, size=size, iters=iters, **options))
         if not (result.cycles and result.wire_fraction and result.cycles_per_message):
             figure, budget, met = str(result.error).splitlines()[0], "", False

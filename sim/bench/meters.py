@@ -6,7 +6,6 @@ from verbena.models.spec.headers import ATOMIC_ACK_ETH, BTH, ETH, ICRC_BYTES, IP
 from verbena.models.spec.opcodes import OPCODES
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import SEND_DOORBELL
-from verbena.sim import verbs
 from verbena.sim.bench.flow import Flow
 from verbena.sim.bench.plan import Plan
 from verbena.sim.engines import Frame, Observer, wire_ns
@@ -79,7 +78,8 @@ class Journey:
     """The cycles at which things happened to one message, on either node."""
 
     doorbell: int
-    reads: list[int] = field(default_factory=list)
+    trips: list[int] = field(default_factory=list)
+    """When it began to wait for host memory: for a read, or for an atomic's write."""
     frames: list[tuple[int, int, int]] = field(default_factory=list)
     """When each arrived, at which node, and its bytes."""
     landed: int = 0
@@ -90,22 +90,22 @@ class LatencyMeter:
 
     def __init__(self, plan: Plan) -> None:
         self.journeys: list[Journey] = []
-        self.sink: verbs.MR | None = None
+        self.flow: Flow | None = None
         self.observers = [_Watcher(self, node) for node in range(2)]
         self._plan = plan
-        self._wait = latency_cycles(plan.bus.latency_ns, plan.params)
+        self.wait = latency_cycles(plan.bus.latency_ns, plan.params)
 
     def total_cycles(self, journey: Journey) -> int:
         """From the doorbell to the last payload beat written, which is one memory latency before it lands."""
-        return journey.landed - self._wait - journey.doorbell
+        return journey.landed - self.wait - journey.doorbell
 
     def nic_cycles(self, journey: Journey) -> float:
-        """The total, less the longest chain of memory reads that did not overlap, and less wire time."""
-        end = journey.landed - self._wait
+        """The total, less the longest chain of trips to memory that did not overlap, and less wire time."""
+        end = journey.landed - self.wait
         free, trips = journey.doorbell, 0
-        for cycle in sorted(journey.reads):
-            if free <= cycle <= end - self._wait:
-                free, trips = cycle + self._wait, trips + 1
+        for cycle in sorted(journey.trips):
+            if free <= cycle <= end - self.wait:
+                free, trips = cycle + self.wait, trips + 1
         wire_bytes = sum(
             size + _PREAMBLE_AND_FCS
             for cycle, node, size in journey.frames
@@ -113,7 +113,7 @@ class LatencyMeter:
         )
         params = self._plan.params
         wire = wire_bytes * 8 / params.link_gbps * params.clock_mhz / 1000
-        return self.total_cycles(journey) - trips * self._wait - wire
+        return self.total_cycles(journey) - trips * self.wait - wire
 
 
 class _Watcher(Observer):
@@ -129,12 +129,14 @@ class _Watcher(Observer):
 
     def dma_read(self, cycle: int, address: int, data: bytes, ok: bool) -> None:
         if self._journeys:
-            self._journeys[-1].reads.append(cycle)
+            self._journeys[-1].trips.append(cycle)
 
     def frame_in(self, cycle: int, data: bytes, bad: bool) -> None:
         self._journeys[-1].frames.append((cycle, self._node, len(data)))
 
     def dma_write(self, cycle: int, address: int, data: bytes, ok: bool) -> None:
-        place, sink = self._memory.locate(address), self._meter.sink
-        if place and sink and place[0] is sink.dma:
+        place, flow = self._memory.locate(address), self._meter.flow
+        if place and flow and place[0] is flow.sink.dma:
             self._journeys[-1].landed = cycle
+        elif place and flow and place[0] is flow.source.dma:
+            self._journeys[-1].trips.append(cycle - self._meter.wait)

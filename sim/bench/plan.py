@@ -97,8 +97,6 @@ class Plan:
         if self.qps > 1:
             queued += min(DEPTH, self.slots) * (self.size + 128)
         trips = 8 + (4 * DEPTH / self.bus.outstanding if self.bus.outstanding else 0)
-        if self.operation == Operation.ATOMIC and self.qps > 1:
-            trips += 2 * min(DEPTH, self.slots)  # Each reads and then writes before the next may.
         longest_ns = wire_ns(queued, self.params) + trips * self.bus.latency_ns
         return min(max(math.ceil(math.log2(2 * longest_ns / ACK_TIMEOUT_UNIT_NS)), 1), 31)
 
@@ -131,10 +129,8 @@ def default_size(operation: Operation, latency: bool) -> int:
     return ATOMIC_BYTES if operation == Operation.ATOMIC else 64 if latency else 65536
 
 
-def default_iters(operation: Operation, size: int, qps: int, latency: bool) -> int:
+def default_iters(size: int, qps: int, latency: bool) -> int:
     """Enough to reach a steady state, in seconds."""
     if latency:
         return 32
-    if operation == Operation.ATOMIC:
-        return max(1024, 2 * qps)
     return max(min((16 << 20) // max(size, 1), max(16384, 32 * qps)), 4)

@@ -90,6 +90,7 @@ def _measure(plan: Plan, testbed: Testbed, result: Result, progress: Callable[[i
     cycles = round((testbed.now_ns - started_ns) * plan.params.clock_mhz / 1000)
     testbed.run(4 * plan.bus.latency_ns)  # A write that should not be on its way has time to land.
     for flow in flows:
+        flow.poll()
         flow.finish()
     for node in testbed.nodes:
         if node.memory.faults:
@@ -120,7 +121,7 @@ def _set_up(plan: Plan, testbed: Testbed, latency: LatencyMeter | None) -> tuple
     if plan.bidirectional:
         flows.append(kind(plan, far, near, 2 * plan.seed + 1))
     if latency:
-        latency.sink = flows[0].sink
+        latency.flow = flows[0]
     for node in (a, b):
         node.counters("bad_doorbell")  # A read waits for the receives' doorbells, which are posted.
     return wire, flows

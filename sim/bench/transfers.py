@@ -47,6 +47,8 @@ class Sends(Transfers):
         super().poll()
         for wc in ready(self._remote[0].recv_cq):
             lane = wc.wr_id % self._plan.qps
+            if wc.wr_id >= self._plan.iters:
+                raise VerificationError(f"received more messages than were sent: {wc}")
             if (wc.wr_id, wc.byte_len) != (self._expected[lane], self._plan.size):
                 raise VerificationError(f"expected message {self._expected[lane]}, but received {wc}")
             self._expected[lane] += self._plan.qps
@@ -56,6 +58,7 @@ class Sends(Transfers):
     def _post_receives(self, lane: int, at_least: int) -> None:
         qp, step = self._remote[lane], self._plan.qps
         if qp.rq.room >= at_least:
-            numbers = range(self._unposted[lane], self._plan.iters, step)[: qp.rq.room]
+            # Credits are rounded down, so without receives to spare the last messages would go as probes.
+            numbers = range(self._unposted[lane], 2 * self._plan.iters, step)[: qp.rq.room]
             qp.post_recv([verbs.RecvWR([self._place(self._far, number)], wr_id=number) for number in numbers])
             self._unposted[lane] += len(numbers) * step

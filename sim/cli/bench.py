@@ -65,7 +65,7 @@ def command(
         engine=engine.value,
         params=common.parameters(preset, settings),
         size=size,
-        iters=default_iters(kind, size, qps, latency) if iters is None else iters,
+        iters=default_iters(size, qps, latency) if iters is None else iters,
         qps=qps,
         mtu=mtu,
         bus=HostBus(latency_ns=dma_latency, outstanding=dma_outstanding),

@@ -166,7 +166,8 @@ def test_a_small_write_takes_at_most_eight_cycles(bench):
     assert 3.2 < result["cycles_per_message"] <= 8
 
 
-def test_the_cycles_inside_the_hcas_do_not_depend_on_host_memory(bench):
-    near, far = (bench("write", "--latency", "--iters", 5, "--dma-latency", ns) for ns in (400, 2000))
+@pytest.mark.parametrize(("operation", "trips"), [("write", 2), ("atomic", 3)])
+def test_the_cycles_inside_the_hcas_do_not_depend_on_host_memory(bench, operation, trips):
+    near, far = (bench(operation, "--latency", "--iters", 5, "--dma-latency", ns) for ns in (400, 2000))
     assert near["nic_cycles"] == pytest.approx(far["nic_cycles"], abs=4)
-    assert far["latency_ns"] - near["latency_ns"] == pytest.approx(2 * 1600, abs=16)
+    assert far["latency_ns"] - near["latency_ns"] == pytest.approx(trips * 1600, abs=16)
