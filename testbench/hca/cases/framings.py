@@ -10,7 +10,7 @@ from verbena.models.spec.presets import MAX_FRAME_BYTES, MAX_MTU
 from verbena.models.wire import Packet, Verdict, inspect
 from verbena.sim.engines import MIN_FRAME_BYTES
 from verbena.sim.verbs.addresses import gid_number, mac_number
-from verbena.testbench.hca.case import case
+from verbena.testbench.hca.case import NARROW, case
 from verbena.testbench.hca.cases.frames import drops, in_transit, still_works
 from verbena.testbench.hca.cases.services import (
     INLINE,
@@ -166,7 +166,7 @@ def the_longest_frame_of_every_framing_passes_both_ways(rig):
             assert (found.verdict, found.packet.payload) == (Verdict.GOOD, bytes(data))
 
 
-@case
+@case(cocotb=NARROW)
 def the_udp_checksum_on_ipv6_may_be_0_or_right_and_is_never_examined(rig):
     with speaking(IPV6, rig.a) as index:
         end, peer = rig.raw(sgid_index=index)

@@ -3,7 +3,7 @@
 from verbena.models.spec import registers
 from verbena.models.spec.codes import Cause, QpState, WcStatus, WrOpcode
 from verbena.sim import verbs
-from verbena.testbench.hca.case import case
+from verbena.testbench.hca.case import NARROW, case
 from verbena.testbench.hca.cases.services import (
     OK,
     RC,
@@ -117,7 +117,7 @@ def an_overrun_on_uc_or_ud_uses_up_one_shared_receive_and_fails_no_qp(rig):
     assert not events(rig.a)
 
 
-@case
+@case(cocotb=NARROW)
 def a_refused_packet_inside_a_message_flushes_the_receive_that_it_held(rig):
     home, peer, other = sharers(rig, RC, RC)
     supply(home, range(2))
@@ -141,6 +141,28 @@ def receives_taken_by_packets_behind_a_failure_are_flushed_and_the_rest_stay(rig
     completes(home, (99, WcStatus.LOC_LEN_ERR), *((number, FLUSHED) for number in range(taken)))
     for number in range(taken, 12):
         takes_receive(home, other, 0, number)
+
+
+@case(presets=["responder"])
+def last_wqe_follows_the_last_receive_at_whatever_moment_the_qp_is_failed(rig):
+    """The flush must not overtake a packet that the responder took up just before.
+
+    The timers start it, and they come round soonest in the build with the fewest QPs.
+    """
+    home, peer = sharers(rig, UC, max_wr=64)
+    frames = [datagram(peer).encode()] * 40
+    for _ in range(24):
+        home.srq.post_recv([verbs.RecvWR()] * home.srq.rq.room)
+        feed(peer, frames)
+        rig.tb.run(rig.cycles_ns(rig.random.randrange(200)))
+        home.qp.modify(QpState.ERR)
+        rig.tb.run_until(lambda: rig.a.irq)
+        home.cq.poll()
+        assert events(rig.a) == [(LAST_WQE, home.qp.qp_num)]
+        peer.hears_nothing()
+        assert not home.cq.pending
+        home.qp.modify(QpState.RESET)
+        peer.connect()
 
 
 @case
