@@ -91,26 +91,26 @@ class RcPlayer(Player):
         """RNR_NAK if this attempt drew one, SEQUENCE_NAK if it was lost, and None if it was taken."""
         nak = _after(request, self._naks.get(request.psn))
         again = _after(request, self._attempts[request.psn])
+        in_turn = self._finds_its_result(request)
         if nak is None:
-            return SEQUENCE_NAK if again and self._ran_later(request, again) else None
+            # An atomic may be lost with no NAK to show it, and other QPs use its word meanwhile.
+            lost = in_turn is False and again and again.number < self._results[request.psn].number
+            return SEQUENCE_NAK if lost else None
         if nak.nak == RNR_NAK and (again is None or nak.number < again.number):
             return RNR_NAK
-        if again is None and request.psn in self._withheld:
+        if (again is None or in_turn) and request.psn in self._withheld:
             return None  # This one crossed the NAK on the wire.
         self._withheld.add(request.psn)
         return SEQUENCE_NAK
 
-    def _ran_later(self, request: Recorded, again: Recorded) -> bool:
-        """Whether an atomic was lost with no NAK to show it, and other QPs used its word meanwhile."""
+    def _finds_its_result(self, request: Recorded) -> bool | None:
+        """Whether an atomic's word now holds the value recorded for it, if both are known."""
         result, access = self._results.get(request.psn), request.access
-        if (
-            request.opcode.family is not Family.ATOMIC
-            or not (access and result)
-            or result.number < again.number
-        ):
-            return False
+        if request.opcode.family is not Family.ATOMIC or access is None or result is None:
+            return None
         buffer, offset = self._host.memory.place(access)
-        return buffer is not None and buffer.known_word(offset) not in (None, result.original)
+        word = buffer.known_word(offset) if buffer else None
+        return None if word is None else word == result.original
 
     def _reach(self, request: Recorded) -> tuple[Buffer | None, int]:
         """Registers the buffer that a request names, unless it was refused for an invalidated key."""

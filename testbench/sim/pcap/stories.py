@@ -179,6 +179,13 @@ SOUND = {
         [add(0), found(0, 5), add(1), add(9, dest_qp=3), found(9, 6, dest_qp=4), add(1), found(1, 7)],
         {"atomics": 3, "compared": 3},
     ),
+    "an atomic sent again before its NAK has left, and once more after another QP's": (
+        [
+            *(add(0), found(0, 5), add(1), add(2), add(1), add(9, dest_qp=3), ack(1, SEQUENCE), found(1, 6)),
+            *(found(9, 7, dest_qp=4), add(1), add(2), found(1, 6), found(2, 8)),
+        ],
+        {"atomics": 4, "compared": 6},
+    ),
     "an atomic that is not aligned": ([add(0, va=PLACE["va"]), ack(0, 0x61)], {"compared": 1}),
     "a key used after its invalidation": (
         [put(0), revoke(1), put(2), ack(2, 0x62)],
