@@ -166,6 +166,13 @@ def test_a_small_write_takes_at_most_eight_cycles(bench):
     assert 3.2 < result["cycles_per_message"] <= 8
 
 
+@pytest.mark.parametrize("places", [(), ("--same-address",)], ids=["own words", "one word"])
+def test_atomics_do_not_each_wait_for_host_memory(bench, places):
+    result = bench("atomic", "--qps", 16, "--iters", 1024, *places)
+    assert result["retransmits"] == 0
+    assert result["cycles_per_message"] <= 16
+
+
 @pytest.mark.parametrize(("operation", "trips"), [("write", 2), ("atomic", 3)])
 def test_the_cycles_inside_the_hcas_do_not_depend_on_host_memory(bench, operation, trips):
     near, far = (bench(operation, "--latency", "--iters", 5, "--dma-latency", ns) for ns in (400, 2000))
