@@ -130,6 +130,7 @@ class Hca(wiring.Component):
         connect(m, the.placer.o, the.retirer.i)
         connect(m, the.retirer.answer, the.replier.i)
         connect(m, the.retirer.completion, the.completion_queues.i)
+        m.d.comb += the.placer.responding.eq(the.responder.busy)
         m.d.comb += [the.placer.flushed.eq(the.retirer.flushed), the.placer.synced.eq(the.retirer.synced)]
 
     def _report(self, m: Module, the: Any) -> None:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from enum import Enum
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data, stream
 
 
@@ -124,10 +124,13 @@ def merge(
 ) -> stream.Interface:
     """Takes from the sources in turn. If `tagged`, `source` says which; fields that it lacks hold anything.
 
-    The choice may change until it is taken, so the result must go straight into a register.
+    A field is as wide as in any source. The choice may change until it is taken, so the result must go
+    straight into a register.
     """
     keys, links = list(sources), list(sources.values())
-    shapes = {key: shape for link in links for key, shape in fields_of(link.p.shape()).items()}
+    shapes: dict[str, Any] = {}
+    for field, shape in (item for link in links for item in fields_of(link.p.shape()).items()):
+        shapes[field] = max(shapes.get(field, shape), shape, key=lambda each: Shape.cast(each).width)
     source = type(keys[0]) if isinstance(keys[0], Enum) else range(len(keys))
     o = channel(name, data.StructLayout({"source": source, **shapes} if tagged else shapes))
     requests = Cat(link.valid for link in links)

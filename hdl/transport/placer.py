@@ -53,6 +53,9 @@ _IDLE = (
 )
 """The fields of a job that are 0 in a chore."""
 
+_RESPONDER_JOBS = 3
+"""The most that the responder can have under way: one in its outbox, and the two of its present packet."""
+
 
 class Source(Enum):
     RESPONDER = 0
@@ -73,6 +76,7 @@ class Placer(wiring.Component):
         super().__init__(
             {
                 "responder": In(flow(job(params))),
+                "responding": In(1),
                 "completer": In(flow(job(params))),
                 "chore": In(flow(chore(params))),
                 "flushed": In(1),
@@ -159,36 +163,38 @@ class Placer(wiring.Component):
             ]
         return atomics
 
-    def _gather(self, m: Module, order: stream.Interface) -> stream.Interface:
-        """One stream of jobs, in which those that consume a payload keep the order of their packets."""
-        setup, flush = self.setup, self.chore
+    def _chores(self, m: Module) -> stream.Interface:
+        """The token and the timers' requests as jobs, one of each at a time."""
+        setup, asked = self.setup, self.chore
         own = ("slot", "task", "receive", "fatal", "revive", "barrier", *_IDLE)
-        errand = channel("chore", struct({name: job(self._params)[name] for name in own}))
+        layout = struct({name: job(self._params)[name] for name in own})
+        held, o = channel("held_chore", layout), channel("chores", layout)
         flushing, syncing = Signal(), Signal()
-        outbox(m, errand)
+        outbox(m, held)
         m.d.comb += setup.ready.eq(self.synced)
         m.d.sync += [flushing.eq(flushing & ~self.flushed), syncing.eq(syncing & ~self.synced)]
-        with m.If(~errand.valid & setup.valid & ~syncing):
+        with m.If(~held.valid & setup.valid & ~syncing):
             clear, resume = (setup.p.action == action for action in (Setup.CLEAR_QP, Setup.RESUME_SENDING))
             task = Mux(clear, Task.CLEAR, Mux(resume, Task.RESUME, Task.SYNC))
-            post(m, errand, slot=setup.p.slot, task=task, fatal=0, revive=clear, barrier=1)
+            post(m, held, slot=setup.p.slot, task=task, fatal=0, revive=clear, barrier=1)
             m.d.sync += syncing.eq(1)
-        with m.Elif(~errand.valid & flush.valid & ~flushing):
-            whole = flush.p.whole
-            post(
-                m,
-                errand,
-                slot=flush.p.slot,
-                task=flush.p.task,
-                receive=whole,
-                fatal=whole,
-                revive=0,
-                barrier=0,
-            )
+        with m.Elif(~held.valid & asked.valid & ~flushing):
+            post(m, held, asked.p, receive=asked.p.whole, fatal=asked.p.whole, revive=0, barrier=0)
             m.d.sync += flushing.eq(1)
-        m.d.comb += flush.ready.eq(1)  # the scanner will ask again, and a request kept might outlive its QP
+        m.d.comb += asked.ready.eq(1)  # the scanner will ask again, and a request kept might outlive its QP
 
-        sources = {Source.CHORE: errand}
+        # A flush must follow the jobs of packets that the responder took up before their QP failed.
+        ahead = Signal(range(_RESPONDER_JOBS + 1), name="jobs_ahead")
+        with m.If(~held.valid):
+            m.d.sync += ahead.eq(_RESPONDER_JOBS)
+        with m.Elif(ahead.any()):
+            m.d.sync += ahead.eq(Mux(self.responding, ahead - fire(self.responder), 0))
+        m.d.comb += [o.valid.eq(held.valid & (ahead == 0)), o.p.eq(held.p), held.ready.eq(fire(o))]
+        return o
+
+    def _gather(self, m: Module, order: stream.Interface) -> stream.Interface:
+        """One stream of jobs, in which those that consume a payload keep the order of their packets."""
+        sources = {Source.CHORE: self._chores(m)}
         for source, link in ((Source.RESPONDER, self.responder), (Source.COMPLETER, self.completer)):
             due = ~link.p.consumes | order.valid & (order.p.response == (source == Source.COMPLETER))
             sources[source] = gated = channel(source.name.lower(), link.p.shape())

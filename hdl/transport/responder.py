@@ -53,6 +53,7 @@ class Responder(wiring.Component):
                 "i": In(flow(request(params))),
                 "srq": Out(srq_port(params)),
                 "o": Out(flow(job(params))),
+                "busy": Out(1),
                 "notice": Out(flow(notice(params))),
                 "setup": token(params),
                 "count": Out(counts(*accepted, *dropped)),
@@ -68,7 +69,7 @@ class Responder(wiring.Component):
         self._asked, self._second = Signal(name="asked_srq"), Signal(name="second_job")
         self._describe(m)
         free = ~self.o.valid & ~self.notice.valid
-        with m.FSM():
+        with m.FSM() as fsm:
             visit.states("LOOK", SETUP=Source.TOKEN)
             with visit.step("LOOK", "DECIDE"):
                 m.d.sync += [self._asked.eq(0), self._second.eq(0)]
@@ -84,6 +85,7 @@ class Responder(wiring.Component):
                     m.d.sync += copy(
                         visit.entry, expected_psn=self.setup.p.psn, reads_end_psn=self.setup.p.psn
                     )
+        m.d.comb += self.busy.eq(self.o.valid | ~fsm.ongoing("LOAD"))
         return m
 
     def _describe(self, m: Module) -> None:

@@ -62,6 +62,7 @@ TRACE_EVENTS = (
         _SLOT, ("reply", 1, "It is the responder's."), ("discarded", 1), ("psn", 24),
         ("probe", 1, "The requester saw no credit for it."),
         ("looped", 1, "It goes to the port itself instead of the wire."),
+        ("echoed", 1, "It is for a group, and the port has attachments. So it is looped back in any case."),
         ("local", 1, "It is no packet but a LOCAL_INV, and counts as discarded only if it will not run."),
     ),
     _event(
