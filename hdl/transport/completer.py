@@ -1,6 +1,7 @@
 """Matches responses with the WQEs that they answer, and decides on retries."""
 
-from enum import Enum, IntEnum
+from enum import Enum
+from functools import partial
 from typing import Any
 
 from amaranth.hdl import Array, Module, Mux, Signal
@@ -25,6 +26,7 @@ from verbena.hdl.stream.table import Visit
 from verbena.hdl.transport import opcodes
 from verbena.hdl.transport.records import record_port, refetch_tag
 from verbena.hdl.transport.retirer import send_status
+from verbena.hdl.transport.retries import COUNTERS, Sequel, retry_if_due
 from verbena.hdl.transport.segments import Segment, behind, last_packet
 from verbena.hdl.transport.states import sends
 from verbena.models.spec.codes import Access, WcOpcode, WcStatus, WrOpcode
@@ -32,7 +34,6 @@ from verbena.models.spec.opcodes import (
     CREDITS,
     NO_CREDIT_INFORMATION,
     PSN_BITS,
-    RNR_RETRY_FOREVER,
     AethKind,
     Family,
     Nak,
@@ -62,20 +63,6 @@ class Source(Enum):
     TOKEN = 4
 
 
-class Sequel(IntEnum):
-    """What is left to do once the WQEs that an event acknowledges are complete."""
-
-    NOTHING = 0
-    READ_DATA = 1
-    SEQUENCE_NAK = 2
-    IMPLIED_NAK = 3
-    TIMEOUT = 4
-    RNR_NAK = 5
-    FAIL = 6
-    RESEND = 7
-    LOCAL = 8
-
-
 class Completer(wiring.Component):
     """An ACK or a READ response takes four cycles, and each further WQE that it completes takes three.
 
@@ -97,7 +84,6 @@ class Completer(wiring.Component):
             "retry_cnt",
             "rnr_retry",
         )
-        retries = ("packet_seq_err", "implied_nak_seq_err", "local_ack_timeout_err", "rnr_nak_retry_err")
         refetch = flow(refetch_tag(params), ring=RING_PAGE_BITS, position=MAX_RING_LOG, more=range(BLOCK))
         super().__init__(
             {
@@ -110,7 +96,7 @@ class Completer(wiring.Component):
                 "o": Out(flow(job(params))),
                 "kick": Out(flow(qp(params))),
                 "setup": token(params),
-                "count": Out(counts(*retries, "unexpected_response", "record_cache_miss")),
+                "count": Out(counts(*COUNTERS, "unexpected_response", "record_cache_miss")),
                 "trace": Out(traces("response", "timer")),
             }
         )
@@ -294,9 +280,7 @@ class Completer(wiring.Component):
         due = opcodes.is_a(event.opcode, Family.READ_RESPONSE)
         due &= (opcodes.is_last(event.opcode) == segment.last) & (event.length == segment.size)
 
-        def fail(status: Any) -> None:
-            m.d.sync += [sequel.eq(Sequel.FAIL), self._status.eq(status)]
-            m.next = "FOLLOW"
+        fail = partial(self._fail, m)
 
         def progress() -> None:
             m.d.sync += [qp.retried.eq(0), qp.retries.eq(0), qp.rnr_retries.eq(0)]
@@ -394,55 +378,19 @@ class Completer(wiring.Component):
     def _follow(self, m: Module) -> None:
         """Lets go of a payload that was not placed, then acts on the sequel."""
         event, qp, sequel = self._visit.event, self._visit.entry, self._sequel
-
-        def fail(status: WcStatus) -> None:
-            m.d.sync += [sequel.eq(Sequel.FAIL), self._status.eq(status)]
-            m.next = "FOLLOW"
-
-        def kick() -> None:
-            m.d.sync += qp.mark.eq(qp.mark + 1)
-            post(m, self._kick)
-
-        def go_back() -> None:
-            m.d.sync += qp.retry.eq(qp.retry + 1)
-            kick()
-
-        def retry(counter: str) -> None:
-            with m.If(qp.retries >= qp.retry_cnt):
-                fail(WcStatus.RETRY_EXC_ERR)
-            with m.Else():
-                m.d.comb += self.count[counter].eq(1)
-                m.d.sync += [qp.retries.eq(qp.retries + 1), qp.retried.eq(1)]
-                go_back()
-
         with m.If(self._payload):
             post(m, self.o, task=Task.DISCARD, consumes=1, operand=event.operand)
             m.d.sync += self._payload.eq(0)
             m.next = "FOLLOW"
-        with m.Else(), m.Switch(sequel):
-            with m.Case(Sequel.NOTHING), m.If(qp.probing):
-                post(m, self._kick)
-            with m.Case(Sequel.FAIL):
-                post(m, self.o, fatal=qp.transport == Transport.RC, status=self._status)
-                m.d.sync += qp.finished.eq(1)
-            with m.Case(Sequel.RESEND):
-                go_back()
-            with m.Case(Sequel.SEQUENCE_NAK), m.If(~qp.rnr_wait & ~qp.retried):
-                retry("packet_seq_err")
-            with m.Case(Sequel.IMPLIED_NAK), m.If(~qp.rnr_wait & ~qp.retried):
-                retry("implied_nak_seq_err")
-            with m.Case(Sequel.TIMEOUT):
-                m.d.comb += copy(self.trace.timer, valid=1, slot=event.slot)
-                with m.If(qp.rnr_wait):
-                    m.d.sync += qp.rnr_wait.eq(0)
-                    kick()
-                with m.Else():
-                    retry("local_ack_timeout_err")
-            with m.Case(Sequel.RNR_NAK), m.If(~qp.rnr_wait):
-                with m.If((qp.rnr_retry != RNR_RETRY_FOREVER) & (qp.rnr_retries >= qp.rnr_retry)):
-                    fail(WcStatus.RNR_RETRY_EXC_ERR)
-                with m.Else():
-                    m.d.comb += self.count.rnr_nak_retry_err.eq(1)
-                    m.d.sync += [qp.rnr_wait.eq(1), qp.rnr_code.eq(event.syndrome[:5])]
-                    m.d.sync += [qp.rnr_retries.eq(qp.rnr_retries + 1), qp.retries.eq(0), qp.retried.eq(0)]
-                    go_back()
+        with m.Elif(sequel == Sequel.FAIL):
+            post(m, self.o, fatal=qp.transport == Transport.RC, status=self._status)
+            m.d.sync += qp.finished.eq(1)
+        with m.Else():
+            m.d.comb += copy(self.trace.timer, valid=sequel == Sequel.TIMEOUT, slot=event.slot)
+            retry_if_due(
+                m, qp, sequel, event.syndrome, self.count, kick=self._kick, fail=partial(self._fail, m)
+            )
+
+    def _fail(self, m: Module, status: Any) -> None:
+        m.d.sync += [self._sequel.eq(Sequel.FAIL), self._status.eq(status)]
+        m.next = "FOLLOW"

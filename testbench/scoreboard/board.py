@@ -143,7 +143,7 @@ class Scoreboard(Observer):
         elif lines := self._world.differences(request, data):
             raise mismatch(f"{watch}'s request with PSN {request.packet.bth.psn:#x} differs", lines)
 
-    def _issue(self, slot, reply, discarded, psn, probe, looped, local):
+    def _issue(self, slot, reply, discarded, psn, probe, looped, echoed, local):
         world = self._world
         if discarded:
             qp = world.qps.entries.get(slot)
@@ -157,7 +157,7 @@ class Scoreboard(Observer):
             if local:
                 watch.sending.issuing.local()
             else:
-                self._issue_request(watch, watch.sending.issue(psn, probe), looped)
+                self._issue_request(watch, watch.sending.issue(psn, probe), looped, echoed)
 
     def _issue_reply(self, watch, psn, looped):
         _require_way(looped, watch.qp.attributes.dest_mac == self._world.shared.port.mac)
@@ -166,10 +166,15 @@ class Scoreboard(Observer):
         else:
             self._issued.append((watch, None))
 
-    def _issue_request(self, watch, expected, looped):
+    def _issue_request(self, watch, expected, looped, echoed):
         port = self._world.shared.port
         _require_way(looped, not port.reaches_wire(expected.packet))
-        if port.loops_back(expected.packet):
+        if not self._world.unsettled.is_running(Command.SET_ATTACHMENT):
+            due = port.loops_back(expected.packet)
+            require(
+                due == bool(looped or echoed), "a packet for a group is not echoed as its attachments say"
+            )
+        if looped or echoed:
             self._inbound.looped(self._world.unseen(expected))
         if not looped:
             self._issued.append((watch, expected))

@@ -29,6 +29,9 @@ class Unsettled:
             carry_out(self.order)
         self.order = self._other = None
 
+    def is_running(self, command):
+        return self.order is not None and self.order.command == command
+
     def destroys(self, command, **number):
         """Whether the CQ or SRQ with this number may be gone already."""
         order = self.order
