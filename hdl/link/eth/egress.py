@@ -7,9 +7,10 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.crc.icrc import IcrcInserter
+from verbena.hdl.records import struct
 from verbena.hdl.stream.beats import beat_layout
 from verbena.hdl.stream.fifo import Fifo
-from verbena.hdl.stream.flow import copy, fire, tally
+from verbena.hdl.stream.flow import advance, channel, copy, fire, tally
 from verbena.models.spec.headers import Framing
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.rings import MAX_SGE
@@ -43,16 +44,17 @@ class EthernetEgress(wiring.Component):
         wiring.connect(m, wiring.flipped(self.i), slack.i)
         wiring.connect(m, icrc.o, wiring.flipped(self.o))
 
-        beat, started = slack.o.p, Signal()
+        beat, started, looped = slack.o.p, Signal(), channel("looped", struct())
         whole = tally(m, "whole_frames", _DEPTH, fire(slack.i) & slack.i.p.last, fire(slack.o) & beat.last)
         due = started | ~beat.gathered | whole.any() | (slack.level >= _HEAD_START)
         with m.If(fire(slack.o)):
             m.d.sync += started.eq(~beat.last)
         m.d.comb += [
             icrc.i.valid.eq(slack.o.valid & due & ~beat.looped),
-            self.loop.valid.eq(slack.o.valid & due & beat.looped),
-            slack.o.ready.eq(due & Mux(beat.looped, self.loop.ready, icrc.i.ready)),
+            looped.valid.eq(slack.o.valid & due & beat.looped),
+            slack.o.ready.eq(due & Mux(beat.looped, looped.ready, icrc.i.ready)),
             *copy(icrc.i.p, beat),
-            *copy(self.loop.p, beat),
         ]
+        with advance(m, looped, self.loop):
+            m.d.sync += copy(self.loop.p, beat)
         return m
