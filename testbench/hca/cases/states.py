@@ -1,5 +1,7 @@
 """QP states, flushes, resets, and the outcome of each command."""
 
+from itertools import product
+
 from verbena.models.spec import registers
 from verbena.models.spec.codes import Cause, QpState, QpType, WrOpcode
 from verbena.models.spec.opcodes import Nak
@@ -10,6 +12,7 @@ from verbena.testbench.hca.case import NARROW, case
 from verbena.testbench.hca.cases.support import (
     FLUSHED,
     MTU,
+    PAGE,
     bystander,
     counting,
     events,
@@ -86,6 +89,21 @@ def a_refused_command_names_its_fault_and_changes_nothing(rig):
         assert modify(rig, RESET, qpn=twin)[0] == Outcome.WRONG_QP
         assert driver.command(Command.QUERY_QP, registers.QP, qpn=twin)["outcome"] == Outcome.WRONG_QP
     assert modify(rig, RTR) == (Outcome.OK, RTR)
+
+
+@case
+def the_mtu_is_fixed_from_rtr_and_the_lane_while_sends_may_be_under_way(rig):
+    """A zeroed WQE is an empty WRITE, which nobody acknowledges."""
+    wire, ring = rig.tb.open_wire(rig.a), {"sq_ring": rig.a.memory.allocate(PAGE).bus_address()}
+    for step in WAY_TO[RTS]:
+        assert modify(rig, step, **ring) == (Outcome.OK, step)
+    rig.a.driver.ring(registers.SEND_DOORBELL, QPN, 1)
+    wire.recv()
+    for start in (RTS, SQD):
+        assert modify(rig, start, **ring) == (Outcome.OK, start)
+        for target, change in product((RTS, SQD), ({"lane": 1}, {"mtu": 2})):
+            with row(f"{start.name} to {target.name}, {change}"):
+                assert modify(rig, target, **ring | change) == (Outcome.BAD_ARGUMENT, start)
 
 
 @case(cocotb=NARROW)
