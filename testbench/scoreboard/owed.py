@@ -11,7 +11,7 @@ from verbena.models.golden.answers import CAUSES, Acknowledge, Reply, remote_nak
 from verbena.models.golden.psn import MODULUS
 from verbena.models.golden.regions import ProtectionError
 from verbena.models.spec.codes import Access
-from verbena.models.spec.opcodes import Operation
+from verbena.models.spec.opcodes import Nak, Operation
 from verbena.models.wire import DecodeError, decode, difference
 from verbena.testbench.scoreboard.mismatch import MismatchError, mismatch
 
@@ -34,10 +34,11 @@ class Owed:
         self._places = {(0, 0)}
         """Where the RTL may have got to, as a READ's number and a packet of it. A duplicate READ repeats
         the packets of a cancelled one, so there can be more than one such place."""
-        self._closed = False
+        self.closed = False
+        """A NAK has stood in for a response, and nothing may follow it."""
 
     def owe(self, answer):
-        if self._closed:
+        if self.closed:
             return
         entry = Entry(answer, self._read_count, self._world.cycle)
         if isinstance(answer, Reply):
@@ -147,19 +148,23 @@ class Owed:
             if (read.first + index) % MODULUS != packet.bth.psn or (nak := self._fault(entry, index)) is None:
                 continue
             # If the region went while the request was on its way, the request itself may have been refused.
-            refused = index == 0 and not read.duplicate and self._world.regions.changed(read.source.key, 0)
+            refused = index == 0 and not read.duplicate and self._world.regions.changed(_key(read), 0)
             for msn in (read.msn, (read.msn - refused) % MODULUS):
                 if Acknowledge.nak(read.first + index, msn, nak).packet(self._qp).encode() == frame:
                     self._qp.doom(CAUSES[nak])
-                    self._acks, self._closed = [], True
+                    self._acks, self.closed = [], True
                     self._move({(self._read_count, 0)})
                     return True
         return False
 
     def _fault(self, entry, packet):
         attributes = self._qp.attributes
-        if entry.answer.atomic:
-            return None
+        if atomic := entry.answer.atomic:
+            # A compare that fails leaves no sign of whether its region was still there.
+            silent = not entry.answer.duplicate and atomic.apply(atomic.original) is None
+            return (
+                Nak.REMOTE_ACCESS if silent and self._world.regions.changed(_key(entry.answer), 0) else None
+            )
         rest = entry.answer.source.after(packet * attributes.mtu_bytes)
         error = self._world.regions.fault(attributes.pd, rest, Access.REMOTE_READ, entry.cycle)
         return remote_nak(error) if error else None
@@ -199,6 +204,10 @@ class Owed:
 def _release(entries):
     for entry in entries:
         entry.optional = True
+
+
+def _key(reply):
+    return reply.atomic.request.atomic_eth.rkey if reply.atomic else reply.source.key
 
 
 def _alike(one, other):

@@ -127,15 +127,18 @@ class Responding:
     def region_gone(self, key):
         """A write that has not been made under the region by now never will be."""
         for outcome in list(self._placements):
+            if outcome in self._placements and outcome.message and outcome.message.target.key == key:
+                self._world.atomics.suspect(self._placements[outcome].promises)
             if outcome in self._placements and self._placements[outcome].revoke(key):
                 self._refuse(outcome)
 
     def find_cause(self):
         """Dooms the QP if the responder may have refused something."""
-        if (nak := self.owed.doomed_read()) is not None:
-            self._qp.doom(CAUSES[nak])
-        while not self._qp.cause and self._explain():
-            pass
+        while not self._qp.cause:
+            if (nak := self.owed.doomed_read()) is not None:
+                self._qp.doom(CAUSES[nak])
+            elif not self._explain():
+                return
 
     def _explain(self):
         """The RTL has gone past the oldest request without writing. True if there can be a reason."""
@@ -196,14 +199,18 @@ class Responding:
 
     def flush(self):
         queue = self._qp.receives
-        require(self._excused or not queue.ended, "a receive that has ended is flushed")
+        require(not queue.ended or self._may_flush_ended(), "a receive that has ended is flushed")
         queue.ended.clear()
         queue.flush()
+
+    def _may_flush_ended(self):
+        """Also if the RTL may have refused an earlier READ, which the model accepted."""
+        return self._excused or self.owed.closed or self.owed.doomed_read() is not None
 
     def debt(self):
         while self._placements and not self._qp.cause:
             if not self._explain():
                 return f"the DMA write of PSN {next(iter(self._placements)).packet.bth.psn:#x}"
-        if self._qp.receives.ended and not self._excused:
+        if self._qp.receives.ended and not self._may_flush_ended():
             return "a receive's completion"
         return None if self._world.is_paused(self._qp) else self.owed.debt()

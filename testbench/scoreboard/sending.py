@@ -84,7 +84,8 @@ class Sending:
         require(not self._ended, "a send after one that failed is not flushed")
         work = queue[queue.retired]
         self._ended = bool(self._error(work))
-        if self._ended and self._qp.state is not QpState.ERR and self._qp.cause in REFUSAL_COUNTERS:
+        fatal = self._ended and self._qp.attributes.reliable
+        if fatal and self._qp.state is not QpState.ERR and self._qp.cause in REFUSAL_COUNTERS:
             self._qp.cause = Cause.NONE  # the RTL has come to this error before the responder's
         require(self._completer.can_retire, f"send {work.index} completes before it is acknowledged")
         landed = all(placement.landed for placement in self._placements.pop(work, ()))
