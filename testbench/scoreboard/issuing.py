@@ -92,12 +92,12 @@ class Issuing:
         requester.issued = max(requester.issued, psn + 1)
 
     def rewind(self, psn):
-        """Back, to where some retry asked for or beyond. Or forward, over what has been acknowledged."""
+        """Back, to where some retry asked for or beyond. Or over what has been acknowledged, if anything."""
         completer, asked = self._completer, self._completer.rewinds
         psn = unwrap(psn, completer.unacknowledged)
         retries = asked and asked[0] <= psn
         require(
-            (retries or self._requester.psn < psn) and psn <= completer.unacknowledged,
+            (retries or self._requester.psn <= psn) and psn <= completer.unacknowledged,
             f"the requester goes to PSN {psn % MODULUS:#x}, with {len(asked)} retries asked for "
             f"and {completer.unacknowledged % MODULUS:#x} the oldest unacknowledged",
         )
