@@ -143,7 +143,7 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "frontier_psn": PSN_BITS,
             "reads_issued": READ_BITS,
             "sends_issued": INDEX_BITS,  # messages that take a receive
-            "probing": 1,  # nothing more goes until all that was sent is acknowledged
+            "probing": 1,  # it waits for an answer, so the completer kicks it at each
             "after_local": 1,  # the last WQE was a LOCAL_INV
             "held": 1,  # it is parked until the QP is in RTS
             "epoch": EPOCH_BITS,  # rises at each rewind, which discards the packets issued before

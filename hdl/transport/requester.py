@@ -129,6 +129,10 @@ class Requester(wiring.Component):
         sound = (wqe.fault == Fault.NONE) & ~unable
         reads = (qp.reads_issued - qp.reads_done)[:READ_BITS].as_signed()
         unanswered = behind((qp.head_psn + qp.settled)[:PSN_BITS], qp.send_psn)
+        in_flight = (qp.sends_issued - qp.sends_done)[:INDEX_BITS]
+        uncovered = qp.limited & (in_flight >= qp.credits)
+        # Once the probe's message is wholly issued, it is one of those in flight.
+        probing = qp.probing & unanswered & uncovered & ((qp.send_packet != 0) | (in_flight != qp.credits))
         turn_over = used[-1] & (qp.send_packet[:BATCH_BITS] == 0) & self.contended.bit_select(wqe.lane, 1)
         first_psn = qp.send_psn - qp.send_packet
         flags = {
@@ -141,8 +145,9 @@ class Requester(wiring.Component):
             "returns": returns,
             "inline": sound & (atomic | wqe.inline & wqe.length.any()),
             "listed": sound & wqe.listed & ~returns,
-            "unanswered": unanswered,
-            "awaits_answers": (qp.probing | local) & unanswered
+            "probing": probing,
+            "awaits_answers": probing
+            | local & unanswered
             | sound & returns & (reads >= qp.max_rd_atomic)
             | wqe.fence & (reads > 0),
             # Writes to memory are soon over, so for those the WQE is simply fetched again.
@@ -150,7 +155,7 @@ class Requester(wiring.Component):
             | wqe.fence & (qp.reads_landed != qp.reads_done)
             | qp.after_local & (qp.sq_next != qp.send_index),
             "takes_receive": sound & opcodes.wr_takes_receive(wqe.opcode),
-            "uncovered": qp.limited & ((qp.sends_issued - qp.sends_done)[:INDEX_BITS] >= qp.credits),
+            "uncovered": uncovered,
             "at_frontier": qp.send_psn == qp.frontier_psn,
         }
         numbers = {"first_psn": PSN_BITS, "in_use": PSN_BITS, "fault": Fault}
@@ -204,7 +209,7 @@ class Requester(wiring.Component):
             m.d.sync += reason.bit_select(wqe.lane, 1).eq(1)
 
         m.d.sync += copy(self.seek.p, slot=wqe.slot, index=Mux(facts.astray, qp.head_index, qp.send_index))
-        m.d.sync += qp.probing.eq(qp.probing & facts.unanswered)
+        m.d.sync += qp.probing.eq(facts.probing)
         with m.If(~working):
             m.d.sync += self._blocked.eq(0)
         with m.If(~facts.alive):

@@ -152,6 +152,7 @@ class Hca:
         if completer.rewinds:
             completer.rewinds.clear()
             qp.requester.seek(completer.unacknowledged)
+        qp.requester.reconsider(qp.requester.credit_limit)
         if qp.state is not QpState.RESET:
             self._complete(qp)
         self._turns.setdefault(qp, 0)

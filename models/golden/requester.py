@@ -69,6 +69,7 @@ class Requester:
         """How many of the peer's receives the credits cover, counting from the first."""
         self._probed = 0
         """Nothing is sent until the PSNs before this are acknowledged."""
+        self._probed_receive = 0
         self._barrier = 0
         """Nothing is sent until the work requests before this have completed."""
 
@@ -80,6 +81,11 @@ class Requester:
         """Goes back for a retry, or forward over what needs no resending."""
         self.psn, self.index = psn, self.queue.holder(psn, self.index)
         self.asked = self._probed = 0
+
+    def reconsider(self, credit_limit: float) -> None:
+        """Stops waiting for a probe whose message these credits cover."""
+        if self._probed_receive < credit_limit:
+            self._probed = 0
 
     def obstacle(self, unacknowledged: int) -> str | None:
         """Why the next packet has to wait, if it does."""
@@ -132,7 +138,7 @@ class Requester:
         if packet.bth.ack_req:
             self.asked = self.psn
         if probe:
-            self._probed = self.psn
+            self._probed, self._probed_receive = self.psn, work.receives_before
         return packet
 
     def invalidate(self) -> None:

@@ -58,7 +58,6 @@ class Sends(Transfers):
     def _post_receives(self, lane: int, at_least: int) -> None:
         qp, step = self._remote[lane], self._plan.qps
         if qp.rq.room >= at_least:
-            # Credits are rounded down, so without receives to spare the last messages would go as probes.
-            numbers = range(self._unposted[lane], 2 * self._plan.iters, step)[: qp.rq.room]
+            numbers = range(self._unposted[lane], self._plan.iters, step)[: qp.rq.room]
             qp.post_recv([verbs.RecvWR([self._place(self._far, number)], wr_id=number) for number in numbers])
             self._unposted[lane] += len(numbers) * step

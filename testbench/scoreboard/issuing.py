@@ -26,6 +26,8 @@ class Issuing:
         self._repeatable = None
         """A PSN that may have been sent as a straggler, and so may come again."""
         self._rewinds_since_local = None
+        self._probed_since = 0
+        """The doorbell of the last probe's WQE."""
         self._limit = math.inf
         self._past_limits = deque()
         """Credit limits that no longer hold, highest first, with the cycle in which each ended."""
@@ -122,6 +124,7 @@ class Issuing:
 
     def _next_packet(self, psn, probe):
         requester = self._requester
+        requester.reconsider(self._highest_limit(self._probed_since))
         obstacle = requester.obstacle(self._completer.unacknowledged)
         require(not obstacle, f"PSN {psn:#x} is sent although {obstacle}")
         work = self._queue[requester.index]
@@ -134,15 +137,19 @@ class Issuing:
         require(packet, f"PSN {psn:#x} is sent from a buffer or a handle that may not be used")
         return self._world.expect(packet)
 
+    def _highest_limit(self, since):
+        stale = next((limit for limit, ended in self._past_limits if ended >= since - FEW_CYCLES), 0)
+        return max(stale, self._limit)
+
     def _check_probe(self, work, probe, since):
         """The requester may go by any credits that have held since the doorbell, and may undercount them."""
         if not self._requester.asks_for_receive():
             require(not probe, "a packet that takes no receive is a probe")
         elif probe:
             require(self._past_limits, "a packet is a probe although no ACK has given credits")
+            self._probed_since = since
         else:
-            stale = next((limit for limit, ended in self._past_limits if ended >= since - FEW_CYCLES), 0)
-            covered = work.receives_before < max(stale, self._limit)
+            covered = work.receives_before < self._highest_limit(since)
             require(
                 covered or work.end <= self._completer.unacknowledged, "a packet without credit is no probe"
             )

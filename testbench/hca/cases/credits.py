@@ -75,19 +75,35 @@ def a_credit_code_covers_so_many_sends_and_one_probe_follows(rig):
 
 @case(cocotb=NARROW)
 def nothing_follows_a_probe_until_it_is_acknowledged(rig):
-    """More credits do not end the wait. The responder still answers."""
+    """Credits that fall short of it do not end the wait. The responder still answers."""
     end, peer = limited(rig, 1)
     post_sends(end, 2)
     end.write(0)
     post_sends(end, 5)
     peer.hears_only(*sends(1, 2))
-    peer.ack(1, 8)
+    peer.ack(1, 0)
     peer.write(0)
     peer.hears_only("ACK 0")
     peer.ack(2, 0)
     peer.hears_only("WRITE_ONLY 3", "SEND_ONLY 4")
     peer.ack(4, NO_CREDIT_INFORMATION)
     peer.hears_only(*sends(5, 8))
+
+
+@case
+def credits_that_cover_a_probe_end_the_wait_for_it(rig):
+    end, peer = limited(rig, 1)
+    post_sends(end, 4)
+    end.send(2 * MTU)
+    peer.hears_only(*sends(1, 2))
+    peer.ack(1, 1)
+    peer.hears_only("SEND_ONLY 3")
+    peer.ack(2, 2)
+    peer.hears_only("SEND_ONLY 4", "SEND_FIRST 5")
+    peer.ack(3, 1)
+    peer.hears_nothing()
+    peer.ack(4, 1)
+    peer.hears_only("SEND_LAST 6")
 
 
 @case
