@@ -68,7 +68,7 @@ class Completer:
             if awaited and _known(kind, code):
                 self._acknowledgement(psn, kind, code)
             elif psn == self.unacknowledged - 1 and kind == AethKind.ACK and code != NO_CREDIT_INFORMATION:
-                self.requester.credit_limit = self.credit_limit(code)
+                self.requester.credit_limit = self._credit_limit(code)
             else:
                 self.qp.count("unexpected_response")
         elif not awaited or (operation == Operation.ATOMIC_ACKNOWLEDGE and not self.qp.shared.params.atomics):
@@ -80,10 +80,11 @@ class Completer:
                 self._read_response(packet)
 
     def _acknowledgement(self, psn: int, kind: int, code: int) -> None:
-        if not self._acknowledge(psn + (kind == AethKind.ACK)):
-            return
+        in_step = self._acknowledge(psn + (kind == AethKind.ACK))
         if kind == AethKind.ACK:
-            self.requester.credit_limit = self.credit_limit(code)
+            self.requester.credit_limit = self._credit_limit(code)
+        elif not in_step:
+            return
         elif kind == AethKind.RNR:
             self._not_ready(code)
         elif code == Nak.PSN_SEQUENCE:
@@ -91,7 +92,7 @@ class Completer:
         else:
             self._fail(_FATAL_NAKS[code])
 
-    def credit_limit(self, code: int) -> float:
+    def _credit_limit(self, code: int) -> float:
         """How many of the peer's receives, counting from the first, an ACK's code covers."""
         return math.inf if code == NO_CREDIT_INFORMATION else self._receives_used + CREDITS[code]
 

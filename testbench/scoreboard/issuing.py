@@ -4,7 +4,6 @@ import math
 from collections import deque
 
 from verbena.models.golden.psn import MODULUS, unwrap
-from verbena.models.spec.opcodes import AethKind, Operation
 from verbena.testbench.scoreboard.mismatch import require
 from verbena.testbench.scoreboard.world import FEW_CYCLES
 
@@ -37,13 +36,9 @@ class Issuing:
         queue.doorbell(index)
         self.posted_at |= dict.fromkeys(range(before, queue.posted), self._world.cycle)
 
-    def heard(self, response):
-        """Notes the credits. The RTL also takes those of an ACK that jumps over a READ, which errs low."""
-        if response.bth.opcode != Operation.ACKNOWLEDGE or response.aeth.syndrome >> 5 != AethKind.ACK:
-            return
-        limit, unacknowledged = self._requester.credit_limit, self._completer.unacknowledged
-        if unacknowledged <= unwrap(response.bth.psn, unacknowledged) < self._requester.issued:
-            limit = self._completer.credit_limit(response.aeth.syndrome)
+    def heard(self):
+        """Notes the credits, after a response."""
+        limit = self._requester.credit_limit
         if limit != self._limit:
             while self._past_limits and self._past_limits[-1][0] <= self._limit:
                 self._past_limits.pop()

@@ -42,7 +42,7 @@ class Sending:
         before = (completer.unacknowledged, len(completer.rewinds))
         waiting = completer.rnr_wait_ns is not None
         completer.response(packet)
-        self.issuing.heard(packet)
+        self.issuing.heard()
         if (placement := Placement(world, self)).promises:
             index = self._queue.holder(completer.unacknowledged - 1, self._queue.retired)
             self._placements[self._queue[index]].append(placement)
