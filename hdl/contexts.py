@@ -28,7 +28,8 @@ PACKET_BITS = 23
 """A packet's number within its message: 2**31 bytes at the smallest MTU."""
 READ_BITS = 8
 """READs and atomics are numbered modulo this many bits, at both ends."""
-GENERATION_BITS = 6
+GENERATION_BITS = 32
+"""So many that a QP cannot be reset all the way round while a packet of its waits in a paused lane."""
 EPOCH_BITS = 6
 MARK_BITS = 14
 STAMP_BITS = 34

@@ -125,6 +125,7 @@ class Hca(wiring.Component):
         connect(m, the.completer.kick, the.requester.kick)
         connect(m, the.completer.o, the.placer.completer)
         connect(m, the.timers.chore, the.placer.chore)
+        connect(m, the.timers.spare_chore, the.placer.spare_chore)
         connect(m, the.placer.revoke, the.commands.revoke)
         connect(m, the.placer.drained, the.loader.drained)
         connect(m, the.placer.o, the.retirer.i)

@@ -31,6 +31,7 @@ from verbena.hdl.transport.segments import Segment, behind, last_packet
 from verbena.hdl.transport.states import sends
 from verbena.models.spec.codes import Access, WcOpcode, WcStatus, WrOpcode
 from verbena.models.spec.opcodes import (
+    ATOMIC_BYTES,
     CREDITS,
     NO_CREDIT_INFORMATION,
     PSN_BITS,
@@ -277,7 +278,9 @@ class Completer(wiring.Component):
         """One step in matching the claimed PSNs with the oldest WQE."""
         event, qp, head, segment = self._visit.event, self._visit.entry, self._head, self._segment
         sequel, level, listed = self._sequel, qp.claimed == qp.settled, self.records.found.listed
-        due = opcodes.is_a(event.opcode, Family.READ_RESPONSE)
+        # A record may be of a faulty WQE, or of one that has been changed in the ring since it was sent.
+        result_due = event.operand & (segment.remaining == ATOMIC_BYTES) & ~listed
+        due = opcodes.is_a(event.opcode, Family.READ_RESPONSE) & (qp.wide | ~listed)
         due &= (opcodes.is_last(event.opcode) == segment.last) & (event.length == segment.size)
 
         fail = partial(self._fail, m)
@@ -327,7 +330,7 @@ class Completer(wiring.Component):
             with m.If(sequel != Sequel.TIMEOUT):
                 m.d.sync += sequel.eq(Sequel.IMPLIED_NAK)
             m.next = "FOLLOW"
-        with m.Elif(~head.read | Mux(head.atomic, ~event.operand, ~due)):
+        with m.Elif(~head.read | ~Mux(head.atomic, result_due, due)):
             fail(WcStatus.BAD_RESP_ERR)
         with m.Else():
             post(

@@ -79,6 +79,7 @@ class Placer(wiring.Component):
                 "responding": In(1),
                 "completer": In(flow(job(params))),
                 "chore": In(flow(chore(params))),
+                "spare_chore": In(pulses(chore(params))),
                 "flushed": In(1),
                 "setup": token(params),
                 "synced": In(1),
@@ -165,7 +166,7 @@ class Placer(wiring.Component):
 
     def _chores(self, m: Module) -> stream.Interface:
         """The token and the timers' requests as jobs, one of each at a time."""
-        setup, asked = self.setup, self.chore
+        setup, turn, spare = self.setup, self.chore, self.spare_chore
         own = ("slot", "task", "receive", "fatal", "revive", "barrier", *_IDLE)
         layout = struct({name: job(self._params)[name] for name in own})
         held, o = channel("held_chore", layout), channel("chores", layout)
@@ -178,10 +179,13 @@ class Placer(wiring.Component):
             task = Mux(clear, Task.CLEAR, Mux(resume, Task.RESUME, Task.SYNC))
             post(m, held, slot=setup.p.slot, task=task, fatal=0, revive=clear, barrier=1)
             m.d.sync += syncing.eq(1)
-        with m.Elif(~held.valid & asked.valid & ~flushing):
-            post(m, held, asked.p, receive=asked.p.whole, fatal=asked.p.whole, revive=0, barrier=0)
+        with m.Elif(~held.valid & (turn.valid | spare.valid) & ~flushing):
+            asked = turn.p.shape()(Mux(turn.valid, turn.p, spare.p))
+            post(m, held, asked, receive=asked.whole, fatal=asked.whole, revive=0, barrier=0)
+            m.d.comb += turn.ready.eq(1)
             m.d.sync += flushing.eq(1)
-        m.d.comb += asked.ready.eq(1)  # the scanner will ask again, and a request kept might outlive its QP
+        with m.If(setup.valid):  # a request kept might outlive its QP, and the scanner will ask again
+            m.d.comb += turn.ready.eq(1)
 
         # A flush must follow the jobs of packets that the responder took up before their QP failed.
         ahead = Signal(range(_RESPONDER_JOBS + 1), name="jobs_ahead")

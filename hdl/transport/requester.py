@@ -209,9 +209,8 @@ class Requester(wiring.Component):
             m.d.sync += reason.bit_select(wqe.lane, 1).eq(1)
 
         m.d.sync += copy(self.seek.p, slot=wqe.slot, index=Mux(facts.astray, qp.head_index, qp.send_index))
-        m.d.sync += qp.probing.eq(facts.probing)
         with m.If(~working):
-            m.d.sync += self._blocked.eq(0)
+            m.d.sync += [self._blocked.eq(0), qp.probing.eq(facts.probing)]
         with m.If(~facts.alive):
             drop()
         with m.Elif(facts.astray):

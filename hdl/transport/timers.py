@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.contexts import MARK_BITS, STAMP_BITS, Transport, owner
 from verbena.hdl.descriptors import Task, chore, qp, timeout
-from verbena.hdl.records import flow, struct
+from verbena.hdl.records import flow, pulses, struct
 from verbena.hdl.stream.flow import address, copy, outbox, post
 from verbena.hdl.transport.segments import behind
 from verbena.hdl.transport.states import sends
@@ -26,6 +26,7 @@ class Timers(wiring.Component):
     and is late by up to two sweeps. A report that finds its outbox full is made again on the next sweep.
 
     It also asks for flushes, tells of QPs in SQD that have drained, and kicks a requester whose wait is over.
+    One such `chore` at a time waits to be taken, for each QP in turn. The others are offered as spares.
     """
 
     def __init__(self, params: Parameters) -> None:
@@ -43,6 +44,7 @@ class Timers(wiring.Component):
                 "steady": In(1),
                 "timeout": Out(flow(timeout(params))),
                 "chore": Out(flow(chore(params))),
+                "spare_chore": Out(pulses(chore(params))),
                 "kick": Out(flow(qp(params))),
             }
         )
@@ -94,11 +96,22 @@ class Timers(wiring.Component):
             *copy(self.update.data, running=seen.waiting, timer_mark=seen.mark, started=now),
         ]
         expired = seen.waiting & seen.same_wait & (seen.elapsed > seen.limit)
-        reports = (self.timeout, expired), (self.chore, seen.unflushed | seen.drained), (self.kick, seen.free)
-        for link, due in reports:
+        for link, due in (self.timeout, expired), (self.kick, seen.free):
             outbox(m, link)
             address(m, link, seen)
             with m.If(~link.valid & due):
                 post(m, link)
-        address(m, self.chore, task=Mux(seen.drained, Task.DRAINED, Task.FLUSH))
+        self._ask(m, seen)
         return m
+
+    def _ask(self, m: Module, seen: Any) -> None:
+        """The next turn goes to the first QP after the last one's that has a chore."""
+        turn, spare, searching = self.chore, self.spare_chore, Signal()
+        task, due = Mux(seen.drained, Task.DRAINED, Task.FLUSH), seen.unflushed | seen.drained
+        outbox(m, turn)
+        m.d.sync += [spare.valid.eq(due & ~searching), *copy(spare.p, seen, task=task)]
+        with m.If(searching & due):
+            m.d.sync += searching.eq(0)
+            post(m, turn, seen, task=task)
+        with m.Elif(~turn.valid & (seen.slot == turn.p.slot)):
+            m.d.sync += searching.eq(1)

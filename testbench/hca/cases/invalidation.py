@@ -240,3 +240,23 @@ def the_hca_has_finished_with_a_region_when_its_invalidation_completes(rig):
                 for mapping in (region.dma, region.page_list):
                     rig.b.memory.unmap(mapping)
                 assert a.statuses() == [WcStatus.REM_ACCESS_ERR]
+
+
+@case(presets=NARROW, bus={"latency_ns": 1000, "stall": 0, "reorder": False})
+def a_local_inv_goes_on_whenever_the_last_ack_comes(rig):
+    """The ACK sweeps past the moment at which the requester, with another QP waiting, sets it aside."""
+    (other, its_peer), (end, peer) = rig.raw(), rig.raw()
+    for number, delay in enumerate(range(100, 200, 2)):
+        with row(f"{delay} cycles"), verbs.MR(end.pd, 8, invalidatable=True) as region:
+            end.write(4)
+            peer.hears(f"WRITE_ONLY {4 * number}")
+            invalidation = verbs.SendWR(WrOpcode.LOCAL_INV, invalidate_rkey=region.rkey)
+            end.qp.post_send([invalidation, *[end.wr(WRITE, 4)] * 3])
+            other.write(4)
+            rig.tb.run(rig.cycles_ns(delay))
+            peer.ack(4 * number)
+            assert len(peer.drain()) == 4
+            peer.ack(4 * number + 3)
+            its_peer.ack(number)
+            end.succeed(5)
+            other.succeed()
