@@ -108,6 +108,8 @@ class Inbound:
             (self._responses if is_response(packet) else self._requests).append((packet, watch, world.cycle))
         elif isinstance(verdict, str):
             world.count(verdict)
+            if watch and watch.moving_to is not None:  # the RTL may have seen either state
+                world.inexact |= {verdict, "rx_unknown_qp"}
         else:
             require(watch.may_rest, f"a good packet for {watch} is dropped at lookup")
             world.count("rx_unknown_qp")

@@ -36,11 +36,13 @@ class Owed:
         the packets of a cancelled one, so there can be more than one such place."""
         self.closed = False
         """A NAK has stood in for a response, and nothing may follow it."""
+        self.backdated = None
+        """The cycle from which an answer may have been owed, when the model only finds out later."""
 
     def owe(self, answer):
         if self.closed:
             return
-        entry = Entry(answer, self._read_count, self._world.cycle)
+        entry = Entry(answer, self._read_count, self.backdated or self._world.cycle)
         if isinstance(answer, Reply):
             _release(self._reads.values() if answer.cancels else ())
             _release(() if answer.duplicate else self._acks)

@@ -5,7 +5,7 @@ class Placement:
     """What the model has written since `regions.begin`."""
 
     def __init__(self, world, owner):
-        self._world, self._cycle = world, world.cycle
+        self._world, self.cycle = world, world.cycle
         self._writes = world.regions.writes
         for promise in self.promises:
             promise.owner = owner
@@ -25,7 +25,7 @@ class Placement:
     def revoke(self, only_key=None):
         """Takes back the writes from the first buffer whose region the RTL may have found gone, if one is."""
         for place, (key, _) in enumerate(self._writes):
-            if only_key in (None, key) and self._world.regions.changed(key, self._cycle):
+            if only_key in (None, key) and self._world.regions.changed(key, self.cycle):
                 rest = [promise for _, promises in self._writes[place:] for promise in promises]
                 if all(promise.untouched for promise in rest):
                     self.withdraw(place)

@@ -27,6 +27,7 @@ class Responding:
         self._recently_posted = deque()
         self._asked = False
         """The SRQ has been asked for a receive for the next request."""
+        self._catching_up = False
         self._excused = False
         """The QP has failed for another reason, so requests on their way may or may not have effect."""
 
@@ -117,6 +118,7 @@ class Responding:
                 self._doubt_invalidations()
             elif not placement.landed:
                 return
+            self.owed.backdated = placement.cycle if self._catching_up else None
             del self._placements[responder.finish()]
             if self._excused:
                 self.owed.release()
@@ -142,14 +144,15 @@ class Responding:
 
     def _explain(self):
         """The RTL has gone past the oldest request without writing. True if there can be a reason."""
-        for outcome, placement in self._placements.items():
-            if self._world.atomics.suspect(placement.promises):
-                return True
-            if placement.revoke():
-                self._refuse(outcome)
-                return True
-            break
-        return False
+        if not self._placements:
+            return False
+        outcome, placement = next(iter(self._placements.items()))
+        self._catching_up = True
+        explained = self._world.atomics.suspect(placement.promises)
+        if not explained and (explained := placement.revoke()):
+            self._refuse(outcome)
+        self._catching_up = False
+        return bool(explained)
 
     def _refuse(self, outcome):
         responder = self._qp.responder
