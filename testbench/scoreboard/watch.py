@@ -111,7 +111,8 @@ class Watch:
         world, qp = self._world, self.qp
         require(not self._unwritten(), "a move to RESET ends before a CQE is written")
         self._withdraw(self, self.sending, self.responding)
-        if qp.requester.psn < qp.requester.issued:  # some of the resends may be in a buffer
+        # Its packets may be left in a buffer, and their discarding looks like that of the next QP's.
+        if qp.requester.index < qp.sends.posted:
             world.inexact.add("retransmitted_pkts")
 
     def _withdraw(self, *owners):
