@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
@@ -44,7 +45,7 @@ class Clock(Protocol):
     ) -> None: ...
 
 
-class Adapter(Context):
+class Adapter(Context, ABC):
     """One HCA and its host, and also its context 0. `driver` and `memory` are the way under the verbs."""
 
     def __init__(
@@ -169,9 +170,9 @@ class Adapter(Context):
         """The MAC address of one of the port's own GIDs or of a group, for which nobody need be asked."""
         return self._mac if any(entry and entry.gid == gid for entry in self._gids) else group_mac(gid)
 
+    @abstractmethod
     def _neighbour(self, address: str, sgid_index: int) -> str:
         """The MAC address of another host. Finding it is not a job for verbs."""
-        raise NotImplementedError
 
     def _write_now(self, register: registers.Register, **fields: int) -> None:
         self.driver.write(register, **fields)

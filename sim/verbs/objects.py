@@ -1,6 +1,7 @@
 """The bookkeeping that all verbs objects share."""
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Generic, Self, TypeVar
 
@@ -73,7 +74,7 @@ class Table(Generic[T]):
         return slot + self._size * (self._random.randrange(1, generations - 1) if generations > 2 else 0)
 
 
-class Resource:
+class Resource(ABC):
     """Something made on a node. It lasts until `close`, the end of a `with`, or the testbed's end."""
 
     _closed = False
@@ -83,8 +84,9 @@ class Resource:
             self._destroy()
             self._closed = True
 
+    @abstractmethod
     def _destroy(self) -> None:
-        raise NotImplementedError
+        """Gives back what it holds, or raises and changes nothing."""
 
     def _check_open(self) -> None:
         if self._closed:
