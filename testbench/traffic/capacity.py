@@ -39,17 +39,20 @@ def _measure(rig):
 
 def _held(rig, ends, lane, size):
     """The bytes that each end's paused lane takes in: they alone miss a later change to their source."""
+    beat = rig.params.beat_bytes
+    length = size - beat
     for end in ends:
         end.node.driver.write(registers.LANE_PAUSE, lanes=1 << lane)
         end.data[:size] = 0
-        end.write(size, to=size)
-    rig.tb.run(4 * rig.quiet_ns + rig.cycles_ns(size / rig.params.beat_bytes) / (1 - rig.tb.bus.stall))
+        # A packet that does not start on a beat takes up one more, so the alignment must not vary.
+        end.write(length, at=-end.mr.addr % beat, to=size)
+    rig.tb.run(4 * rig.quiet_ns + rig.cycles_ns(size / beat) / (1 - rig.tb.bus.stall))
     for end in ends:
         end.data[:size] = 1
         end.node.driver.write(registers.LANE_PAUSE, lanes=0)
     for end in ends:
         end.succeed()
-    return [size - int(np.count_nonzero(end.peer.data[size:])) for end in ends]
+    return [length - int(np.count_nonzero(end.peer.data[size:][:length])) for end in ends]
 
 
 def _transfer_ns(rig, ends, size):
