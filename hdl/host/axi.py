@@ -3,7 +3,7 @@
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.models.spec.registers import ADDRESS_BITS
+from verbena.models.spec.register import ADDRESS_BITS
 
 ID_BITS = 3
 INCR = 1

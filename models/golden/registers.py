@@ -6,6 +6,7 @@ from verbena.models.golden.doorbells import Doorbell
 from verbena.models.spec import registers as r
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.presets import FEATURES
+from verbena.models.spec.register import ADDRESS_BITS
 
 _WORD = 0xFFFF_FFFF
 _MAP = {
@@ -16,7 +17,7 @@ _COUNTER_NAMES = tuple(COUNTERS)
 
 def decode(address: int) -> tuple[r.Register | None, int]:
     """The register at an address, and which of its words that is."""
-    address = address % (1 << r.ADDRESS_BITS) & ~3
+    address = address % (1 << ADDRESS_BITS) & ~3
     if address >= r.DOORBELL_PAGE:
         address = r.DOORBELL_PAGE + address % r.DOORBELL_PAGE_BYTES
     return _MAP.get(address, (None, 0))

@@ -123,3 +123,5 @@ class EventKind(IntEnum):
     """In ERR, a QP on an SRQ has completed the last receive that it took."""
     ESTABLISHED = 5
     """An RC or UC QP in RTR has had its first request."""
+    PORT_DOWN = 6
+    """The InfiniBand port has gone down. The number is 0."""

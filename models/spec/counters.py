@@ -2,13 +2,13 @@
 
 COUNTERS: dict[str, str] = {
     # The link. Each frame that arrives raises exactly one of the first nine.
-    "rx_mac_error": "Frames that the MAC marked bad.",
+    "rx_mac_error": "Frames that the MAC marked bad, or that InfiniBand's link layer refused.",
     "rx_not_rdma": "Frames of another protocol, such as ARP or TCP, that are not for the raw QP.",
     "rx_malformed": "RDMA frames that are too short or too long, whose lengths disagree, "
     "or that have IP options or are fragments.",
     "rx_ip_checksum_error": "RDMA frames with a wrong IPv4 header checksum.",
     "rx_icrc_error": "RDMA frames with a wrong ICRC.",
-    "rx_wrong_address": "Good RDMA frames for another MAC address, IP address or VLAN.",
+    "rx_wrong_address": "Good RDMA frames for another MAC address, LID, GID or VLAN.",
     "rx_wrong_version": "Good RDMA frames for a GID of the port's, in a RoCE version that it lacks.",
     "rx_buffer_overflow": "Good frames that found no room in the receive pool.",
     "rcvd_pkts": "Frames committed to the receive pool.",
@@ -17,9 +17,9 @@ COUNTERS: dict[str, str] = {
     # QP lookup
     "rx_unknown_qp": "Packets for a QP that does not exist or is not receiving.",
     "rx_bad_header": "Packets of another service than their QP's, or of an unknown transport version.",
-    "rx_pkey_error": "Packets whose P_Key does not match their QP's.",
+    "rx_pkey_error": "Packets whose P_Key does not match their QP's, or any of the port's.",
     "rx_qkey_error": "UD packets whose Q_Key is not their QP's.",
-    "rx_qp_wrong_version": "Packets in another RoCE or IP version than their QP's GID.",
+    "rx_qp_wrong_version": "Packets in another framing than their QP's.",
     "rx_wrong_peer": "Packets from another address than their QP's peer, or to another than its GID.",
     "rx_no_group": "Multicast packets of a group to which no QP is attached.",
     # The responder
@@ -59,7 +59,7 @@ COUNTERS: dict[str, str] = {
     "reply_cache_miss": "Times an owed response was read back from a reply ring.",
     "tx_page_miss": "Page-list lines fetched for DMA reads.",
     "rx_page_miss": "Page-list lines fetched for DMA writes.",
-    "stall_link": "Cycles in which the MAC refused a beat.",
+    "stall_link": "Cycles in which the MAC or PHY refused a beat.",
     "stall_tx_buffer": "Cycles in which a lane had work and no room in its transmit buffer.",
     "stall_receive": "Cycles in which a committed frame waited for the receive pipeline.",
     "stall_dma_read": "Cycles in which host memory refused a read address.",

@@ -1,31 +1,31 @@
 """Build parameters, and the named sets of them."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from verbena.models.spec.headers import Framing
+from verbena.models.spec.limits import ParameterError, check_datapath, check_sizes, check_vls, chosen
 
 MAX_MTU = 4096
 MAX_FRAME_BYTES = MAX_MTU + 128
 """No frame with a full payload and any chain of headers is longer."""
 
 
-class ParameterError(ValueError):
-    """Build parameters that no HCA can have."""
-
-
 @dataclass(frozen=True)
 class Parameters:
     """Everything that is fixed when an HCA is generated."""
 
+    infiniband: bool = False
+    """The link layer. Else it is Ethernet."""
     width: int = 512
     """Bits in a beat, on the link and on the host bus."""
     clock_mhz: float = 250.0
     link_gbps: float = 100.0
-    """The wire's rate. Simulated wires are paced by it; the RTL does not depend on it."""
+    """The wire's data rate. Simulated wires are paced by it; the RTL does not depend on it."""
     qps: int = 1024
     cqs: int = 1024
     regions: int = 1024
     lanes: int = 3
+    """Priorities, or data VLs."""
     rx_pool_kib: int = 256
     """Frames that wait for the receive pipeline, shared by all lanes."""
     rx_staging_kib: int = 64
@@ -55,21 +55,16 @@ class Parameters:
     roce_v1: bool = True
 
     def __post_init__(self) -> None:
-        for name, (low, high) in _POWERS_OF_TWO.items():
-            value = getattr(self, name)
-            if not low <= value <= high or value & (value - 1):
-                raise ParameterError(f"{name} is {value}; it must be a power of two from {low} to {high}")
+        check_sizes(self, _POWERS_OF_TWO)
+        check_datapath(self.width, self.clock_mhz, self.link_gbps)
+        if self.infiniband:
+            check_vls(self.lanes)
+            if missing := [name for name in ("requester", "responder", "ud") if not getattr(self, name)]:
+                raise ParameterError(f"{missing[0]} is off; on InfiniBand, subnet management needs it")
         if not (self.requester or self.responder):
             raise ParameterError("requester and responder are both off; an HCA needs at least one")
         if not 1 <= self.lanes <= 15:
             raise ParameterError(f"lanes is {self.lanes}; it must be from 1 to 15")
-        if not 1 <= self.clock_mhz <= 2000:
-            raise ParameterError(f"clock_mhz is {self.clock_mhz}; it must be from 1 to 2000")
-        if not 0 < self.link_gbps * 1000 <= self.width * self.clock_mhz:
-            raise ParameterError(
-                f"link_gbps is {self.link_gbps}; it must be above 0 and at most the "
-                f"{self.width * self.clock_mhz / 1000:g} that width and clock_mhz can carry"
-            )
         if self.page_lines < 2 * self.in_flight:
             raise ParameterError(f"page_lines is {self.page_lines}; it must be at least twice in_flight")
         if self.rx_pool_kib < 8 * self.lanes:
@@ -82,7 +77,14 @@ class Parameters:
         return self.width // 8
 
     @property
+    def all_lanes(self) -> int:
+        """On InfiniBand, VL15 has a lane of its own after those of the data VLs."""
+        return self.lanes + self.infiniband
+
+    @property
     def framings(self) -> tuple[Framing, ...]:
+        if self.infiniband:
+            return Framing.IB_LOCAL, Framing.IB_GLOBAL
         built = {Framing.ROCE_V2_IPV4: True, Framing.ROCE_V2_IPV6: self.ipv6, Framing.ROCE_V1: self.roce_v1}
         return tuple(framing for framing, present in built.items() if present)
 
@@ -94,11 +96,6 @@ class Parameters:
 
 FEATURES = ("requester", "responder", "atomics", "ud", "ipv6", "roce_v1")
 """The parameters that leave a part out."""
-
-_SWITCHES = dict.fromkeys(("1", "true", "on", "yes"), True) | dict.fromkeys(
-    ("0", "false", "off", "no"), False
-)
-
 
 _POWERS_OF_TWO = {
     "width": (64, 512),
@@ -143,20 +140,10 @@ PRESETS = {
         attachments=16,
     ),
 }
+PRESETS["ib100"] = replace(PRESETS["roce100"], infiniband=True, lanes=4, gids=2)
+PRESETS["ib10"] = replace(PRESETS["roce10"], infiniband=True, clock_mhz=125.0, link_gbps=8.0, gids=2)
 
 
 def preset(name: str = DEFAULT_PRESET, /, **overrides: float | str) -> Parameters:
     """The preset `name` with some parameters changed. Values may be text, as `--set` gives them."""
-    if name not in PRESETS:
-        raise ParameterError(f"there is no preset {name!r}; choose from {', '.join(PRESETS)}")
-    kinds = {name: type(value) for name, value in asdict(Parameters()).items()}
-    values = {}
-    for key, value in overrides.items():
-        if key not in kinds:
-            raise ParameterError(f"there is no parameter {key!r}; choose from {', '.join(kinds)}")
-        try:
-            values[key] = _SWITCHES[str(value).lower()] if kinds[key] is bool else kinds[key](str(value))
-        except (KeyError, ValueError):
-            wanted = {bool: "1 or 0", int: "a whole number", float: "a number"}[kinds[key]]
-            raise ParameterError(f"{key} is {value!r}; it must be {wanted}") from None
-    return replace(PRESETS[name], **values)
+    return chosen(PRESETS, name, overrides)

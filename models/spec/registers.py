@@ -4,44 +4,18 @@ Registers are 32 bits wide. A write of fewer bytes is ignored and answered with 
 as 0 and ignore writes.
 """
 
-from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal
 
+from verbena.models.spec import port
 from verbena.models.spec.counters import COUNTERS
-from verbena.models.spec.presets import FEATURES
+from verbena.models.spec.presets import FEATURES, Parameters
 from verbena.models.spec.record import Record, Row
+from verbena.models.spec.register import Register, register
 
-ADDRESS_BITS = 20
 MAGIC = 0x56524241
 MAP_VERSION = 1
 TICK_NS = 1024
-MAILBOX_WORDS = 24
-
-
-@dataclass(frozen=True)
-class Register:
-    """`count` consecutive words with the same fields. Writable ones reset to 0 unless they say so."""
-
-    offset: int
-    access: Literal["ro", "rw", "wo"]
-    record: Record
-    count: int = 1
-
-    @property
-    def name(self) -> str:
-        return self.record.name
-
-    @property
-    def doc(self) -> str:
-        return self.record.doc
-
-
-def _register(
-    name: str, offset: int, access: Literal["ro", "rw", "wo"], doc: str, *rows: Row, count: int = 1
-) -> Register:
-    spare = 32 - sum(row[1] for row in rows)
-    return Register(offset, access, Record(name, *rows, (None, spare), doc=doc), count)
+MAILBOX_WORDS = 25
 
 
 class Command(IntEnum):
@@ -78,25 +52,26 @@ class Outcome(IntEnum):
 
 
 # fmt: off
-ID = _register("ID", 0x000, "ro", "Identifies the device.", ("magic", 32, f"Always {MAGIC:#x}."))
-BUILD = _register(
+ID = register("ID", 0x000, "ro", "Identifies the device.", ("magic", 32, f"Always {MAGIC:#x}."))
+BUILD = register(
     "BUILD", 0x004, "ro", "How this HCA was built.",
     ("version", 8, f"Of this register map: {MAP_VERSION}."),
     ("qps_log", 5, "log2 of the number of QPs."),
     ("cqs_log", 5, "log2 of the number of CQs."),
     ("regions_log", 5, "log2 of the number of memory regions."),
-    ("lanes", 5, "The number of lanes."),
+    ("lanes", 5, "The number of lanes. On InfiniBand, of data VLs."),
     ("width_log", 4, "log2 of the datapath's width in bits."),
 )
-FEATURE = _register(
+FEATURE = register(
     "FEATURE", 0x018, "ro", "More of how it was built.",
     ("srqs_log", 5, "log2 of the number of SRQs."),
     ("gids_log", 5, "log2 of the number of GID entries."),
     ("handles_log", 5, "log2 of the number of address handles."),
     ("attachments_log", 5, "log2 of the number of multicast attachments."),
     *((name, 1, "1 if it is built.") for name in FEATURES),
+    ("infiniband", 1, "1 if the link is InfiniBand, 0 if it is Ethernet."),
 )
-STATUS = _register(
+STATUS = register(
     "STATUS", 0x008, "ro", "The state of the last command.",
     ("busy", 1, "A command or the clearing after reset is running. COMMAND and MAILBOX ignore writes."),
     (None, 3),
@@ -105,8 +80,8 @@ STATUS = _register(
     ("draining", 1, "After a QP command: in SQD, sends have yet to complete; in ERR, work to be flushed."),
     ("cause", 4, "After a QP command, its `Cause`."),
 )
-COMMAND = _register("COMMAND", 0x00C, "wo", "Starts a command.", ("command", 8, "A `Command`."))
-EVENT = _register(
+COMMAND = register("COMMAND", 0x00C, "wo", "Starts a command.", ("command", 8, "A `Command`."))
+EVENT = register(
     "EVENT", 0x010, "ro",
     "The oldest event, which reading removes. The queue holds twice as many as there are QPs or CQs.",
     ("number", 24, "The QP, CQ or SRQ."),
@@ -114,38 +89,51 @@ EVENT = _register(
     ("kind", 3, "An `EventKind`."),
     ("valid", 1, "0 if there was no event."),
 )
-TICK = _register(
+TICK = register(
     "TICK", 0x014, "rw", "The timers' prescaler. Tests shorten it.",
     ("cycles", 16, f"Clock cycles in a tick, at least 1. Resets to the number in {TICK_NS} ns."),
 )
-IRQ_MODERATION = _register(
+IRQ_MODERATION = register(
     "IRQ_MODERATION", 0x01C, "rw",
     "`irq` rises when either limit is reached, and stays high until no event waits. So by default it rises "
     "with the first event.",
     ("events", 16, "So many events wait."),
     ("ticks", 16, "The oldest has waited so many ticks."),
 )
-MAC_LOW = _register("MAC_LOW", 0x020, "rw", "The port's MAC address.", ("address", 32, "Bytes 2 to 5."))
-MAC_HIGH = _register("MAC_HIGH", 0x024, "rw", "The port's MAC address.", ("address", 16, "Bytes 0 and 1."))
-RAW_QP = _register(
+MAC_LOW = register("MAC_LOW", 0x020, "rw", "The port's MAC address.", ("address", 32, "Bytes 2 to 5."))
+MAC_HIGH = register("MAC_HIGH", 0x024, "rw", "The port's MAC address.", ("address", 16, "Bytes 0 and 1."))
+RAW_QP = register(
     "RAW_QP", 0x028, "rw", "Names the RAW_PACKET QP that receives all frames that are not RDMA.",
     ("qpn", 24, "The QP."),
     ("enabled", 1, "0 drops them."),
     ("promiscuous", 1, "It also takes unicast frames for other MAC addresses."),
 )
-LANE_MAP = _register(
+LANE_MAP = register(
     "LANE_MAP", 0x030, "rw", "Gives an arriving packet's lane by its priority, the top three DSCP bits.",
     ("lanes", 32, "Four bits for each priority, 0 lowest. A lane that is not built means lane 0."),
 )
-LANE_PAUSE = _register(
+LANE_PAUSE = register(
     "LANE_PAUSE", 0x034, "rw", "Holds lanes at the output of their transmit buffers.",
-    ("lanes", 16, "One bit for each lane."),
+    ("lanes", 16, "One bit for each lane. On InfiniBand the bit after the data VLs' is for VL15."),
 )
-MAILBOX = _register(
+LID = register(
+    "LID", 0x810, "rw", "The port's local addresses.",
+    ("base", 16, "0 while it has none. The low `lmc` bits are ignored."),
+    ("lmc", 3, "It answers to 2**lmc LIDs."),
+)
+SL_TO_VL = register(
+    "SL_TO_VL", 0x818, "rw", "Gives a packet's VL by its SL. VL15 discards it.",
+    ("vls", 32, "Four bits for each of eight SLs, the first lowest."), count=2,
+)
+P_KEY = register(
+    "P_KEY", 0x820, "rw", "The partitions that the port is in.",
+    ("key", 16, "The first resets to 0xffff. With its low 15 bits 0 it is not used."), count=8, key=0xFFFF,
+)
+MAILBOX = register(
     "MAILBOX", 0x100, "wo", "A command's record, lowest word first. It keeps its contents between commands.",
     ("word", 32), count=MAILBOX_WORDS,
 )
-COUNTER = _register(
+COUNTER = register(
     "COUNTER", 0x400, "ro", "The counters. They start at 0 and wrap.", ("value", 32), count=len(COUNTERS),
 )
 
@@ -158,10 +146,10 @@ _QP_DOORBELL: tuple[Row, ...] = (
     ("qpn_low", 16, "The low 16 bits of the QP number. The top 8 choose the word."),
     ("index", 16, "The ring index after the last WQE posted."),
 )
-SEND_DOORBELL = _register(
+SEND_DOORBELL = register(
     "SEND_DOORBELL", DOORBELL_PAGE, "wo", "Announces send WQEs, from RTS on.", *_QP_DOORBELL, count=256,
 )
-RECV_DOORBELL = _register(
+RECV_DOORBELL = register(
     "RECV_DOORBELL", DOORBELL_PAGE + 0x400, "wo", "Announces receive WQEs, from INIT on. Not on an SRQ.",
     *_QP_DOORBELL, count=256,
 )
@@ -169,16 +157,16 @@ _CQ_DOORBELL: tuple[Row, ...] = (
     ("cqn", 16, "The CQ."),
     ("index", 16, "The ring index after the last CQE consumed."),
 )
-CQ_DOORBELL = _register("CQ_DOORBELL", DOORBELL_PAGE + 0x800, "wo", "Returns CQ entries.", *_CQ_DOORBELL)
-CQ_ARM = _register(
+CQ_DOORBELL = register("CQ_DOORBELL", DOORBELL_PAGE + 0x800, "wo", "Returns CQ entries.", *_CQ_DOORBELL)
+CQ_ARM = register(
     "CQ_ARM", DOORBELL_PAGE + 0x804, "wo",
     "Also asks for one event when the CQ has an entry from `index` on, which may be at once.", *_CQ_DOORBELL,
 )
-CQ_ARM_SOLICITED = _register(
+CQ_ARM_SOLICITED = register(
     "CQ_ARM_SOLICITED", DOORBELL_PAGE + 0x808, "wo",
     "The same, for entries that are errors or solicited receives.", *_CQ_DOORBELL,
 )
-SRQ_DOORBELL = _register(
+SRQ_DOORBELL = register(
     "SRQ_DOORBELL", DOORBELL_PAGE + 0x80C, "wo", "Announces an SRQ's receive WQEs.",
     ("srqn", 16, "The SRQ."),
     ("index", 16, "The ring index after the last WQE posted."),
@@ -188,10 +176,32 @@ SRQ_DOORBELL = _register(
 DOORBELLS = (SEND_DOORBELL, RECV_DOORBELL, CQ_DOORBELL, CQ_ARM, CQ_ARM_SOLICITED, SRQ_DOORBELL)
 """These repeat in every context's page."""
 
-REGISTERS = (
-    *(ID, BUILD, STATUS, COMMAND, EVENT, TICK, FEATURE, IRQ_MODERATION, MAC_LOW, MAC_HIGH, RAW_QP),
-    *(LANE_MAP, LANE_PAUSE, MAILBOX, COUNTER, *DOORBELLS),
+ETHERNET_REGISTERS = (MAC_LOW, MAC_HIGH, LANE_MAP)
+INFINIBAND_REGISTERS = (LID, SL_TO_VL, P_KEY, *port.REGISTERS)
+_COMMON = (
+    ID,
+    BUILD,
+    STATUS,
+    COMMAND,
+    EVENT,
+    TICK,
+    FEATURE,
+    IRQ_MODERATION,
+    RAW_QP,
+    LANE_PAUSE,
+    MAILBOX,
+    COUNTER,
 )
+REGISTERS = tuple(
+    sorted((*_COMMON, *ETHERNET_REGISTERS, *INFINIBAND_REGISTERS, *DOORBELLS), key=lambda each: each.offset)
+)
+
+
+def built(params: Parameters) -> tuple[Register, ...]:
+    """The registers that a build has."""
+    absent = ETHERNET_REGISTERS if params.infiniband else INFINIBAND_REGISTERS
+    return tuple(each for each in REGISTERS if each not in absent)
+
 
 _CONTEXT: Row = ("context", 7, "The context whose doorbells may name it.")
 
@@ -199,13 +209,18 @@ PATH: tuple[Row, ...] = (
     ("traffic_class", 8, "The DSCP and ECN, or the GRH's traffic class."),
     ("hop_limit", 8, "The TTL or hop limit."),
     ("udp_sport", 16, "The UDP source port."),
-    ("flow_label", 20, "For IPv6 and RoCE v1."),
+    ("flow_label", 20, "For IPv6 and a GRH."),
     ("pcp", 3, "The priority in a VLAN tag."),
     (None, 1),
     ("sgid_index", 8, "The port's GID entry, which also gives the RoCE version and the VLAN."),
     ("dest_mac", 48, "The next hop's MAC address. The port's own means loopback."),
-    (None, 16),
+    ("dlid", 16, "On InfiniBand, the peer's LID. One of the port's own means loopback."),
     ("dest_gid", 128, "The peer's GID, as a number. For IPv4 only the low 32 bits count."),
+    ("sl", 4, "On InfiniBand, the service level."),
+    ("is_global", 1, "On InfiniBand, packets have a GRH."),
+    (None, 3),
+    ("path_bits", 7, "On InfiniBand, the low `lmc` bits of the source LID."),
+    (None, 17),
 )
 """The way to a peer, in a connected QP or an address handle."""
 
@@ -217,7 +232,7 @@ QP = Record(
     ("wide", 1, "Each entry of the send ring has an extension."),
     ("pd", 16, "The protection domain."),
     ("access", 4, "The `Access` that the peer has."),
-    ("lane", 4, "The lane that it transmits on. In RTS, or SQD while it drains, it may not change."),
+    ("lane", 4, "On Ethernet, its lane. In RTS, or SQD while it drains, it may not change."),
     ("sq_log", 4, "log2 of the send ring's entries, at least 4."),
     ("rq_log", 4, "log2 of the receive ring's entries, at least 4."),
     ("send_cq", 16, "The CQ for sends."),
@@ -293,13 +308,17 @@ GID = Record(
     "GID",
     ("index", 8, "Below the number of GID entries."),
     ("valid", 1, "0 receives nothing."),
-    ("framing", 3, "2 for RoCE v1, 3 for RoCE v2 over IPv4, 4 for RoCE v2 over IPv6. It must be built."),
+    (
+        "framing",
+        3,
+        "1 for InfiniBand, 2 for RoCE v1, 3 and 4 for RoCE v2 over IPv4 and IPv6. It must be built.",
+    ),
     ("tagged", 1, "It is on a VLAN."),
     (None, 3),
     ("vid", 12, "That VLAN."),
     (None, 4),
     ("gid", 128, "As a number. For IPv4 the low 32 bits count, and stand for ::ffff:a.b.c.d."),
-    doc="The mailbox for SET_GID: one of the port's addresses. After reset each is 0.0.0.0, and not valid.",
+    doc="The mailbox for SET_GID: one of the port's addresses. After reset each is 0, and not valid.",
 )
 
 HANDLE = Record(
@@ -309,7 +328,7 @@ HANDLE = Record(
     ("valid", 1, "0 destroys."),
     (None, 31),
     *PATH,
-    doc="The mailbox for SET_HANDLE: an address handle for UD.",
+    doc="The mailbox for SET_HANDLE: an address handle for UD and for InfiniBand's raw datagrams.",
 )
 
 ATTACHMENT = Record(

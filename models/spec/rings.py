@@ -55,10 +55,11 @@ SEND_WQE = Record(
 DESTINATION = Record(
     "DESTINATION",
     ("qpn", 24, "The remote QP, or 0xffffff for a multicast group."),
-    (None, 8),
+    ("ipv6", 1, "A raw datagram starts with an IPv6 header, not with an RWH."),
+    (None, 7),
     ("handle", 16, "The address handle."),
     (None, 16),
-    doc="Where a UD send goes.",
+    doc="Where a UD send or, on InfiniBand, a raw datagram goes.",
 )
 
 SGE = Record(
@@ -93,18 +94,20 @@ CQE = Record(
     ("receive", 1, "1 for the receive ring, 0 for the send ring."),
     ("with_imm", 1, "`imm` is valid. Only for receives."),
     ("with_inv", 1, "`imm` is a key that the message invalidated."),
-    (
-        "with_grh",
-        1,
-        "A UD receive: `framing` and `src_qp` are valid, and the buffer starts with the GRH area.",
-    ),
-    (None, 4),
-    ("framing", 3, "As in a `GID` record, or 0."),
+    ("with_grh", 1, "A UD receive whose GRH area holds a network header."),
+    ("ipv6", 1, "A raw datagram that starts with an IPv6 header."),
+    (None, 3),
+    ("framing", 3, "With `with_grh`, as in a `GID` record. Else 0."),
     (None, 13),
     ("byte_len", 32, "The message's length, with any GRH area."),
     ("imm", 32, "Immediate data, an invalidated key, or 0."),
-    ("src_qp", 24, "The sender's QP number, or 0."),
-    (None, 71),
+    ("src_qp", 24, "For a UD receive, the sender's QP number. Else 0."),
+    (None, 8),
+    ("slid", 16, "For a UD or raw receive on InfiniBand, the sender's LID. Else 0, like the next two."),
+    ("sl", 4, "Its service level."),
+    (None, 4),
+    ("path_bits", 7, "The low `lmc` bits of the LID that it was sent to."),
+    (None, 32),
     ("phase", 1, "1 on the first pass around the ring, then alternating. It is the last bit written."),
     doc="One completion in a CQ ring, which the driver zeroes before use. Earlier WQEs of the same ring are "
     "finished too. In an SRQ their slots are free, but they may complete later.",

@@ -26,7 +26,11 @@ TRACE_EVENTS = (
         _SLOT, ("asked", 1), ("index", 16, "A doorbell's."),
     ),
     _event(
-        "frame", "The oldest undecided frame from the wire was committed to a lane, or dropped.",
+        "port", "The InfiniBand port entered a state.",
+        ("state", 3),
+    ),
+    _event(
+        "frame", "The oldest undecided frame from the wire, link packets aside, was committed or dropped.",
         ("committed", 1), ("lane", 4),
     ),
     _event(
@@ -64,6 +68,7 @@ TRACE_EVENTS = (
         ("looped", 1, "It goes to the port itself instead of the wire."),
         ("echoed", 1, "It is for a group, and the port has attachments. So it is looped back in any case."),
         ("local", 1, "It is no packet but a LOCAL_INV, and counts as discarded only if it will not run."),
+        ("lost", 1, "It counts as sent, but the InfiniBand port keeps it off the wire."),
     ),
     _event(
         "retire", "A work request was finished, with or without a CQE, in success, error or flush.",

@@ -12,7 +12,7 @@ from importlib import import_module
 
 import typer
 
-from verbena.models.spec.presets import ParameterError
+from verbena.models.spec.limits import ParameterError
 from verbena.models.wire import CaptureError
 from verbena.sim.cli.common import Status
 from verbena.sim.errors import InputError, ToolError

@@ -7,7 +7,8 @@ from verbena.models.spec import registers, rings
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.presets import FEATURES, Parameters
 from verbena.models.spec.record import Record
-from verbena.models.spec.registers import Command, Register
+from verbena.models.spec.register import Register
+from verbena.models.spec.registers import Command
 from verbena.sim.engines import Device
 from verbena.sim.host.memory import HostMemory
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from verbena.models.spec import registers, rings
 from verbena.models.spec.codes import Cause, QpState, QpType
-from verbena.models.spec.registers import Command, Outcome, Register
+from verbena.models.spec.register import Register
+from verbena.models.spec.registers import Command, Outcome
 from verbena.sim.host.driver import WorkQueue
 from verbena.sim.verbs.addresses import gid_number, group_mac
 from verbena.sim.verbs.attributes import Move

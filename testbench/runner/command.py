@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path
 
-from verbena.models.spec.presets import ParameterError
+from verbena.models.spec.limits import ParameterError
 from verbena.sim.cli.common import Status
 from verbena.sim.errors import InputError, ToolError
 from verbena.sim.toolchain import progress

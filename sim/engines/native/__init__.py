@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from verbena.models.spec.presets import Parameters
-from verbena.models.spec.registers import ADDRESS_BITS, DOORBELL_PAGE
+from verbena.models.spec.register import ADDRESS_BITS
+from verbena.models.spec.registers import DOORBELL_PAGE
 from verbena.sim.engines import Device, Engine, Frame, Observer
 from verbena.sim.engines.native.library import Event, Settings, Status, load
 from verbena.sim.errors import InputError

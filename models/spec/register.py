@@ -1,0 +1,37 @@
+"""How a register is described."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from verbena.models.spec.record import Record, Row
+
+ADDRESS_BITS = 20
+
+Access = Literal["ro", "rw", "wo"]
+
+
+@dataclass(frozen=True)
+class Register:
+    """`count` consecutive words with the same fields. Writable ones reset to 0 unless they say so."""
+
+    offset: int
+    access: Access
+    record: Record
+    count: int = 1
+    reset: int = 0
+    """Of the first word."""
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def doc(self) -> str:
+        return self.record.doc
+
+
+def register(
+    name: str, offset: int, access: Access, doc: str, *rows: Row, count: int = 1, **reset: int
+) -> Register:
+    record = Record(name, *rows, (None, 32 - sum(row[1] for row in rows)), doc=doc)
+    return Register(offset, access, record, count, record.encode(**reset))
