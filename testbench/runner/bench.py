@@ -3,27 +3,32 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from fnmatch import fnmatchcase
 
 from cocotb.clock import Clock
 from cocotb.triggers import ClockCycles
 
 from verbena.models.spec import presets
+from verbena.models.spec.switch import SWITCH_PRESETS, SwitchParameters, switch_preset
 from verbena.sim.toolchain import Design
 
-PARAMS_VARIABLE = "VERBENA_BENCH_PARAMS"
+Parameters = presets.Parameters | SwitchParameters
+
+_PARAMS_VARIABLE = "VERBENA_BENCH_PARAMS"
 
 
 @dataclass(frozen=True)
 class Bench:
     """One build, and which of the file's tests run on it. Equal designs share a build, across files too."""
 
-    design: Callable[[presets.Parameters], Design]
+    design: Callable[[Parameters], Design]
     preset: str = presets.DEFAULT_PRESET
     _: KW_ONLY
     name: str = ""
     """Tells this build from the file's others. The preset's name if empty."""
+    switch: bool = False
+    """The preset and the overrides are a switch's, not an HCA's."""
     overrides: Mapping[str, float] = field(default_factory=dict)
     only: Sequence[str] = ("*",)
     skip: Sequence[str] = ()
@@ -32,8 +37,16 @@ class Bench:
     """The seconds after which one test counts as hung."""
 
     @property
-    def params(self) -> presets.Parameters:
-        return presets.preset(self.preset, **self.overrides)
+    def params(self) -> Parameters:
+        return (switch_preset if self.switch else presets.preset)(self.preset, **self.overrides)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What carries the parameters into the simulator's process."""
+        return {_PARAMS_VARIABLE: json.dumps([self.switch, asdict(self.params)])}
+
+    def moves_to(self, preset: str) -> bool:
+        return not self.overrides and (preset in SWITCH_PRESETS or not self.switch)
 
     def runs(self, test: str) -> bool:
         return matches(test, self.only) and not matches(test, self.skip)
@@ -44,9 +57,10 @@ def matches(test: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for name in (test, test.partition("/")[0]) for pattern in patterns)
 
 
-def params() -> presets.Parameters:
+def params() -> Parameters:
     """The parameters of the build that the running test is on."""
-    return presets.Parameters(**json.loads(os.environ[PARAMS_VARIABLE]))
+    switch, values = json.loads(os.environ[_PARAMS_VARIABLE])
+    return (SwitchParameters if switch else presets.Parameters)(**values)
 
 
 async def start(dut):

@@ -37,7 +37,7 @@ def discover(package: str, preset: str | None = None) -> list[Case]:
     """Every case under `package`.
 
     A `preset` moves the benches to it. Those with overrides belong to their own preset, and are kept only if
-    that is the one.
+    that is the one. A switch's are left out if there is no such switch.
     """
     if preset:
         presets.preset(preset)
@@ -50,7 +50,7 @@ def discover(package: str, preset: str | None = None) -> list[Case]:
         for case in _cases_in(module, group):
             if preset is None or case.bench.preset == preset:
                 cases[case.id] = case
-            elif not case.bench.overrides:
+            elif case.bench.moves_to(preset):
                 moved = replace(case, bench=replace(case.bench, preset=preset))
                 cases.setdefault(moved.id, moved)
     return list(cases.values())

@@ -4,13 +4,12 @@ Each case has a process of its own. So it behaves the same alone as in the regre
 is laid at the right door.
 """
 
-import json
 import os
 import re
 import subprocess
 import sys
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
@@ -22,7 +21,6 @@ import find_libpython
 
 from verbena.sim.errors import ToolError
 from verbena.sim.toolchain import Design, build
-from verbena.testbench.runner.bench import PARAMS_VARIABLE
 from verbena.testbench.runner.cases import Case
 
 
@@ -87,7 +85,7 @@ def run_case(case: Case, simulator: Path, folder: Path, *, seed: int, waves: boo
         "COCOTB_REWRITE_ASSERTION_FILES": "tb_*.py",
         "COCOTB_TRUST_INERTIAL_WRITES": "1",
         "PYTHONHASHSEED": "0",
-        PARAMS_VARIABLE: json.dumps(asdict(case.bench.params)),
+        **case.bench.environment,
     }
     command = [simulator, *(["--trace", "--trace-file", trace] if waves else [])]
     started = time.monotonic()
