@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING
 
 from verbena.sim.net.netdev import Netdev
 from verbena.sim.verbs.adapter import Adapter
+from verbena.sim.verbs.objects import require_ethernet, require_infiniband
 
 if TYPE_CHECKING:
+    from verbena.sim.port import Port
+    from verbena.sim.subnet import Firmware
     from verbena.sim.verbs import QP
     from verbena.sim.wires import Wire
 
@@ -17,7 +20,15 @@ class Node(Adapter):
 
     engine: str
     wire: Wire | None = None
+    firmware: Firmware | None = None
+    """Its InfiniBand agents, once they are started."""
     _netdev: Netdev | None = None
+
+    @property
+    def port(self) -> Port:
+        """The InfiniBand port's state, arbitration and counters."""
+        require_infiniband(self.params, "node.port")
+        return self._port
 
     @property
     def netdev(self) -> Netdev:
@@ -26,6 +37,7 @@ class Node(Adapter):
 
     def start_netdev(self) -> Netdev:
         """Brings `netdev` up, if it is not, so that the node answers ARP and ND."""
+        require_ethernet(self.params, "the netdev")
         if not self._netdev:
             self._netdev = Netdev(self, self._clock)
             self._clock._serve(self._netdev._serve)
@@ -38,6 +50,11 @@ class Node(Adapter):
         super().steer_raw(
             self._netdev._link.qp if qp is None and self._netdev else qp, promiscuous=promiscuous
         )
+
+    def _open_infiniband(self, guid: int, port: Port) -> None:
+        self._port = port
+        self.driver.probe(self.params)
+        self._set_guid(guid)
 
     def _neighbour(self, address: str, sgid_index: int) -> str:
         return self.netdev.resolve(address, sgid_index)

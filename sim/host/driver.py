@@ -56,7 +56,8 @@ class Driver:
             )
         build |= self.read(registers.FEATURE)
         found = {name.removesuffix("_log"): 1 << log for name, log in build.items() if name.endswith("_log")}
-        for name, value in (found | {name: build[name] for name in ("lanes", *FEATURES)}).items():
+        found = {name: build[name] for name in ("infiniband", "lanes", *FEATURES)} | found
+        for name, value in found.items():
             if value != getattr(params, name):
                 raise DeviceError(f"the HCA was built with {name}={value}, not {getattr(params, name):d}")
         self._await_idle("clearing its tables")

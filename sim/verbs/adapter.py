@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
@@ -18,6 +18,7 @@ from verbena.sim.host.driver import Driver
 from verbena.sim.host.memory import HostMemory
 from verbena.sim.verbs.addresses import GidEntry, group_mac
 from verbena.sim.verbs.context import Context
+from verbena.sim.verbs.endport import EndPort
 from verbena.sim.verbs.events import Events
 from verbena.sim.verbs.objects import Resource, Table, first_free, opened, require
 from verbena.sim.verbs.qp import QP, QP1
@@ -45,7 +46,7 @@ class Clock(Protocol):
     ) -> None: ...
 
 
-class Adapter(Context, ABC):
+class Adapter(EndPort):
     """One HCA and its host, and also its context 0. `driver` and `memory` are the way under the verbs."""
 
     def __init__(
@@ -58,7 +59,15 @@ class Adapter(Context, ABC):
         self._pds: Table[PD] = Table("protection domains", 1 << 16, choose)
         self._mrs: Table[MR] = Table("memory regions", params.regions, choose, parameter="regions", bits=32)
         self._cqs: Table[CQ] = Table("CQs", params.cqs, choose, parameter="cqs")
-        self._qps: Table[QP] = Table("QPs", params.qps, choose, parameter="qps", bits=24, spared=QP1)
+        self._qps: Table[QP] = Table(
+            "QPs",
+            params.qps,
+            choose,
+            parameter="qps",
+            bits=24,
+            spared=QP1,
+            reserved=(QP1 + 1) * params.infiniband,
+        )
         self._srqs: Table[SRQ] = Table("SRQs", params.srqs, choose, parameter="srqs")
         self._ahs: Table[AH] = Table("address handles", params.handles, choose, parameter="handles")
         self._contexts: list[Context | None] = [None] * registers.CONTEXTS
@@ -82,7 +91,7 @@ class Adapter(Context, ABC):
         self._check_open()
         return Context(self, first_free(self._contexts, "contexts", ""))
 
-    def add_gid(self, address: str, *, version: int = 2, vlan: int | None = None) -> int:
+    def add_gid(self, address: str, *, version: int | None = None, vlan: int | None = None) -> int:
         """Gives the port another address, and returns the index of its GID entry: the lowest free."""
         entry = GidEntry.checked(self.params, address, version, vlan)
         if entry in self._gids:
@@ -144,6 +153,10 @@ class Adapter(Context, ABC):
         self.driver.write(registers.LANE_MAP, lanes=_PRIORITY_IS_LANE)
         self._set_gid(0, gid, valid=True)
 
+    def _is_at(self, path: dict[str, int]) -> bool:
+        """Whether a path leads to this port."""
+        return self._has_lid(path["dlid"]) if self.params.infiniband else self._mac == path["dest_mac"]
+
     def _abandon(self) -> None:
         """The device has gone, and everything made on it with it."""
         made: list[Resource] = [*self._qps, *self._srqs, *self._ahs, *self._cqs, *self._mrs, *self._pds]
@@ -174,9 +187,9 @@ class Adapter(Context, ABC):
     def _neighbour(self, address: str, sgid_index: int) -> str:
         """The MAC address of another host. Finding it is not a job for verbs."""
 
-    def _write_now(self, register: registers.Register, **fields: int) -> None:
-        self.driver.write(register, **fields)
-        self.driver.read(register)  # Writes are posted, and a frame may come at once.
+    def _write_now(self, register: registers.Register, word: int = 0, /, **fields: int) -> None:
+        self.driver.write(register, word, **fields)
+        self.driver.read(register, word)  # Writes are posted, and a frame may come at once.
 
     def _run(self, command: Command, record: Record, **fields: int) -> dict[str, int]:
         self._check_open()

@@ -6,11 +6,13 @@ from typing import Self
 
 from verbena.models.spec.headers import Framing
 from verbena.models.spec.presets import Parameters
-from verbena.sim.verbs.objects import require
+from verbena.sim.verbs.objects import require, require_ethernet
 from verbena.sim.verbs.types import VerbsError, checked
 
 IPV4_MAPPED = 0xFFFF << 32
 """The GID of 0.0.0.0."""
+GUID_BITS = 64
+LINK_LOCAL_PREFIX = 0xFE80 << 48
 _LAST_VLAN = 4094
 
 
@@ -37,6 +39,13 @@ def gid_number(text: str) -> int:
     return int(address) | (IPV4_MAPPED if address.version == 4 else 0)
 
 
+def port_gid(params: Parameters, text: str) -> int:
+    """`gid_number`, for an address that the HCA's link layer can have."""
+    if is_ipv4(gid := gid_number(text)):
+        require_ethernet(params, f"the IPv4 address {text}")
+    return gid
+
+
 def gid_text(gid: int) -> str:
     address = IPv6Address(gid)
     return str(address.ipv4_mapped or address)
@@ -61,16 +70,22 @@ def group_mac(gid: int) -> int | None:
 
 @dataclass(frozen=True)
 class GidEntry:
-    """One of a port's addresses, with the RoCE version that it speaks and its VLAN."""
+    """One of a port's addresses, with its RoCE version and its VLAN. InfiniBand has neither."""
 
     gid: int
-    version: int
-    vlan: int | None
+    version: int | None = None
+    vlan: int | None = None
 
     @classmethod
-    def checked(cls, params: Parameters, address: str, version: int = 2, vlan: int | None = None) -> Self:
+    def checked(
+        cls, params: Parameters, address: str, version: int | None = None, vlan: int | None = None
+    ) -> Self:
+        if version is not None or vlan is not None:
+            require_ethernet(params, "a RoCE version" if vlan is None else "a VLAN")
+        if not params.infiniband:
+            version = 2 if version is None else checked("version", version, 1, 2)
         vlan = None if vlan is None else checked("vlan", vlan, 0, _LAST_VLAN)
-        entry = cls(gid_number(address), checked("version", version, 1, 2), vlan)
+        entry = cls(port_gid(params, address), version, vlan)
         if group_mac(entry.gid):
             raise VerbsError(f"{address} is a multicast group, which cannot be a port's own address")
         if entry.framing is Framing.ROCE_V1:
@@ -85,9 +100,13 @@ class GidEntry:
 
     @property
     def framing(self) -> Framing:
+        if self.version is None:
+            return Framing.IB_GLOBAL
         if self.version == 1:
             return Framing.ROCE_V1
         return Framing.ROCE_V2_IPV4 if is_ipv4(self.gid) else Framing.ROCE_V2_IPV6
 
     def __repr__(self) -> str:
+        if self.version is None:
+            return self.address
         return f"{self.address} (RoCE v{self.version}{'' if self.vlan is None else f', VLAN {self.vlan}'})"

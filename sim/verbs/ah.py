@@ -1,4 +1,4 @@
-"""Address handles, and the paths that they and connected QPs hold."""
+"""Address handles."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Any, Self
 
 from verbena.models.spec import headers, registers, rings
 from verbena.models.spec.headers import Framing
-from verbena.sim.verbs.addresses import IPV4_MAPPED, gid_number, gid_text, group_mac, is_ipv4, mac_number
+from verbena.sim.verbs.addresses import IPV4_MAPPED, gid_text, group_mac
 from verbena.sim.verbs.mr import PD
 from verbena.sim.verbs.objects import Resource, opened, require
-from verbena.sim.verbs.types import WC, AHAttr, VerbsError, checked
+from verbena.sim.verbs.paths import checked_path, next_hop, source_port
+from verbena.sim.verbs.types import WC, AHAttr, VerbsError
 
 if TYPE_CHECKING:
     from verbena.sim.verbs.adapter import Adapter
 
 
 class AH(Resource):
-    """Where a UD send goes."""
+    """Where a UD send or, on InfiniBand, a raw datagram goes."""
 
     def __init__(self, pd: PD, attr: AHAttr) -> None:
         self.pd, self.context, self.attr = opened(pd, PD), pd.context, attr
@@ -24,27 +25,31 @@ class AH(Resource):
         require(node.params, "ud", "an address handle")
         path = checked_path(node, attr)
         self.handle = node._ahs.pick("handle", None)
-        path.setdefault("udp_sport", source_port(self.handle))
-        self._set(valid=1, pd=pd.handle, dest_mac=next_hop(node, attr), **path)
+        if not node.params.infiniband:
+            path = {"udp_sport": source_port(self.handle), "dest_mac": next_hop(node, attr)} | path
+        self._set(valid=1, pd=pd.handle, **path)
         node._ahs.add(self.handle, self)
 
     @classmethod
     def from_wc(
-        cls, pd: PD, wc: WC, grh: Any, *, dmac: str | None = None, sgid_index: int | None = None
+        cls, pd: PD, wc: WC, grh: Any = None, *, dmac: str | None = None, sgid_index: int | None = None
     ) -> Self:
-        """The way back to the sender of a UD receive. `grh` holds the start of its buffer.
+        """The way back to the sender of a datagram. `grh` holds the start of its buffer, if it had one.
 
         A completion does not tell the VLAN, so an address that is on several needs `sgid_index`.
         """
         node = opened(pd, PD)._node
-        if not isinstance(wc, WC) or wc.framing is None:
+        if not isinstance(wc, WC) or (wc.framing is None and wc.slid is None):
             raise VerbsError(f"{wc!r} is not a UD receive that succeeded")
-        source, destination, fields = _network_header(wc.framing, grh)
-        if sgid_index is None:
-            sgid_index = _answering_entry(node, wc.framing, source, destination)
-        return cls(
-            pd, AHAttr(dgid=gid_text(source), dmac=dmac, sgid_index=sgid_index, hop_limit=255, **fields)
-        )
+        fields: dict[str, Any] = {}
+        if wc.framing not in (None, Framing.IB_LOCAL):
+            source, destination, fields = _network_header(wc.framing, grh)
+            if sgid_index is None:
+                sgid_index = _answering_entry(node, wc.framing, source, destination)
+            fields |= {"dgid": gid_text(source), "hop_limit": 255}
+        if wc.slid is not None:
+            fields |= {"dlid": wc.slid, "sl": wc.sl, "src_path_bits": wc.dlid_path_bits}
+        return cls(pd, AHAttr(dmac=dmac, sgid_index=sgid_index or 0, **fields))
 
     def __repr__(self) -> str:
         return f"AH {self.handle} of {self.context}"
@@ -55,34 +60,6 @@ class AH(Resource):
     def _destroy(self) -> None:
         self._set(valid=0)
         self._node._ahs.remove(self.handle)
-
-
-def checked_path(node: Adapter, attr: AHAttr) -> dict[str, int]:
-    """The fields of a path, but for `dest_mac` and a `udp_sport` that is left to the driver."""
-    if not isinstance(attr, AHAttr):
-        raise VerbsError(f"ah_attr is {attr!r}; it must be an AHAttr")
-    source, gid = node._gid("sgid_index", attr.sgid_index), gid_number(attr.dgid)
-    if source.version == 2 and is_ipv4(gid) != is_ipv4(source.gid):
-        raise VerbsError(
-            f"dgid {attr.dgid} is of another IP version than GID entry {attr.sgid_index}, {source}"
-        )
-    if attr.dmac is not None:
-        mac_number(attr.dmac)
-    names = ["traffic_class", "hop_limit", "flow_label", "sgid_index"]
-    names += [name for name in ("udp_sport", "pcp") if getattr(attr, name) is not None]
-    path = {name: checked(name, getattr(attr, name), 0, registers.HANDLE[name].mask) for name in names}
-    return {"dest_gid": gid, "pcp": path["traffic_class"] >> 5} | path
-
-
-def next_hop(node: Adapter, attr: AHAttr) -> int:
-    """The MAC address for a path that has been checked. Time passes if the network must be asked."""
-    if attr.dmac is not None:
-        return mac_number(attr.dmac)
-    return node._known_mac(gid_number(attr.dgid)) or mac_number(node._neighbour(attr.dgid, attr.sgid_index))
-
-
-def source_port(entropy: int) -> int:
-    return 0xC000 | entropy % 0x3FFF
 
 
 def _answering_entry(node: Adapter, framing: Framing, source: int, destination: int) -> int:
@@ -105,6 +82,13 @@ def _network_header(framing: Framing, grh: Any) -> tuple[int, int, dict[str, Any
         area = b""
     if len(area) < rings.GRH_AREA_BYTES:
         raise VerbsError(f"grh must be the first {rings.GRH_AREA_BYTES} bytes of the receive's buffer")
+    if framing is Framing.IB_GLOBAL:
+        route = headers.GRH.unpack(area)
+        return (
+            route["sgid"],
+            route["dgid"],
+            {"traffic_class": route["tclass"], "flow_label": route["flow_label"]},
+        )
     if framing is Framing.ROCE_V2_IPV4:
         ip = headers.IPV4.unpack(area[-headers.IPV4.size :])
         source, destination, flow_label = IPV4_MAPPED | ip["src"], IPV4_MAPPED | ip["dst"], 0

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from verbena.models.spec import registers, rings
 from verbena.models.spec.codes import QP_TRANSITIONS, Access, QpState, QpType
 from verbena.models.spec.opcodes import MTU_BYTES
-from verbena.sim.verbs.ah import checked_path, next_hop, source_port
+from verbena.sim.verbs.objects import require_ethernet, require_infiniband
+from verbena.sim.verbs.paths import checked_path, next_hop, source_port
 from verbena.sim.verbs.types import QPAttr, VerbsError, checked
 
 if TYPE_CHECKING:
@@ -31,18 +32,19 @@ class Move:
             raise VerbsError(f"qp_state is {state!r}; it must be a QpState")
         self._qp, self.state = qp, QpState(state)
         self._check_names(attrs)
+        attrs = attrs | self._partition(attrs)
         reset = self.state is QpState.RESET
         self.attr: QPAttr = qp._defaults if reset else replace(qp._attr, qp_state=self.state, **attrs)
         # A path is looked up once, so that later moves do not depend on the GID table or the neighbours.
         self.path: dict[str, int] = {} if reset else qp._path
         if "ah_attr" in attrs:
-            self.path = checked_path(qp._node, attrs["ah_attr"])
+            self.path = checked_path(qp._node, attrs["ah_attr"], connected=True)
         self._fields = self._checked_fields()
         self._check_against_state()
 
     def mailbox(self) -> dict[str, int]:
         """The fields that the attributes decide. Time passes if the next hop must be found."""
-        if self.attr.ah_attr and "dest_mac" not in self.path:
+        if self.attr.ah_attr and "dest_mac" not in self.path and not self._qp.context.params.infiniband:
             self.path["dest_mac"] = next_hop(self._qp._node, self.attr.ah_attr)
         return self._fields | self.path
 
@@ -59,9 +61,24 @@ class Move:
                 raise VerbsError(f"the move to {self.state.name} takes no attributes, and {name} was given")
             if name in _PEER and self._qp.qp_type not in CONNECTED:
                 raise VerbsError(f"{self._qp!r} is {self._qp.qp_type.name}, which has no peer, so no {name}")
+        if attrs.get("lane") is not None:
+            require_ethernet(self._qp.context.params, "lane, unlike sl,")
+        if attrs.get("sl") is not None:
+            require_infiniband(self._qp.context.params, "sl")
+            if self._qp.qp_type in CONNECTED:
+                raise VerbsError(f"{self._qp!r} is {self._qp.qp_type.name}, so its sl belongs in ah_attr")
+
+    def _partition(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        """The attribute that follows from the way in which the partition is named, if it is."""
+        if attrs.get("pkey_index") is None:
+            return {"pkey_index": None} if "pkey" in attrs else {}
+        key = self._qp._node._pkey(attrs["pkey_index"])
+        if attrs.get("pkey", key) != key:
+            raise VerbsError(f"pkey_index {attrs['pkey_index']} names the key {key:#x}, and pkey is another")
+        return {"pkey": key}
 
     def _checked_fields(self) -> dict[str, int]:
-        attr, lanes = self.attr, self._qp.context.params.lanes
+        attr, params = self.attr, self._qp.context.params
         if attr.path_mtu not in list(_MTU_CODES):
             raise VerbsError(
                 f"path_mtu is {attr.path_mtu!r}; it must be one of {', '.join(map(str, _MTU_CODES))}"
@@ -70,13 +87,16 @@ class Move:
         for name in ("max_rd_atomic", "max_dest_rd_atomic"):
             record[name] = checked(name, getattr(attr, name), 0, rings.MAX_READ_DEPTH)
         peer = checked("dest_qp_num", attr.dest_qp_num or 0, 0, registers.QP["dest_qpn"].mask)
+        if params.infiniband:
+            record["sl"] = checked("sl", attr.sl or 0, 0, registers.QP["sl"].mask)
+        else:
+            record["lane"] = checked("lane", _lane(attr, params.lanes), 0, params.lanes - 1)
+            record["udp_sport"] = source_port(self._qp.qp_num + peer)
         return record | {
             "state": self.state,
             "access": checked("qp_access_flags", attr.qp_access_flags, 0, sum(Access)),
-            "lane": checked("lane", _lane(attr, lanes), 0, lanes - 1),
             "dest_qpn": peer,
             "mtu": _MTU_CODES[attr.path_mtu],
-            "udp_sport": source_port(self._qp.qp_num + peer),
         }
 
     def _check_against_state(self) -> None:
@@ -94,7 +114,7 @@ class Move:
             return
         if new.sq_psn != old.sq_psn and qp.query().qp_state is not QpState.SQE:
             raise VerbsError(f"sq_psn cannot change once {qp!r} has reached RTS, except on leaving SQE")
-        if self._fields["lane"] != _lane(old, qp.context.params.lanes):
+        if "lane" in self._fields and self._fields["lane"] != _lane(old, qp.context.params.lanes):
             now = qp.query()
             if now.qp_state is QpState.RTS or now.sq_draining:
                 raise VerbsError(f"the lane cannot change while {qp!r} may be sending; drain it in SQD first")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from verbena.models.spec.codes import QpState
+from verbena.sim.verbs.adapter import Adapter
 from verbena.sim.verbs.attributes import CONNECTED, Move
 from verbena.sim.verbs.objects import opened
 from verbena.sim.verbs.qp import QP
@@ -19,12 +20,15 @@ def connect(
     psn: int | None = None,
     traffic_class: int | None = None,
     sgid_index: int = 0,
+    sl: int = 0,
+    is_global: bool = False,
     **attrs: Any,
 ) -> None:
     """Takes two QPs from RESET or INIT to RTS, each the other's peer. Both get the `QPAttr` fields given.
 
     Both start at `psn`, or at seeded random PSNs, and each uses its node's GID entry `sgid_index`. Given
-    `lane` alone, the traffic class is the one that makes the peer receive on the same lane.
+    `lane` alone, the traffic class is the one that makes the peer receive on the same lane. On InfiniBand
+    the nodes' LIDs are used, and their GIDs too if `is_global`.
     """
     for name in _FROM_PEER:
         if name in attrs:
@@ -35,7 +39,12 @@ def connect(
     for qp in peers:
         if qp._attr.qp_state not in (QpState.RESET, QpState.INIT):
             qp._refuse("connect needs RESET or INIT")
-    if traffic_class is None:
+    if a.context.params.infiniband != b.context.params.infiniband:
+        raise VerbsError(f"{a!r} and {b!r} are on different link layers")
+    if a.context.params.infiniband:
+        if not is_global and (traffic_class or sgid_index):
+            raise VerbsError("traffic_class and sgid_index are for a GRH; give is_global=True, or use sl")
+    elif traffic_class is None:
         traffic_class = checked("lane", attrs.get("lane") or 0, 0, a.context.params.lanes - 1) % 8 << 5
     first = {
         qp: qp._node._random.randrange(_PSNS) if psn is None else checked("psn", psn, 0, _PSNS - 1)
@@ -43,8 +52,8 @@ def connect(
     }
     moves = {}
     for qp, peer in peers.items():
-        dgid = peer._node._gid("sgid_index", sgid_index).address
-        path = AHAttr(dgid=dgid, dmac=peer._node.mac, sgid_index=sgid_index, traffic_class=traffic_class)
+        address = _address(peer._node, sgid_index, is_global)
+        path = AHAttr(sgid_index=sgid_index, traffic_class=traffic_class or 0, sl=sl, **address)
         theirs = {"ah_attr": path, "dest_qp_num": peer.qp_num, "sq_psn": first[qp], "rq_psn": first[peer]}
         # With every attribute given at once, the later moves change one word of the mailbox.
         moves[qp] = Move(qp, QpState.INIT, attrs | theirs)
@@ -52,3 +61,11 @@ def connect(
         qp._move(move)
         qp.modify(QpState.RTR)
         qp.modify(QpState.RTS)
+
+
+def _address(node: Adapter, sgid_index: int, is_global: bool) -> dict[str, Any]:
+    """The fields of an `AHAttr` that lead to a node."""
+    if not node.params.infiniband:
+        return {"dgid": node._gid("sgid_index", sgid_index).address, "dmac": node.mac}
+    dgid = node._gid("sgid_index", sgid_index).address if is_global else None
+    return {"dgid": dgid, "dlid": node._assigned_lid()}

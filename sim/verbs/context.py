@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from verbena.sim.verbs.addresses import GidEntry, mac_text
-from verbena.sim.verbs.objects import Resource
+from verbena.sim.verbs.objects import Resource, require_ethernet
 from verbena.sim.verbs.types import VerbsError, checked
 
 if TYPE_CHECKING:
@@ -30,12 +30,18 @@ class Context(Resource):
 
     @property
     def mac(self) -> str:
+        require_ethernet(self.params, "a MAC address")
         return mac_text(self.node._mac)
 
     @property
-    def ip(self) -> str:
+    def gid(self) -> str:
         """The address in GID entry 0."""
         return self.node._gid("index", 0).address
+
+    @property
+    def ip(self) -> str:
+        """Another name for `gid`."""
+        return self.gid
 
     def query_gid(self, index: int) -> GidEntry | None:
         return self.node._gids[checked("index", index, 0, self.params.gids - 1)]

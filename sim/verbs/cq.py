@@ -2,14 +2,18 @@
 
 from collections import deque
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from verbena.models.spec import registers, rings
-from verbena.models.spec.codes import WcOpcode, WcStatus
+from verbena.models.spec.codes import QpType, WcOpcode, WcStatus
 from verbena.models.spec.headers import Framing
 from verbena.sim.host.driver import CompletionRing, DeviceError, WorkQueue, ring_log
 from verbena.sim.verbs.context import Context
 from verbena.sim.verbs.objects import Resource, opened
 from verbena.sim.verbs.types import WC, checked
+
+if TYPE_CHECKING:
+    from verbena.sim.verbs.qp import QP
 
 _MAX_CQE = 1 << rings.MAX_RING_LOG
 
@@ -88,16 +92,20 @@ class CQ(Resource):
         self.ring.release(len(done))
         return done
 
-    def _queue(self, cqe: dict[str, int]) -> WorkQueue:
+    def _qp(self, cqe: dict[str, int]) -> "QP":
         qp = self._node._qps.get(cqe["qpn"])
         if qp is None:
             raise DeviceError(f"{self!r} holds a completion for QP {cqe['qpn']:#x}, which does not exist")
+        return qp
+
+    def _queue(self, cqe: dict[str, int]) -> WorkQueue:
+        qp = self._qp(cqe)
         return qp.rq if cqe["receive"] else qp.sq
 
     def _complete(self, cqe: dict[str, int] | WC) -> WC:
         if isinstance(cqe, WC):
             return cqe
-        return WC(
+        wc = WC(
             wr_id=self._queue(cqe).retire(cqe["index"]),
             status=WcStatus(cqe["status"]),
             opcode=WcOpcode(cqe["opcode"]),
@@ -105,9 +113,18 @@ class CQ(Resource):
             imm_data=cqe["imm"] if cqe["with_imm"] else None,
             qp_num=cqe["qpn"],
             invalidated_rkey=cqe["imm"] if cqe["with_inv"] else None,
-            src_qp=cqe["src_qp"] if cqe["with_grh"] else None,
-            framing=Framing(cqe["framing"]) if cqe["with_grh"] else None,
         )
+        if cqe["receive"] and wc.status is WcStatus.SUCCESS:
+            self._add_sender(wc, cqe)
+        return wc
+
+    def _add_sender(self, wc: WC, cqe: dict[str, int]) -> None:
+        qp_type = self._qp(cqe).qp_type
+        if qp_type is QpType.UD:
+            wc.src_qp, wc.framing = cqe["src_qp"], Framing(cqe["framing"])
+        if self.context.params.infiniband and qp_type in (QpType.UD, QpType.RAW_PACKET):
+            wc.slid, wc.sl, wc.dlid_path_bits = cqe["slid"], cqe["sl"], cqe["path_bits"]
+            wc.ipv6 = bool(cqe["ipv6"])
 
     def _purge(self, qp_num: int, shared: bool) -> None:
         """Removes a QP's completions. Those of an SRQ's receives stay: nothing else returns their buffers."""

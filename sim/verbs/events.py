@@ -68,6 +68,8 @@ class Events:
         elif kind is EventKind.SRQ_LIMIT:
             if srq := self._node._srqs.get(number):
                 self.asynchronous.append((srq, AsyncEvent(event_type=EventType.SRQ_LIMIT_REACHED, srq=srq)))
+        elif kind is EventKind.PORT_DOWN:
+            self.asynchronous.append((self._node, AsyncEvent(event_type=EventType.PORT_ERR)))
         elif qp := self._node._qps.get(number):
             event_type = _NOTICES.get(kind, _FAILURES.get(cause, EventType.QP_FATAL))
             self.asynchronous.append((qp, AsyncEvent(event_type=event_type, qp_num=number, cause=cause)))

@@ -14,7 +14,8 @@ T = TypeVar("T")
 class Table(Generic[T]):
     """Objects by a number whose low bits choose one of the HCA's table entries.
 
-    `parameter` is the build parameter that sets its size. The entry `spared` is chosen last.
+    `parameter` is the build parameter that sets its size. The entry `spared` is chosen last, and the first
+    `reserved` are only for those who ask for them.
     """
 
     def __init__(
@@ -26,9 +27,10 @@ class Table(Generic[T]):
         parameter: str = "",
         bits: int = 0,
         spared: int | None = None,
+        reserved: int = 0,
     ) -> None:
         self._kind, self._size, self._random, self._parameter = kind, size, choose, parameter
-        self._numbers, self._spared = max(1 << bits, size), spared
+        self._numbers, self._spared, self._reserved = max(1 << bits, size), spared, reserved
         self._entries: dict[int, tuple[int, T]] = {}
         self._cursor = 0
 
@@ -49,11 +51,12 @@ class Table(Generic[T]):
                     f"and {self._entries[slot][0]:#x} is using it"
                 )
             return number
-        if not (free := self._size - len(self._entries)):
+        unused_reserve = sum(slot not in self._entries for slot in range(self._reserved))
+        if not (free := self._size - len(self._entries) - unused_reserve):
             raise all_in_use(self._size, self._kind, self._parameter)
         while True:
             slot, self._cursor = self._cursor % self._size, self._cursor + 1
-            if slot not in self._entries and (slot != self._spared or free == 1):
+            if slot >= self._reserved and slot not in self._entries and (slot != self._spared or free == 1):
                 return self._number_for(slot)
 
     def successor(self, number: int) -> int:
@@ -117,6 +120,16 @@ def opened(given: object, kind: type[R]) -> R:
 def require(params: Parameters, parameter: str, what: str) -> None:
     if not getattr(params, parameter):
         raise VerbsError(f"{what} needs the build parameter {parameter}, which is off")
+
+
+def require_infiniband(params: Parameters, what: str) -> None:
+    if not params.infiniband:
+        raise VerbsError(f"{what} is for InfiniBand, and this HCA is built for Ethernet")
+
+
+def require_ethernet(params: Parameters, what: str) -> None:
+    if params.infiniband:
+        raise VerbsError(f"{what} is for Ethernet, and this HCA is built for InfiniBand")
 
 
 def all_in_use(size: int, kind: str, parameter: str) -> VerbsError:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from verbena.models.spec import rings
 from verbena.models.spec.codes import WR_OPCODES, QpType, WrOpcode
+from verbena.models.spec.port import FIRST_MULTICAST_LID, PERMISSIVE_LID
 from verbena.sim.host.driver import WorkQueue, ring_log
 from verbena.sim.verbs.ah import AH
 from verbena.sim.verbs.objects import opened, require
@@ -16,6 +17,7 @@ from verbena.sim.verbs.types import SGE, RecvWR, SendFlags, SendWR, VerbsError, 
 if TYPE_CHECKING:
     from verbena.sim.verbs.qp import QP
 
+QP0 = 0
 WR = TypeVar("WR", SendWR, RecvWR)
 
 # Plain integers, because arithmetic on flags is slow.
@@ -80,12 +82,11 @@ def send_wqe(qp: QP, wr: SendWR) -> bytes:
 
 
 def _remote(qp: QP, opcode: int, wr: SendWR) -> dict[str, int]:
-    if qp.qp_type is QpType.UD:
-        if wr.ah is None:
-            raise ValueError("a UD send needs ah")
-        qp.context._check_owns(opened(wr.ah, AH), qp)
-        destination = rings.DESTINATION.encode(qpn=index(wr.remote_qpn), handle=wr.ah.handle)
-        return {"remote_address": destination, "rkey": index(wr.remote_qkey)}
+    raw_datagram = qp.qp_type is QpType.RAW_PACKET and qp.context.params.infiniband
+    if wr.ipv6 and not raw_datagram:
+        raise ValueError("ipv6 is for a RAW_PACKET QP on InfiniBand")
+    if qp.qp_type is QpType.UD or raw_datagram:
+        return {"remote_address": _destination(qp, wr), "rkey": index(wr.remote_qkey)}
     fields = {"remote_address": index(wr.remote_addr), "rkey": index(wr.rkey)}
     if opcode in _ATOMICS:
         require(qp.context.params, "atomics", WrOpcode(opcode).name)
@@ -93,6 +94,17 @@ def _remote(qp: QP, opcode: int, wr: SendWR) -> dict[str, int]:
             return fields | {"swap_add": index(wr.compare_add)}
         return fields | {"swap_add": index(wr.swap), "compare": index(wr.compare_add)}
     return fields
+
+
+def _destination(qp: QP, wr: SendWR) -> int:
+    if wr.ah is None:
+        raise ValueError(f"a {'UD send' if qp.qp_type is QpType.UD else 'raw datagram'} needs ah")
+    qp.context._check_owns(opened(wr.ah, AH), qp)
+    if (dlid := wr.ah.attr.dlid) is not None and qp.qp_num != QP0:
+        qp._node._assigned_lid()
+        if qp.qp_type is QpType.UD and FIRST_MULTICAST_LID <= dlid < PERMISSIVE_LID and not wr.ah.attr.dgid:
+            raise ValueError(f"{wr.ah!r} has the multicast LID {dlid:#x}, so UD needs the group's dgid too")
+    return rings.DESTINATION.encode(qpn=index(wr.remote_qpn), handle=wr.ah.handle, ipv6=bool(wr.ipv6))
 
 
 def _buffers(qp: QP, opcode: int, sg_list: Any) -> tuple[bytes, dict[str, int]]:

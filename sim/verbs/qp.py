@@ -10,12 +10,12 @@ from verbena.models.spec.codes import Cause, QpState, QpType
 from verbena.models.spec.register import Register
 from verbena.models.spec.registers import Command, Outcome
 from verbena.sim.host.driver import WorkQueue
-from verbena.sim.verbs.addresses import gid_number, group_mac
+from verbena.sim.verbs.addresses import group_mac, port_gid
 from verbena.sim.verbs.attributes import Move
 from verbena.sim.verbs.cq import CQ
 from verbena.sim.verbs.mr import PD
 from verbena.sim.verbs.objects import Resource, first_free, opened, require
-from verbena.sim.verbs.posting import checked_log, post, recv_wqe, send_wqe
+from verbena.sim.verbs.posting import QP0, checked_log, post, recv_wqe, send_wqe
 from verbena.sim.verbs.srq import SRQ
 from verbena.sim.verbs.types import QPAttr, RecvWR, SendWR, VerbsError, checked
 
@@ -58,6 +58,8 @@ class QP(Resource):
         self._wide = self.max_send_sge > 1 or self.max_inline_data > 0
         sq_log, rq_log = checked_log("max_send_wr", max_send_wr), checked_log("max_recv_wr", max_recv_wr)
         self.qp_num = node._qps.pick("qp_num", qp_num)
+        if node.params.infiniband and self.qp_num in (QP0, QP1) and self.qp_type is not QpType.UD:
+            raise VerbsError(f"on InfiniBand QP{self.qp_num} is for management, so its qp_type must be UD")
 
         self.sq = self._queue("send", registers.SEND_DOORBELL, sq_log, 1 + self._wide)
         self.rq: WorkQueue = srq.rq if srq else self._queue("receive", registers.RECV_DOORBELL, rq_log, 1)
@@ -180,7 +182,7 @@ class QP(Resource):
         if self.qp_type is not QpType.UD:
             raise VerbsError(f"{self!r} is {self.qp_type.name}, and only UD has multicast")
         require(self.context.params, "responder", "joining a multicast group")
-        if not group_mac(number := gid_number(gid)):
+        if not group_mac(number := port_gid(self.context.params, gid)):
             raise VerbsError(f"{gid} is not a multicast address")
         return number
 

@@ -46,6 +46,7 @@ class EventType(IntEnum):
     QP_ACCESS_ERR = 3
     COMM_EST = 4
     SQ_DRAINED = 5
+    PORT_ERR = 10
     SRQ_LIMIT_REACHED = 15
     QP_LAST_WQE_REACHED = 16
 
@@ -75,6 +76,8 @@ class SendWR:
     ah: AH | None = None
     remote_qpn: int = 0
     remote_qkey: int = 0
+    ipv6: bool = False
+    """A raw datagram on InfiniBand starts with an IPv6 header, not with an RWH."""
     send_flags: SendFlags | int = SendFlags.SIGNALED
     wr_id: int = 0
 
@@ -99,16 +102,27 @@ class WC:
     invalidated_rkey: int | None = None
     src_qp: int | None = None
     framing: Framing | None = None
-    """With `src_qp`, for a UD receive. It tells which header the GRH area holds."""
+    """With `src_qp`, for a UD receive. It tells which header the GRH area holds: with IB_LOCAL, none."""
+    slid: int | None = None
+    sl: int | None = None
+    dlid_path_bits: int | None = None
+    """These three are for a UD or raw receive on InfiniBand."""
+    ipv6: bool = False
+    """A raw datagram on InfiniBand starts with an IPv6 header, not with an RWH."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AHAttr:
-    """The way to a peer. `dgid` is its IP address or GID, and `dmac` is the next hop's MAC address."""
+    """The way to a peer. Ethernet needs `dgid`, and InfiniBand `dlid`."""
 
-    dgid: str
+    dgid: str | None = None
+    """The peer's IP address or GID. On InfiniBand, packets have a GRH if it is given."""
+    dlid: int | None = None
+    sl: int = 0
+    src_path_bits: int = 0
+    """Its low `lmc` bits choose among the port's LIDs."""
     dmac: str | None = None
-    """By default the port's own for its own GIDs, the group's for multicast, and else found by ARP or ND."""
+    """The next hop's. By default the port's own, or the group's, or else found by ARP or ND."""
     sgid_index: int = 0
     traffic_class: int = 0
     hop_limit: int = 64
@@ -130,6 +144,8 @@ class QPAttr:
     """In SQD, sends have yet to complete. Nor can this one."""
     qp_access_flags: Access = Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC
     pkey: int = 0xFFFF
+    pkey_index: int | None = None
+    """On InfiniBand, sets `pkey` to what that entry of the port's table then holds."""
     qkey: int = 0
     ah_attr: AHAttr | None = None
     dest_qp_num: int | None = None
@@ -137,6 +153,8 @@ class QPAttr:
     """In bytes."""
     lane: int | None = None
     """By default, the priority in the top three bits of the traffic class, or 0 if no such lane is built."""
+    sl: int | None = None
+    """On InfiniBand, the SL in whose lane a UD or raw QP waits, by default 0. RC and UC use their path's."""
     rq_psn: int = 0
     max_dest_rd_atomic: int = 16
     min_rnr_timer: int = 1
