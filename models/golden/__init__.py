@@ -1,6 +1,8 @@
-"""The reference HCA: untimed, plain Python, and meant to be read beside docs/transport.md."""
+"""The reference HCA and switch: untimed, plain Python, and meant to be read beside their rules in docs/."""
 
 from verbena.models.golden.hca import Hca
 from verbena.models.golden.host import BusError, Memory
+from verbena.models.golden.partner import Partner
+from verbena.models.golden.switch import Departure, Switch
 
-__all__ = ["BusError", "Hca", "Memory"]
+__all__ = ["BusError", "Departure", "Hca", "Memory", "Partner", "Switch"]

@@ -1,7 +1,6 @@
 """The port's own addresses, and the ways to its peers."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 from verbena.models.wire import Framing, Header, Packet
 
@@ -13,14 +12,15 @@ def as_gid(address: int, framing: int) -> int:
     return _IPV4_MAPPED | address & 0xFFFF_FFFF if framing == Framing.ROCE_V2_IPV4 else address
 
 
-def network_header(packet: Packet) -> Header:
+def network_header(packet: Packet) -> Header | None:
     headers = packet.headers
-    return headers.get("ipv4") or headers.get("ipv6") or headers["grh"]
+    return headers.get("ipv4") or headers.get("ipv6") or headers.get("grh")
 
 
 def gids(packet: Packet) -> tuple[int, int]:
     """Where a packet is from, and where it is to."""
     header = network_header(packet)
+    assert header is not None
     if "ipv4" in packet:
         return _IPV4_MAPPED | header.src, _IPV4_MAPPED | header.dst
     return (header.sgid, header.dgid) if "grh" in packet else (header.src, header.dst)
@@ -58,6 +58,10 @@ class Path:
     sgid_index: int
     dest_mac: int
     dest_gid: int
+    dlid: int
+    sl: int
+    is_global: int
+    path_bits: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,23 +81,3 @@ class Attachment:
     index: int
     valid: int
     gid: int
-
-
-@lru_cache(maxsize=4096)
-def route(mac: int, source: Gid, path: Path) -> tuple[Header, ...]:
-    """The headers in front of the BTH."""
-    fields = {"eth_dst": path.dest_mac, "eth_src": mac}
-    if source.tagged:
-        fields |= {"vlan_vid": source.vid, "vlan_pcp": path.pcp}
-    udp = {"dscp": path.traffic_class >> 2, "ecn": path.traffic_class & 3, "udp_sport": path.udp_sport}
-    wide = {"flow_label": path.flow_label, "hop_limit": path.hop_limit}
-    match framing := Framing(source.framing):
-        case Framing.ROCE_V1:
-            fields |= wide | {"tclass": path.traffic_class, "sgid": source.gid, "dgid": path.dest_gid}
-        case Framing.ROCE_V2_IPV6:
-            fields |= wide | udp | {"ipv6_src": source.gid, "ipv6_dst": path.dest_gid}
-        case _:
-            fields |= udp | {"ttl": path.hop_limit}
-            fields |= {"ipv4_src": source.gid & 0xFFFF_FFFF, "ipv4_dst": path.dest_gid & 0xFFFF_FFFF}
-    *headers, _ = Packet.build(framing, 0, **fields).headers.values()
-    return tuple(headers)

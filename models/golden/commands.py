@@ -132,7 +132,7 @@ class Commands:
                 if qp.shared
                 else qp.rq_log >= MIN_RING_LOG
             )
-            and qp.lane < params.lanes
+            and (params.infiniband or qp.lane < params.lanes)
             and qp.sgid_index < params.gids
             and max(qp.max_rd_atomic, qp.max_dest_rd_atomic) <= MAX_READ_DEPTH
             and (qp.state == QpState.INIT or qp.mtu in MTU_BYTES)
@@ -145,5 +145,5 @@ def _big_enough(ring: dict[str, int]) -> bool:
 
 def _may_become(qp: QueuePair, wanted: Attributes) -> bool:
     keeps_mtu = qp.state is QpState.INIT or wanted.mtu == qp.attributes.mtu
-    transmitting = qp.state is QpState.RTS or qp.draining
-    return keeps_mtu and (not transmitting or wanted.lane == qp.attributes.lane)
+    keeps_lane = qp.shared.params.infiniband or not qp.transmitting or wanted.lane == qp.lane
+    return keeps_mtu and keeps_lane

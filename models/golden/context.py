@@ -4,12 +4,14 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
-from verbena.models.golden.addresses import Path, route
+from verbena.models.golden.addresses import Path
 from verbena.models.golden.attributes import Attributes
 from verbena.models.golden.clock import Clock
 from verbena.models.golden.completions import Completion, CompletionQueues
+from verbena.models.golden.ethernet import EthernetPort
 from verbena.models.golden.events import Events
 from verbena.models.golden.host import Dma, Memory
+from verbena.models.golden.infiniband import InfinibandPort
 from verbena.models.golden.port import Port
 from verbena.models.golden.psn import MODULUS
 from verbena.models.golden.receive_rings import SharedRing
@@ -17,6 +19,7 @@ from verbena.models.golden.regions import Regions
 from verbena.models.spec.codes import Cause, EventKind, QpState, WcStatus
 from verbena.models.spec.headers import BTH
 from verbena.models.spec.opcodes import Operation
+from verbena.models.spec.port import PortState
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.rings import CQE, INDEX_BITS
 from verbena.models.wire import Header, Packet
@@ -27,12 +30,17 @@ class Shared:
         self.params = params
         self.counters: Counter[str] = Counter()
         self.clock = Clock(params.clock_mhz)
-        self.port = Port(params)
+        self.infiniband = InfinibandPort(params, self.clock, self._entered) if params.infiniband else None
+        self.port: Port = self.infiniband or EthernetPort(params)
         self.dma = Dma(memory, self.counters)
         self.regions = Regions(params.regions, self.dma)
         self.events = Events(params.events, self.clock, self.counters)
         self.cqs = CompletionQueues(self.dma, self.events, self.counters)
         self.srqs: dict[int, SharedRing] = {}
+
+    def _entered(self, state: PortState) -> None:
+        if state is PortState.DOWN:
+            self.events.post(EventKind.PORT_DOWN, 0)
 
 
 @dataclass(eq=False)
@@ -73,9 +81,7 @@ class Context:
         bth = Header.of(
             BTH, opcode=opcode, mig_req=1, pkey=qp.pkey, dest_qp=dest_qp, psn=psn % MODULUS, **flags
         )
-        return Packet.of(
-            *route(port.mac, port.gids[path.sgid_index], path), bth, *extensions, payload=payload
-        )
+        return Packet.of(*port.route(qp, path), bth, *extensions, payload=payload)
 
     def complete(
         self, index: int, status: WcStatus, *, receive: bool, solicited: int = False, **results: int

@@ -3,19 +3,22 @@
 Every free choice is a method of some other part. A scoreboard calls the same methods in the RTL's order.
 """
 
-import math
-
+from verbena.models.golden.addresses import Path
 from verbena.models.golden.commands import Commands, Order
 from verbena.models.golden.context import Shared
 from verbena.models.golden.doorbells import Doorbell
 from verbena.models.golden.host import Memory
+from verbena.models.golden.infiniband import InfinibandPort
+from verbena.models.golden.link.arbiter import Choice
+from verbena.models.golden.link.packets import is_link_packet
 from verbena.models.golden.port import frame_of
 from verbena.models.golden.queue_pairs import SENDING, QueuePair, QueuePairs, is_response
 from verbena.models.golden.registers import Registers
+from verbena.models.golden.requester import HandleError
 from verbena.models.spec.codes import QpState
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import Outcome
-from verbena.models.wire import Packet, decode
+from verbena.models.wire import Link, Packet, decode
 
 TURN_BYTES = 64 * 1024
 
@@ -25,6 +28,7 @@ class Hca:
 
     def __init__(self, params: Parameters, memory: Memory) -> None:
         self._shared = Shared(params, memory)
+        self._link = self._shared.infiniband.link if self._shared.infiniband else None
         self._qps = QueuePairs(self._shared)
         self._registers = Registers(self._shared)
         self._commands = Commands(self._qps)
@@ -46,8 +50,20 @@ class Hca:
     def irq(self) -> bool:
         return self._shared.events.irq
 
+    @property
+    def link_enabled(self) -> bool:
+        return self._link is None or self._link.enabled
+
+    def set_link(self, up: bool) -> None:
+        """InfiniBand's `link_up`, which is low at first. Ethernet has none."""
+        if self._link:
+            self._link.set_link(up)
+
     def receive(self, frame: bytes, bad: bool = False) -> None:
-        """A frame arrives, without its FCS. `bad` is the MAC's verdict."""
+        """A frame arrives, without any FCS. `bad` is the MAC's or the PHY's verdict."""
+        if self._link and is_link_packet(frame):
+            self._link.obey(frame, bad)
+            return
         counters = self._shared.counters
         packet = self._shared.port.judge(frame, bad)
         if isinstance(packet, str):
@@ -58,23 +74,10 @@ class Hca:
 
     def transmit(self) -> bytes | None:
         """The next frame for the wire, if there is one. Looped packets are dealt with on the way."""
-        port, counters = self._shared.port, self._shared.counters
-        while qp := next((qp for qp in self._turns if not port.paused >> qp.attributes.lane & 1), None):
-            packet = self._next_packet(qp)
-            self._settle(qp)
-            if packet is None:
-                del self._turns[qp]
-                continue
-            frame = frame_of(packet)
-            self._turns[qp] += len(frame)
-            if self._turns[qp] >= TURN_BYTES:
-                del self._turns[qp]
-                self._turns[qp] = 0
-            if port.loops_back(packet):
-                counters["loopback_pkts"] += 1
-                self._deliver(decode(frame))
-            if port.reaches_wire(packet):
-                counters["sent_pkts"] += 1
+        if self._link and (update := self._link.flow_control()):
+            return update
+        while turn := self._next_turn():
+            if frame := self._send(*turn):
                 return frame
         return None
 
@@ -90,11 +93,9 @@ class Hca:
         clock.now_ns = end
 
     def next_timer_ns(self) -> int | None:
-        """How long from now until a timer fires, or a moderated `irq` rises."""
-        deadlines = list(self._deadlines.values())
-        if (rise := self._shared.events.deadline_ns) is not None:
-            deadlines.append(rise)
-        return max(0, math.ceil(min(deadlines) - self._shared.clock.now_ns)) if deadlines else None
+        """How long until a timer fires, `irq` rises, or a credit limit that has moved is to be told."""
+        update = self._link.deadline_ns if self._link else None
+        return self._shared.clock.until(*self._deadlines.values(), self._shared.events.deadline_ns, update)
 
     def _ring(self, doorbell: Doorbell) -> None:
         if not doorbell.is_good(self._qps):
@@ -129,11 +130,28 @@ class Hca:
                 counters["unexpected_response"] += 1
             self._settle(qp)
 
-    def _next_packet(self, qp: QueuePair) -> Packet | None:
+    def _next_turn(self) -> tuple[QueuePair, Choice | None] | None:
+        """The QP that is to send, and any part that the VL arbiter had in that."""
+        port, passed = self._shared.infiniband, self._shared.port.paused
+        waiting: dict[int, QueuePair] = {}
+        while qp := next((qp for qp in self._turns if not passed >> qp.lane & 1), None):
+            if not self._has_packet(qp):
+                self._settle(qp)
+                del self._turns[qp]
+            elif port is None or (vl := self._waits_on(port, qp)) is None:
+                return qp, None
+            else:
+                waiting.setdefault(vl, qp)
+                passed |= 1 << qp.lane
+        chosen = port.link.choose(waiting) if port else None
+        return (waiting[chosen[0]], chosen[1]) if chosen else None
+
+    def _has_packet(self, qp: QueuePair) -> bool:
+        """Runs any LOCAL_INV that comes first."""
         if qp.state is QpState.RESET:
-            return None
+            return False
         if qp.answers:
-            return qp.answers.issue()
+            return True
         requester, completer = qp.requester, qp.completer
         while qp.state in SENDING and completer.rnr_wait_ns is None:
             if requester.index < qp.sends.retired:
@@ -141,10 +159,47 @@ class Hca:
             if requester.obstacle(completer.unacknowledged) or (work := qp.sends[requester.index]).error:
                 break
             if not work.is_local:
-                return qp.issue_request()
+                return True
             requester.invalidate()
             self._settle(qp)
-        return None
+        return False
+
+    @staticmethod
+    def _waits_on(port: InfinibandPort, qp: QueuePair) -> int | None:
+        """A packet is not made until its VL can take it, so no timer runs while it waits."""
+        path: Path = qp.attributes
+        if not qp.attributes.connected:
+            try:
+                path, _ = qp.requester.destination(qp.sends[qp.requester.index])
+            except HandleError:
+                return None
+        return port.waits_on(qp.attributes, path)
+
+    def _send(self, qp: QueuePair, choice: Choice | None) -> bytes | None:
+        """Makes a QP's next packet, and gives its frame if that goes on the wire."""
+        port, counters = self._shared.port, self._shared.counters
+        packet = qp.answers.issue() if qp.answers else qp.issue_request()
+        self._settle(qp)
+        if packet is None:
+            del self._turns[qp]
+            return None
+        frame = frame_of(packet)
+        self._turns[qp] += len(frame)
+        if self._turns[qp] >= TURN_BYTES:
+            del self._turns[qp]
+            self._turns[qp] = 0
+        if port.loops_back(packet):
+            counters["loopback_pkts"] += 1
+            self._deliver(decode(frame, Link.INFINIBAND if self._link else Link.ETHERNET))
+        if not port.reaches_wire(packet):
+            return None
+        counters["sent_pkts"] += 1
+        if infiniband := self._shared.infiniband:
+            if refusal := infiniband.refusal(qp.attributes, packet.lrh.vl, len(frame)):
+                infiniband.link.counters[refusal] += 1
+                return None
+            infiniband.link.send(frame, choice)
+        return frame
 
     def _settle(self, qp: QueuePair) -> None:
         """Does all that has become possible for a QP, short of sending."""

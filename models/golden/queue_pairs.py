@@ -1,6 +1,5 @@
 """Queue pairs, their states, and the table that holds them."""
 
-from verbena.models.golden.addresses import as_gid, gids
 from verbena.models.golden.answers import Answers
 from verbena.models.golden.attributes import Attributes
 from verbena.models.golden.completer import Completer
@@ -22,7 +21,6 @@ REFUSAL_COUNTERS = {
     Cause.REMOTE_ACCESS: "resp_remote_access_errors",
     Cause.REMOTE_OPERATION: "resp_remote_op_errors",
 }
-_FULL_MEMBER = 0x8000
 _OPCODES: dict[int, range] = {
     QpType.RC: range(0x20),
     QpType.UC: range(0x20, 0x2C),
@@ -33,10 +31,6 @@ _OPCODES: dict[int, range] = {
 
 def is_response(packet: Packet) -> bool:
     return Operation.READ_RESPONSE_FIRST <= packet.bth.opcode <= Operation.ATOMIC_ACKNOWLEDGE
-
-
-def _same_partition(ours: int, theirs: int) -> bool:
-    return ours % _FULL_MEMBER == theirs % _FULL_MEMBER != 0 and bool((ours | theirs) & _FULL_MEMBER)
 
 
 class QueuePair(Context):
@@ -53,6 +47,12 @@ class QueuePair(Context):
         self.responder = kind(self, self.receives, self.answers)
         self.draining = False
         """It has entered SQD or ERR, and has yet to be found without work to complete."""
+        self.lane = shared.port.lane_of(attributes)
+
+    @property
+    def transmitting(self) -> bool:
+        """While it is, it keeps its lane."""
+        return self.state is QpState.RTS or self.draining
 
     def objection(self, packet: Packet) -> str | None:
         """The counter of the first check that a packet for this QP fails."""
@@ -62,14 +62,7 @@ class QueuePair(Context):
             return "rx_unknown_qp" if qp.type != QpType.RAW_PACKET else None if built else "rx_bad_header"
         if bth.tver or bth.opcode not in _OPCODES[qp.type] or not built:
             return "rx_bad_header"
-        if not _same_partition(qp.pkey, bth.pkey):
-            return "rx_pkey_error"
-        if not qp.connected:
-            return None if packet.deth.qkey == qp.qkey else "rx_qkey_error"
-        own = self.shared.port.gids[qp.sgid_index]
-        if packet.framing != own.framing:
-            return "rx_qp_wrong_version"
-        return None if gids(packet) == (as_gid(qp.dest_gid, own.framing), own.address) else "rx_wrong_peer"
+        return self.shared.port.objection(qp, packet)
 
     def issue_request(self, probe: bool | None = None) -> Packet | None:
         if not self.completer.awaits_answer:
@@ -84,6 +77,8 @@ class QueuePair(Context):
     def move(self, attributes: Attributes) -> None:
         """Obeys a legal move to INIT, RTR, RTS or SQD."""
         target = QpState(attributes.state)
+        if not self.transmitting:
+            self.lane = self.shared.port.lane_of(attributes)
         if target is QpState.RTR:
             self.responder.start(attributes.rq_psn)
         elif target is QpState.RTS:

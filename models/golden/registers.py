@@ -44,7 +44,8 @@ class Registers:
                 return r.BUILD.record.encode(version=r.MAP_VERSION, lanes=params.lanes, **sizes)
             case r.FEATURE:
                 sizes = self._logs("srqs", "gids", "handles", "attachments")
-                return r.FEATURE.record.encode(**sizes, **{name: getattr(params, name) for name in FEATURES})
+                flags = {name: getattr(params, name) for name in (*FEATURES, "infiniband")}
+                return r.FEATURE.record.encode(**sizes, **flags)
             case r.STATUS:
                 return self.status
             case r.EVENT:
@@ -53,19 +54,13 @@ class Registers:
                 return r.IRQ_MODERATION.record.encode(**events.moderation)
             case r.TICK:
                 return self.shared.clock.tick
-            case r.MAC_LOW:
-                return port.mac & _WORD
-            case r.MAC_HIGH:
-                return port.mac >> 32
             case r.RAW_QP:
                 return r.RAW_QP.record.encode(**port.raw)
-            case r.LANE_MAP:
-                return port.lane_map
             case r.LANE_PAUSE:
                 return port.paused
             case r.COUNTER:
                 return self.shared.counters[counter_name(word)] & _WORD
-        return 0
+        return port.read(register, word)
 
     def write(self, address: int, value: int) -> Order | Doorbell | None:
         register, word = decode(address)
@@ -84,18 +79,14 @@ class Registers:
                 self._mailbox[word] = fields["word"]
             case r.TICK:
                 self.shared.clock.tick = fields["cycles"]
-            case r.MAC_LOW:
-                port.mac = port.mac & ~_WORD | fields["address"]
-            case r.MAC_HIGH:
-                port.mac = fields["address"] << 32 | port.mac & _WORD
             case r.RAW_QP:
                 port.raw = fields
             case r.IRQ_MODERATION:
                 self.shared.events.moderate(fields)
-            case r.LANE_MAP:
-                port.lane_map = fields["lanes"]
             case r.LANE_PAUSE:
                 port.paused = fields["lanes"]
+            case _:
+                port.write(register, word, fields)
         return None
 
     def _logs(self, *names: str) -> dict[str, int]:

@@ -159,7 +159,7 @@ class Requester:
         offset = number * qp.mtu_bytes
         payload = self._payload(work, offset)
         if qp.type == QpType.RAW_PACKET:
-            return raw_packet(payload)
+            return self._raw(work, payload)
         first, last = number == 0, self._after(work) == work.end
         operation = _OPERATIONS[work.opcode][first + 2 * last]
         records = OPCODES[qp.service << 5 | operation].headers
@@ -171,6 +171,15 @@ class Requester:
             to=None if qp.connected else self.destination(work),
             se=last and work.takes_receive and work.solicited,
             ack_req=qp.reliable and (last or probe or (number + 1) % ACK_REQUEST_INTERVAL == 0),
+        )
+
+    def _raw(self, work: Work, message: bytes) -> Packet:
+        port = self.qp.shared.infiniband
+        if port is None:
+            return raw_packet(message)
+        path, _ = self.destination(work)
+        return port.raw_datagram(
+            self.qp.attributes, path, message, DESTINATION.decode(work.remote.address)["ipv6"]
         )
 
     def _payload(self, work: Work, offset: int) -> bytes:
@@ -197,7 +206,7 @@ class Requester:
         return Header(record, work.imm)  # an ImmDt or an IETH
 
     def destination(self, work: Work) -> tuple[Path, int]:
-        """The path and the QP that a UD send goes to."""
+        """The path and the QP that a UD send or a raw datagram goes to."""
         destination = DESTINATION.decode(work.remote.address)
         handle = self.qp.shared.port.handles.get(destination["handle"])
         if not (handle and handle.valid and handle.pd == self.qp.attributes.pd):

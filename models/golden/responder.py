@@ -149,7 +149,7 @@ class Responder(ABC):
             self.qp.count(f"rx_{message.family.value}_requests")
             if outcome.receive:
                 self.queue.held = None
-                outcome.received = Received(WcStatus.SUCCESS, _results(packet, message))
+                outcome.received = Received(WcStatus.SUCCESS, self._results(packet, message))
 
     def _place(self, outcome: Outcome, message: Message) -> None:
         """Writes the payload of a SEND or a WRITE."""
@@ -161,20 +161,23 @@ class Responder(ABC):
         assert outcome.receive is not None
         buffers = self.queue.buffers(outcome.receive)
         if "deth" in packet:
-            header, offset = bytes(network_header(packet)), GRH_AREA_BYTES
-            regions.scatter(qp.recv_pd, buffers, offset - len(header), header)
+            offset = GRH_AREA_BYTES
+            if header := network_header(packet):
+                regions.scatter(qp.recv_pd, buffers, offset - header.record.size, bytes(header))
         regions.scatter(qp.recv_pd, buffers, offset, packet.payload)
 
-
-def _results(packet: Packet, message: Message) -> dict[str, int]:
-    """What the completion of a message's receive says, given its last packet."""
-    opcode = WcOpcode.RECV if message.family is Family.SEND else WcOpcode.RECV_RDMA_WITH_IMM
-    results = {"opcode": opcode, "byte_len": message.length, "solicited": packet.bth.se}
-    if "immdt" in packet:
-        results |= {"with_imm": 1, "imm": packet.immdt.imm}
-    if "ieth" in packet:
-        results |= {"with_inv": 1, "imm": packet.ieth.rkey}
-    if "deth" in packet:
-        results |= {"with_grh": 1, "framing": packet.framing or 0, "src_qp": packet.deth.src_qp}
-        results["byte_len"] += GRH_AREA_BYTES
-    return results
+    def _results(self, packet: Packet, message: Message) -> dict[str, int]:
+        """What the completion of a message's receive says, given its last packet."""
+        opcode = WcOpcode.RECV if message.family is Family.SEND else WcOpcode.RECV_RDMA_WITH_IMM
+        results = {"opcode": opcode, "byte_len": message.length, "solicited": packet.bth.se}
+        if "immdt" in packet:
+            results |= {"with_imm": 1, "imm": packet.immdt.imm}
+        if "ieth" in packet:
+            results |= {"with_inv": 1, "imm": packet.ieth.rkey}
+        if "deth" in packet:
+            results |= {"src_qp": packet.deth.src_qp, "byte_len": message.length + GRH_AREA_BYTES}
+            if network_header(packet):
+                results |= {"with_grh": 1, "framing": packet.framing or 0}
+        if not self.qp.attributes.connected:
+            results |= self.qp.shared.port.origin(packet)
+        return results

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from verbena.models.golden.attributes import Attributes
 from verbena.models.golden.regions import LOCAL_READ, NO_BUFFER, Buffer
 from verbena.models.spec.codes import WR_OPCODES, Access, QpType, WcStatus, WrOpcode
-from verbena.models.spec.headers import ETH
+from verbena.models.spec.headers import ETH, RWH
 from verbena.models.spec.opcodes import ATOMIC_BYTES, MAX_MESSAGE_BYTES
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.rings import MAX_INLINE_BYTES
@@ -80,7 +80,7 @@ class Work:
 def fault(wqe: dict[str, int], qp: Attributes, params: Parameters) -> WcStatus | None:
     if not _operation_suits(wqe, qp, params):
         return WcStatus.LOC_QP_OP_ERR
-    return None if _length_suits(wqe, qp) else WcStatus.LOC_LEN_ERR
+    return None if _length_suits(wqe, qp, params) else WcStatus.LOC_LEN_ERR
 
 
 def _operation_suits(wqe: dict[str, int], qp: Attributes, params: Parameters) -> bool:
@@ -94,12 +94,12 @@ def _operation_suits(wqe: dict[str, int], qp: Attributes, params: Parameters) ->
     return not (inline and (listed or opcode == WrOpcode.RDMA_READ))
 
 
-def _length_suits(wqe: dict[str, int], qp: Attributes) -> bool:
+def _length_suits(wqe: dict[str, int], qp: Attributes, params: Parameters) -> bool:
     opcode, length = wqe["opcode"], wqe["length"]
     if opcode in _ATOMICS:
         return length == ATOMIC_BYTES
     if opcode == WrOpcode.LOCAL_INV:
         return length == 0
-    least = ETH.size if qp.type == QpType.RAW_PACKET else 0
+    least = (RWH if params.infiniband else ETH).size if qp.type == QpType.RAW_PACKET else 0
     most = MAX_INLINE_BYTES if wqe["inline"] else MAX_MESSAGE_BYTES if qp.connected else qp.mtu_bytes
     return least <= length <= most

@@ -1,0 +1,182 @@
+"""The switch as a whole: its ports, its registers, and each packet's way through."""
+
+from functools import partial
+
+from verbena.models.golden.clock import Clock
+from verbena.models.golden.link import LinkLayer
+from verbena.models.golden.link.layer import Arrival
+from verbena.models.golden.link.packets import claimed_size, is_link_packet, lrh_of
+from verbena.models.golden.switch.output import Departure, Output, Stored
+from verbena.models.golden.switch.tables import Tables, is_multicast
+from verbena.models.spec import switch as s
+from verbena.models.spec.port import MANAGEMENT_VL, PortState, window
+from verbena.models.spec.register import ADDRESS_BITS, Register
+from verbena.models.spec.registers import TICK
+
+
+class ManagementLink(LinkLayer):
+    """Port 0 is always Active, needs no credits and gives none."""
+
+    def __init__(self, buffer_kib: int, clock: Clock) -> None:
+        super().__init__(1, partial(window, buffer_kib, management_blocks=s.PORT_0_MANAGEMENT_BLOCKS), clock)
+        self.receivers[MANAGEMENT_VL].window = s.PORT_0_MANAGEMENT_BLOCKS
+        self.state = PortState.ACTIVE
+
+    def enter(self, state: PortState) -> None:
+        pass
+
+    def has_credit(self, vl: int) -> bool:
+        return True
+
+    def flow_control(self) -> None:
+        return None
+
+
+class Switch:
+    """A switch with the RTL's registers, buffers and counters, which takes no time over anything.
+
+    A packet arrives whole, and keeps its place in its input's buffer until its last copy has left.
+    So a `transmit` or a `receive` on one port may leave something to send on any other.
+    """
+
+    def __init__(self, params: s.SwitchParameters) -> None:
+        self.params = params
+        self._clock = Clock(params.clock_mhz)
+        self._tables = Tables(params)
+        self._changed = 0
+        share = partial(window, params.buffer_kib)
+        self.links: list[LinkLayer] = [ManagementLink(params.buffer_kib, self._clock)]
+        self.links += [
+            LinkLayer(params.lanes, share, self._clock, partial(self._entered, port))
+            for port in range(1, params.ports + 1)
+        ]
+        self._outputs = [Output(link, self._clock) for link in self.links]
+        self._map = _address_map(params.ports)
+
+    # The ports
+
+    def set_link(self, port: int, up: bool) -> None:
+        self.links[port].set_link(up)
+
+    def link_enabled(self, port: int) -> bool:
+        return self.links[port].enabled
+
+    def receive(self, port: int, frame: bytes, bad: bool = False, dest: int = 0) -> None:
+        """`dest` is port 0's `tdest`."""
+        link = self.links[port]
+        if port and is_link_packet(frame):
+            link.obey(frame, bad)
+            self._outputs[port].review()
+        elif (arrival := link.receive(frame, bad)).blocks:
+            self._forward(port, frame, arrival, 0 if port else dest)
+
+    def transmit(self, port: int) -> Departure | None:
+        return self._outputs[port].transmit()
+
+    def _forward(self, source: int, frame: bytes, arrival: Arrival, dest: int) -> None:
+        link, lrh, corrupt = self.links[source], lrh_of(frame), arrival.fault is not None
+        vls = {port: self._tables.vl(source, port, lrh) for port in self._tables.outputs(source, lrh, dest)}
+        copies = {port: vl for port, vl in vls.items() if vl is not None}
+        if not corrupt:
+            link.counters["port_rcv_switch_relay_errors"] += max(len(vls), 1) - len(copies)
+        elif is_multicast(lrh, dest) or not all(self._cuts_through(source, port) for port in copies):
+            copies = {}
+        if not copies:
+            link.release(arrival)
+            return
+        packet = Stored(source, self._body(frame), corrupt, len(copies), partial(link.release, arrival))
+        for port, vl in copies.items():
+            self._outputs[port].offer(packet, vl)
+
+    def _cuts_through(self, source: int, output: int) -> bool:
+        rates = [self._outputs[port].forwarding["gbps"] for port in (source, output)]
+        return source != 0 and rates[0] >= rates[1]
+
+    def _body(self, frame: bytes) -> bytes:
+        """What is stored of a packet, less the last word, in which the new VCRC goes."""
+        size = claimed_size(lrh_of(frame))
+        stored = min(len(frame), size + -size % self.params.beat_bytes)
+        return frame[: (stored - 1) // 4 * 4]
+
+    def _entered(self, port: int, state: PortState) -> None:
+        if state <= PortState.INIT:
+            self._changed |= 1 << port
+        self._outputs[port].review()
+
+    # Time
+
+    def advance(self, ns: int) -> None:
+        """Time passes, and packets expire."""
+        clock = self._clock
+        end = clock.now_ns + ns
+        while (wait := clock.until(*self._expiries())) is not None and clock.now_ns + wait <= end:
+            clock.now_ns += wait
+            for output in self._outputs:
+                output.expire()
+        clock.now_ns = end
+
+    def next_timer_ns(self) -> int | None:
+        """How long from now until a packet expires, or a credit limit that has moved is to be told."""
+        return self._clock.until(*self._expiries(), *(link.deadline_ns for link in self.links[1:]))
+
+    def _expiries(self) -> list[float | None]:
+        return [output.deadline_ns for output in self._outputs]
+
+    # Registers
+
+    @property
+    def irq(self) -> bool:
+        return self._changed != 0
+
+    def read32(self, address: int) -> int:
+        register, word, port = self._decode(address)
+        params = self.params
+        match register:
+            case s.ID:
+                return s.MAGIC
+            case s.BUILD:
+                sizes = ("width", "lids", "groups")
+                logs = {f"{name}_log": getattr(params, name).bit_length() - 1 for name in sizes}
+                return s.BUILD.record.encode(
+                    version=s.MAP_VERSION, ports=params.ports, lanes=params.lanes, **logs
+                )
+            case s.CHANGED:
+                changed, self._changed = self._changed, 0
+                return changed
+            case s.ROUTE_TOP:
+                return self._tables.top
+            case s.PORT_FORWARDING:
+                return s.PORT_FORWARDING.record.encode(**self._outputs[port].forwarding)
+        return self._clock.tick if register is TICK else self.links[port].read(register, word)
+
+    def write32(self, address: int, value: int) -> None:
+        register, word, port = self._decode(address)
+        if register is None:
+            return
+        fields, tables = register.record.decode(value), self._tables
+        match register:
+            case s.ROUTE if fields["lid"] < self.params.lids:
+                tables.routes[fields["lid"]] = fields["port"]
+            case s.ROUTE_TOP:
+                tables.top = fields["lid"]
+            case s.GROUP if fields["index"] < self.params.groups:
+                tables.groups[fields["index"]] = fields["ports"]
+            case s.SL_TO_VL:
+                tables.sl_to_vl[port, word // 2][word % 2] = fields["vls"]
+            case s.PORT_FORWARDING:
+                self._outputs[port].forwarding = fields
+            case _ if register is TICK:
+                self._clock.tick = fields["cycles"]
+            case _:
+                self.links[port].write(register, word, fields)
+                self._outputs[port].review()
+
+    def _decode(self, address: int) -> tuple[Register | None, int, int]:
+        return self._map.get(address % (1 << ADDRESS_BITS) & ~3, (None, 0, 0))
+
+
+def _address_map(ports: int) -> dict[int, tuple[Register, int, int]]:
+    """The register at each address, which of its words that is, and whose port it is."""
+    places = [(each.offset, each, 0) for each in s.REGISTERS]
+    places += [(s.port_address(n, each), each, n) for n in range(ports + 1) for each in s.PORT_REGISTERS]
+    return {start + 4 * word: (each, word, n) for start, each, n in places for word in range(each.count)}
