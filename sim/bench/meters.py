@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from verbena.models.spec.headers import ATOMIC_ACK_ETH, BTH, ETH, ICRC_BYTES, IPV4, UDP
+from verbena.models.spec.headers import ATOMIC_ACK_ETH, ETH
 from verbena.models.spec.opcodes import OPCODES
+from verbena.models.spec.port import DELIMITER_BYTES, LINK_PACKET_BYTES
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import SEND_DOORBELL
 from verbena.sim.bench.flow import Flow
@@ -17,9 +18,8 @@ WARM_UP = (0.1, 0.25)
 _FEWEST_STARTS = 4
 _PREAMBLE_AND_FCS = 12
 _IP_LENGTH_AT = ETH.size + 2
-_BTH_AT = ETH.size + IPV4.size + UDP.size
-_IP_OVERHEAD = {
-    code: ICRC_BYTES + sum(h.size for h in (IPV4, UDP, BTH, *opcode.headers) if h is not ATOMIC_ACK_ETH)
+_EXTENSION_BYTES = {
+    code: sum(header.size for header in opcode.headers if header is not ATOMIC_ACK_ETH)
     for code, opcode in OPCODES.items()
 }
 """An atomic's result counts as payload."""
@@ -37,12 +37,13 @@ class RateMeter:
         self._sender, device = flow.source.pd.context, flow.sink.pd.context.driver.device
         assert isinstance(device, NativeDevice)
         self._device = device
+        self._bth_at, self._framing_bytes = plan.bth_offset, plan.framing_bytes
         self._starts: set[tuple[int, int]] = set()
         self._unsent_warm_up = int(WARM_UP[0] * plan.iters) * plan.size
         self._wire_bytes, self._wire_start_ns, self._wire_end_ns = 0, 0.0, 0.0
 
     def see(self, sender: object, frame: Frame) -> None:
-        if sender is not self._sender or not (payload := _payload_bytes(frame.data)):
+        if sender is not self._sender or not (payload := self._payload_bytes(frame.data)):
             return
         if self._unsent_warm_up > 0:
             self._unsent_warm_up -= payload
@@ -66,11 +67,15 @@ class RateMeter:
         wire_cycles = (self._wire_end_ns - self._wire_start_ns) * self._plan.params.clock_mhz / 1000
         return min(landing, self._wire_bytes / wire_cycles)
 
-
-def _payload_bytes(frame: bytes) -> int:
-    """Of a frame that the HCA made. Decoding each would take longer than simulating it."""
-    ip_length = int.from_bytes(frame[_IP_LENGTH_AT : _IP_LENGTH_AT + 2])
-    return ip_length - _IP_OVERHEAD.get(frame[_BTH_AT], ip_length) - (frame[_BTH_AT + 1] >> 4 & 3)
+    def _payload_bytes(self, frame: bytes) -> int:
+        """Of a frame that the HCA made. Decoding each would take longer than simulating it."""
+        if len(frame) == LINK_PACKET_BYTES:
+            return 0
+        length = len(frame)
+        if not self._plan.params.infiniband:  # whose short frames may be padded
+            length = ETH.size + int.from_bytes(frame[_IP_LENGTH_AT : _IP_LENGTH_AT + 2])
+        opcode, pad = frame[self._bth_at], frame[self._bth_at + 1] >> 4 & 3
+        return length - self._framing_bytes - _EXTENSION_BYTES[opcode] - pad
 
 
 @dataclass
@@ -106,12 +111,12 @@ class LatencyMeter:
         for cycle in sorted(journey.trips):
             if free <= cycle <= end - self.wait:
                 free, trips = cycle + self.wait, trips + 1
+        params = self._plan.params
         wire_bytes = sum(
-            size + _PREAMBLE_AND_FCS
+            size + (DELIMITER_BYTES if params.infiniband else _PREAMBLE_AND_FCS)
             for cycle, node, size in journey.frames
             if cycle <= end and (node == 1 or self._plan.operation.fetches)
         )
-        params = self._plan.params
         wire = wire_bytes * 8 / params.link_gbps * params.clock_mhz / 1000
         return self.total_cycles(journey) - trips * self.wait - wire
 
@@ -132,7 +137,8 @@ class _Watcher(Observer):
             self._journeys[-1].trips.append(cycle)
 
     def frame_in(self, cycle: int, data: bytes, bad: bool) -> None:
-        self._journeys[-1].frames.append((cycle, self._node, len(data)))
+        if len(data) != LINK_PACKET_BYTES:
+            self._journeys[-1].frames.append((cycle, self._node, len(data)))
 
     def dma_write(self, cycle: int, address: int, data: bytes, ok: bool) -> None:
         place, flow = self._memory.locate(address), self._meter.flow

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from verbena.models.spec import headers
 from verbena.models.spec.opcodes import ACK_TIMEOUT_UNIT_NS, ATOMIC_BYTES, MTU_BYTES
+from verbena.models.spec.port import REPEAT_NS
 from verbena.models.spec.presets import Parameters
 from verbena.sim.engines import wire_ns
 from verbena.sim.errors import InputError
@@ -21,7 +22,8 @@ WALK_BYTES = 64 << 20
 LINE_BYTES = 64
 MAX_ITERS = 10**9
 
-_FRAMING = sum(header.size for header in (headers.ETH, headers.IPV4, headers.UDP, headers.BTH))
+_LOST_CREDIT_NS = 2 * REPEAT_NS
+"""A lost packet's credits come back after a flow-control packet each way."""
 
 
 class Operation(StrEnum):
@@ -91,6 +93,17 @@ class Plan:
         return BATCH if self.iters <= self.slots > 1 else max(min(self.slots // (2 * self.qps), BATCH), 1)
 
     @property
+    def bth_offset(self) -> int:
+        route = (headers.LRH,) if self.params.infiniband else (headers.ETH, headers.IPV4, headers.UDP)
+        return sum(header.size for header in route)
+
+    @property
+    def framing_bytes(self) -> int:
+        """What every frame has beside its extension headers, payload and pad."""
+        crcs = headers.ICRC_BYTES + headers.VCRC_BYTES * self.params.infiniband
+        return self.bth_offset + headers.BTH.size + crcs
+
+    @property
     def ack_timeout(self) -> int:
         """The code of a timeout that is twice the longest wait that the load itself can cause."""
         queued = self.params.tx_buffer_kib * 1024 + 32 * self.mtu
@@ -98,14 +111,19 @@ class Plan:
             queued += min(DEPTH, self.slots) * (self.size + 128)
         trips = 8 + (4 * DEPTH / self.bus.outstanding if self.bus.outstanding else 0)
         longest_ns = wire_ns(queued, self.params) + trips * self.bus.latency_ns
+        if self.params.infiniband and self.loss:
+            longest_ns += _LOST_CREDIT_NS
         return min(max(math.ceil(math.log2(2 * longest_ns / ACK_TIMEOUT_UNIT_NS)), 1), 31)
 
     @property
     def wire_limit_gbps(self) -> float:
-        """The most goodput in one direction, with one ACK or request a message on the way back."""
+        """The most goodput in one direction, with one ACK or request a message on the way back.
+
+        It allows nothing for flow-control packets, so those count against the result.
+        """
 
         def frame_ns(payload: int, extension: int) -> float:
-            return wire_ns(_FRAMING + extension + payload + -payload % 4 + headers.ICRC_BYTES, self.params)
+            return wire_ns(self.framing_bytes + extension + payload + -payload % 4, self.params)
 
         reth, aeth = headers.RETH.size, headers.AETH.size
         first, last, back = {

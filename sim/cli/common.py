@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
-from verbena.models.spec import presets
+from verbena.models.spec import presets, switch
 from verbena.sim.errors import InputError
 
 JSON_VERSION = 1
+DEFAULT_SWITCH = "ib100"
 
 
 class Status(IntEnum):
@@ -30,6 +31,15 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object 
 PresetOption = Annotated[
     str, typer.Option("--preset", metavar="NAME", help=f"One of {', '.join(presets.PRESETS)}.")
 ]
+DesignPresetOption = Annotated[
+    str | None,
+    typer.Option(
+        "--preset",
+        metavar="NAME",
+        help=f"One of {', '.join(presets.PRESETS)}; by default the first. "
+        f"For the switch, {' or '.join(switch.SWITCH_PRESETS)}.",
+    ),
+]
 SetOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -42,15 +52,25 @@ SeedOption = Annotated[int, typer.Option("--seed", min=0, help="The same seed gi
 EngineOption = Annotated[Engine, typer.Option("--engine", help="The golden model, or the RTL in Verilator.")]
 
 
-def parameters(preset: str, settings: Sequence[str] | None) -> presets.Parameters:
+def parameters(preset: str | None, settings: Sequence[str] | None) -> presets.Parameters:
     """The build parameters that `--preset` and `--set` ask for."""
+    return presets.preset(presets.DEFAULT_PRESET if preset is None else preset, **_overrides(settings))
+
+
+def switch_parameters(preset: str | None, settings: Sequence[str] | None) -> switch.SwitchParameters:
+    if preset in presets.PRESETS and preset not in switch.SWITCH_PRESETS:
+        raise InputError(f"there is no switch for {preset}; choose from {', '.join(switch.SWITCH_PRESETS)}")
+    return switch.switch_preset(DEFAULT_SWITCH if preset is None else preset, **_overrides(settings))
+
+
+def _overrides(settings: Sequence[str] | None) -> dict[str, str]:
     overrides = {}
     for setting in settings or ():
         name, equals, value = setting.partition("=")
         if not equals:
             raise InputError(f"--set {setting}: write it as NAME=VALUE")
         overrides[name] = value
-    return presets.preset(preset, **overrides)
+    return overrides
 
 
 def print_json(result: Mapping[str, object]) -> None:

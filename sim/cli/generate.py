@@ -1,32 +1,42 @@
 """`verbena generate`."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from verbena.models.spec.presets import DEFAULT_PRESET
 from verbena.sim.cli import common
 from verbena.sim.generate.hca import hca_files
+from verbena.sim.generate.switch import switch_files
 
 
 class Product(StrEnum):
     HCA = "hca"
+    SWITCH = "switch"
+
+
+_RECIPES: dict[Product, tuple[Callable[..., Any], Callable[[Any], dict[str, str]]]] = {
+    Product.HCA: (common.parameters, hca_files),
+    Product.SWITCH: (common.switch_parameters, switch_files),
+}
+"""How each one's parameters are read, and how its files are made from them."""
 
 
 def command(
-    product: Annotated[Product, typer.Argument(metavar="DESIGN", help="What to generate: hca.")],
+    product: Annotated[Product, typer.Argument(metavar="DESIGN", help="What to generate: hca or switch.")],
     folder: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="Made if need be.")] = Path(),
-    preset: common.PresetOption = DEFAULT_PRESET,
+    preset: common.DesignPresetOption = None,
     settings: common.SetOption = None,
     as_json: common.JsonOption = False,
 ) -> None:
     """Write the Verilog with its lint waivers, the C header and the register reference."""
-    params = common.parameters(preset, settings)
+    read, make = _RECIPES[product]
+    params = read(preset, settings)
     folder.mkdir(parents=True, exist_ok=True)
-    files = {folder / name: text for name, text in hca_files(params).items()}
+    files = {folder / name: text for name, text in make(params).items()}
     for path, text in files.items():
         path.write_text(text, encoding="utf-8")
     if as_json:

@@ -10,10 +10,12 @@ from typing import Annotated
 import typer
 
 from verbena.hdl.synth.report import Block, Report
-from verbena.models.spec.presets import DEFAULT_PRESET, Parameters
+from verbena.models.spec.presets import Parameters
+from verbena.models.spec.switch import SwitchParameters
 from verbena.sim.cli import common
 from verbena.sim.errors import InputError
 from verbena.sim.generate.hca import hca_design
+from verbena.sim.generate.switch import switch_design
 from verbena.sim.toolchain import Design, progress
 from verbena.sim.toolchain.synthesis import synthesise
 
@@ -27,11 +29,12 @@ def command(
         str,
         typer.Argument(
             metavar="DESIGN",
-            help="`hca`, or MODULE:NAME of a component or a function that returns one. Its arguments are "
-            "filled by name: `params` is all the build parameters, and `width` and the like are one each.",
+            help="`hca`, `switch`, or MODULE:NAME of a component or a function that returns one. Its "
+            "arguments are filled by name: `params` is all the HCA's build parameters, and `width` and the "
+            "like are one each.",
         ),
     ],
-    preset: common.PresetOption = DEFAULT_PRESET,
+    preset: common.DesignPresetOption = None,
     settings: common.SetOption = None,
     target: Annotated[Target, typer.Option(help="The FPGA family.")] = Target.XCUP,
     depth: Annotated[int, typer.Option(min=0, help="How many levels of blocks the tables show.")] = 2,
@@ -42,8 +45,12 @@ def command(
     as_json: common.JsonOption = False,
 ) -> None:
     """Synthesise with Yosys, and report area by block, the memories and the longest path."""
-    params = common.parameters(preset, settings)
-    design = hca_design(params) if name == "hca" else _component(name, params)
+    params: Parameters | SwitchParameters
+    if name == "switch":
+        design = switch_design(params := common.switch_parameters(preset, settings))
+    else:
+        params = common.parameters(preset, settings)
+        design = hca_design(params) if name == "hca" else _component(name, params)
     report, folder = synthesise(design, stock=stock)
     progress(f"Yosys's script, log and netlist are in {folder}")
     total = report.total
@@ -76,7 +83,7 @@ def command(
 
 def _component(name: str, params: Parameters) -> Design:
     if ":" not in name:
-        raise InputError(f"there is no design {name!r}; give `hca` or MODULE:NAME")
+        raise InputError(f"there is no design {name!r}; give `hca`, `switch` or MODULE:NAME")
     try:
         factory = pkgutil.resolve_name(name)
         wanted = inspect.signature(factory).parameters

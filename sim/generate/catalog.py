@@ -7,7 +7,6 @@ from enum import IntEnum, IntFlag
 from itertools import pairwise
 from types import ModuleType
 
-from verbena.models.spec import codes, registers, rings
 from verbena.models.spec.record import Record
 
 Codes = type[IntEnum] | type[IntFlag]
@@ -17,22 +16,26 @@ def records(module: ModuleType) -> list[Record]:
     return [value for value in vars(module).values() if isinstance(value, Record)]
 
 
-def enumerations() -> list[Codes]:
+def enumerations(*modules: ModuleType) -> list[Codes]:
     return [
         value
-        for module in (registers, codes)
+        for module in modules
         for value in vars(module).values()
         if inspect.isclass(value) and issubclass(value, IntEnum | IntFlag) and value.__members__
     ]
 
 
-def constants() -> list[tuple[str, int, str]]:
+def constants(*modules: ModuleType) -> list[tuple[str, int, str]]:
     """Each one's name, value and description."""
     found = []
-    for module in (registers, rings):
-        docs = _attribute_docs(ast.parse(inspect.getsource(module)).body)
+    for module in modules:
+        body = ast.parse(inspect.getsource(module)).body
+        docs = _attribute_docs(body)
+        imported = {alias.name for line in body if isinstance(line, ast.ImportFrom) for alias in line.names}
         found += [
-            (name, value, docs.get(name, "")) for name, value in vars(module).items() if type(value) is int
+            (name, value, docs.get(name, ""))
+            for name, value in vars(module).items()
+            if type(value) is int and name not in imported
         ]
     return found
 

@@ -1,16 +1,18 @@
-"""The C header."""
+"""The C headers."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from types import ModuleType
 
-from verbena.models.spec import registers, rings
+from verbena.models.spec import codes, port, register, registers, rings, switch
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.record import Record
+from verbena.models.spec.register import Register
 from verbena.sim.generate import catalog
 
-_OPENING = """\
+_HCA_OPENING = """\
 /* The Verbena HCA's programming interface. Written by `verbena generate`; registers.md explains it.
  *
  * A field F has F_SHIFT and F_WIDTH, which count bits from the start of its register or record. A register's
@@ -47,68 +49,118 @@ static inline void verbena_set_bits(void *record, unsigned shift, unsigned width
 #define verbena_get(record, field) verbena_get_bits(record, field##_SHIFT, field##_WIDTH)
 #define verbena_set(record, field, value) verbena_set_bits(record, field##_SHIFT, field##_WIDTH, value)"""
 
-
-def c_header(params: Parameters) -> str:
-    return "\n".join([_OPENING, *_definitions(params), "", "#endif", ""])
-
-
-def _heading(text: str) -> str:
-    return "\n/* " + "\n * ".join(textwrap.wrap(text.replace("`", ""), 100)) + " */"
-
-
-def _remark(code: str, doc: str) -> str:
-    return f"{code} /* {doc.replace('`', '')} */" if doc else code
+_SWITCH_OPENING = """\
+/* The Verbena switch's programming interface. Written by `verbena generate`; registers.md explains it.
+ *
+ * A register's field F has F_SHIFT, F_WIDTH and F_MASK, which is in place. No name is one of the HCA's, so a
+ * program may include both headers.
+ */
+#ifndef VERBENA_SWITCH_H
+#define VERBENA_SWITCH_H"""
 
 
-def _define(name: str, value: object, doc: str = "") -> str:
-    return _remark(f"#define {'VERBENA_' + name.upper():<48} {value}", doc)
+def hca_header(params: Parameters) -> str:
+    header, link = _Header("verbena", _HCA_OPENING), (port,) if params.infiniband else ()
+    header.parameters(asdict(params))
+    header.constants(register, registers, rings, *link)
+    header.registers(registers.built(params))
+    header.macro(
+        "IN_CONTEXT(offset, context) ((offset) + (context) * VERBENA_DOORBELL_PAGE_BYTES)",
+        "A doorbell's offset in any context's page, from its offset in context 0's.",
+    )
+    header.records(registers, rings)
+    header.enumerations(registers, codes, *link)
+    header.counters(registers.COUNTER, COUNTERS)
+    if params.infiniband:
+        header.counters(port.PORT_COUNTER, port.PORT_COUNTERS)
+    return header.text()
 
 
-def _definitions(params: Parameters) -> Iterator[str]:
-    yield _heading("The parameters of this build.")
-    for name, value in asdict(params).items():
-        yield _define(f"PARAM_{name}", int(value) if isinstance(value, bool) else value)
-
-    yield _heading("Constants.")
-    for name, value, doc in catalog.constants():
-        yield _define(name, catalog.number(value), doc)
-
-    for register in registers.REGISTERS:
-        name = f"REG_{register.name}"
-        yield _heading(f"{register.name} ({register.access}). {register.doc}")
-        yield _define(name, f"{register.offset:#07x}")
-        if register.count > 1:
-            yield _define(f"{name}_WORDS", register.count)
-        yield from _fields(name, register.record, masks=True)
-
-    yield _heading("A doorbell's offset in any context's page, from its offset in context 0's.")
-    yield "#define VERBENA_IN_CONTEXT(offset, context) ((offset) + (context) * VERBENA_DOORBELL_PAGE_BYTES)"
-
-    for record in (*catalog.records(registers), *catalog.records(rings)):
-        yield _heading(f"{record.name}. {record.doc}")
-        yield _define(f"{record.name}_BYTES", record.size)
-        yield from _fields(record.name, record, masks=False)
-
-    for codes in catalog.enumerations():
-        yield _heading(f"{codes.__name__}. {catalog.description(codes)}")
-        yield from _enum(catalog.snake_case(codes.__name__), catalog.members(codes))
-
-    yield _heading("Counter N is the word at VERBENA_REG_COUNTER + 4 * N.")
-    yield from _enum("counter", [(name, index, doc) for index, (name, doc) in enumerate(COUNTERS.items())])
+def switch_header(params: switch.SwitchParameters) -> str:
+    header = _Header("verbena_switch", _SWITCH_OPENING)
+    header.parameters(asdict(params))
+    header.constants(register, switch, port)
+    header.registers(switch.REGISTERS)
+    header.macro(
+        "IN_PORT(offset, port) ((offset) + ((port) + 1) * VERBENA_SWITCH_PORT_PAGE_BYTES)",
+        "The registers from here on repeat in each port's page. This gives the address of one.",
+    )
+    header.registers(switch.PORT_REGISTERS)
+    header.enumerations(port)
+    header.counters(port.PORT_COUNTER, port.PORT_COUNTERS)
+    return header.text()
 
 
-def _fields(prefix: str, record: Record, *, masks: bool) -> Iterator[str]:
-    for field in record:
-        for start in range(0, field.width, 64):
-            name = f"{prefix}_{field.name}" + (f"_{start // 64}" if field.width > 64 else "")
-            yield _define(f"{name}_SHIFT", field.offset + start, "" if start else field.doc)
-            yield _define(f"{name}_WIDTH", min(field.width - start, 64))
-            if masks:
-                yield _define(f"{name}_MASK", f"{field.mask << field.offset:#010x}u")
+class _Header:
+    """Each public method but `text` adds a section, whose names start with `prefix`."""
 
+    def __init__(self, prefix: str, opening: str) -> None:
+        self._prefix, self._lines = prefix, [opening]
 
-def _enum(name: str, members: list[tuple[str, int, str]]) -> Iterator[str]:
-    yield f"enum verbena_{name} {{"
-    for member, value, doc in members:
-        yield _remark(f"    VERBENA_{name.upper()}_{member.upper()} = {value},", doc)
-    yield "};"
+    def text(self) -> str:
+        return "\n".join([*self._lines, "", "#endif", ""])
+
+    def parameters(self, values: Mapping[str, object]) -> None:
+        self._heading("The parameters of this build.")
+        for name, value in values.items():
+            self._define(f"PARAM_{name}", int(value) if isinstance(value, bool) else value)
+
+    def constants(self, *modules: ModuleType) -> None:
+        self._heading("Constants.")
+        for name, value, doc in catalog.constants(*modules):
+            self._define(name, catalog.number(value), doc)
+
+    def registers(self, built: Iterable[Register]) -> None:
+        for each in built:
+            name = f"REG_{each.name}"
+            self._heading(f"{each.name} ({each.access}). {each.doc}")
+            self._define(name, f"{each.offset:#07x}")
+            if each.count > 1:
+                self._define(f"{name}_WORDS", each.count)
+            self._fields(name, each.record, masks=True)
+
+    def macro(self, definition: str, doc: str) -> None:
+        self._heading(doc)
+        self._add(f"#define {self._prefix.upper()}_{definition}")
+
+    def records(self, *modules: ModuleType) -> None:
+        for record in (record for module in modules for record in catalog.records(module)):
+            self._heading(f"{record.name}. {record.doc}")
+            self._define(f"{record.name}_BYTES", record.size)
+            self._fields(record.name, record, masks=False)
+
+    def enumerations(self, *modules: ModuleType) -> None:
+        for each in catalog.enumerations(*modules):
+            self._heading(f"{each.__name__}. {catalog.description(each)}")
+            self._enum(catalog.snake_case(each.__name__), catalog.members(each))
+
+    def counters(self, first: Register, docs: Mapping[str, str]) -> None:
+        self._heading(f"Counter N is the word at {self._name(f'REG_{first.name}')} + 4 * N.")
+        self._enum(first.name.lower(), [(name, index, doc) for index, (name, doc) in enumerate(docs.items())])
+
+    def _fields(self, prefix: str, record: Record, *, masks: bool) -> None:
+        for field in record:
+            for start in range(0, field.width, 64):
+                name = f"{prefix}_{field.name}" + (f"_{start // 64}" if field.width > 64 else "")
+                self._define(f"{name}_SHIFT", field.offset + start, "" if start else field.doc)
+                self._define(f"{name}_WIDTH", min(field.width - start, 64))
+                if masks:
+                    self._define(f"{name}_MASK", f"{field.mask << field.offset:#010x}u")
+
+    def _enum(self, name: str, members: list[tuple[str, int, str]]) -> None:
+        self._add(f"enum {self._prefix}_{name} {{")
+        for member, value, doc in members:
+            self._add(f"    {self._name(f'{name}_{member}')} = {value},", doc)
+        self._add("};")
+
+    def _name(self, name: str) -> str:
+        return f"{self._prefix}_{name}".upper()
+
+    def _heading(self, text: str) -> None:
+        self._add("\n/* " + "\n * ".join(textwrap.wrap(text.replace("`", ""), 100)) + " */")
+
+    def _define(self, name: str, value: object, doc: str = "") -> None:
+        self._add(f"#define {self._name(name):<48} {value}", doc)
+
+    def _add(self, code: str, doc: str = "") -> None:
+        self._lines.append(f"{code} /* {doc.replace('`', '')} */" if doc else code)

@@ -27,7 +27,7 @@ class Connections:
         """Takes any packet for QP1."""
         if len(packet.payload) != _MAD_BYTES or (mad := _MAD.unpack(packet.payload))["class"] != _CM_CLASS:
             return
-        (_, source, destination, _), body = Way.of(packet), packet.payload[_MAD.size :]
+        (_, source, destination, *_), body = Way.of(packet), packet.payload[_MAD.size :]
         hosts = frozenset((source, destination))
         if mad["attribute"] == _REQUEST:
             request = _REQ.unpack(body)

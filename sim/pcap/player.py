@@ -9,13 +9,13 @@ from verbena.models.spec.presets import MAX_MTU
 from verbena.models.spec.rings import GRH_AREA_BYTES
 from verbena.sim import verbs
 from verbena.sim.engines import Frame, wire_ns
-from verbena.sim.pcap.host import PEER_MAC, Host
+from verbena.sim.pcap.addresses import FULL_MEMBER
+from verbena.sim.pcap.host import Host
 from verbena.sim.pcap.memory import Buffer, Placement
 from verbena.sim.pcap.outcome import Replayed
 from verbena.sim.pcap.recording import Conversation, Recorded
+from verbena.sim.verbs.types import QP0, QP1
 
-_FULL_MEMBER = 0x8000
-_MANAGEMENT_QPS = (0, 1)
 _DOORBELL_NS = 200
 _ROUND_TRIPS = 6
 """A SEND needs four trips to host memory: for its WQE, its page list, its data and its completion."""
@@ -78,19 +78,20 @@ class Player(ABC):
     def _open(self, request: Recorded, **attrs: Any) -> verbs.QP:
         host, talk = self._host, self._talk
         options: dict[str, Any] = {"qp_type": QpType[talk.service.name], "max_send_wr": 1, "max_recv_wr": 1}
-        number = None if talk.responder.qp == MULTICAST_QPN else talk.responder.qp
+        recorded = talk.responder.qp
+        number = recorded if recorded != MULTICAST_QPN and host.may_number(recorded) else None
         try:
             qp = verbs.QP(host.pd, host.cq, qp_num=number, **options)
         except verbs.VerbsError:  # Its table entry is taken, so it gets another number.
             qp = verbs.QP(host.pd, host.cq, **options)
-        qp.modify(QpState.INIT, pkey=request.packet.bth.pkey | _FULL_MEMBER, **attrs)
+        qp.modify(QpState.INIT, pkey=request.packet.bth.pkey | FULL_MEMBER, **attrs)
         qp.modify(QpState.RTR)
         self._qp = qp
         return qp
 
     def _connect(self, request: Recorded) -> verbs.QP:
         talk = self._talk
-        path = verbs.AHAttr(dgid=str(request.way.source), dmac=PEER_MAC, sgid_index=self._host.gid(talk))
+        path = self._host.path_back(request.way, talk.vlan)
         return self._open(
             request, ah_attr=path, dest_qp_num=talk.peer_qp, rq_psn=request.packet.bth.psn, path_mtu=talk.mtu
         )
@@ -124,7 +125,7 @@ class Player(ABC):
         frame, bth = request.frame, request.packet.bth
         if bth.dest_qp not in (qp.qp_num, MULTICAST_QPN):
             frame = request.packet.replace(dest_qp=qp.qp_num).encode()
-        self._host.send(frame)
+        self._host.send(request.packet, frame)
         self._unsettled.append(request)
         self.played, self._finishing = True, accepted and request.opcode.last
         # The packets of a message go back to back, but never so many that the receive pool could fill.
@@ -148,6 +149,8 @@ class Player(ABC):
             framing=packet.framing if datagram else None,
             qp_num=self._qp.qp_num,
         )
+        if datagram and "lrh" in packet:
+            completion.slid, completion.sl, completion.dlid_path_bits = packet.lrh.slid, packet.lrh.sl, 0
         return [completion]
 
     def _count(self, request: Recorded) -> None:
@@ -156,7 +159,7 @@ class Player(ABC):
             counts.reads += 1
         elif request.opcode.family is Family.ATOMIC:
             counts.atomics += 1
-        elif self._talk.responder.qp in _MANAGEMENT_QPS:
+        elif self._talk.responder.qp in (QP0, QP1):
             counts.management += 1
         else:
             counts.messages += 1

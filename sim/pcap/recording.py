@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from verbena.models.golden.psn import packets, unwrap
-from verbena.models.spec.headers import Framing
 from verbena.models.spec.opcodes import (
     ATOMIC_BYTES,
     MAX_MESSAGE_BYTES,
@@ -93,7 +92,6 @@ class Conversation:
     """On RC and UC it has one requester. On UD it has any number."""
 
     service: Service
-    framing: Framing
     responder: End
     requests: list[Recorded] = field(default_factory=list)
     answers: list[Recorded] = field(default_factory=list)

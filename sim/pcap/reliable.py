@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from verbena.models.golden.psn import unwrap
 from verbena.models.spec.opcodes import Family, Operation
-from verbena.models.wire import Verdict, inspect
+from verbena.models.wire import Link, Verdict, inspect
 from verbena.sim import verbs
 from verbena.sim.engines import Frame
 from verbena.sim.pcap.addresses import Way
@@ -173,9 +173,12 @@ class RcPlayer(Player):
         return []
 
     def _decode(self, frame: bytes, request: Recorded) -> Recorded | None:
-        found, talk = inspect(frame), self._talk
+        found, talk = (
+            inspect(frame, Link.INFINIBAND if "lrh" in request.packet else Link.ETHERNET),
+            self._talk,
+        )
         packet = found.packet
-        back = Way(request.way.framing, request.way.destination, request.way.source, talk.vlan)
+        back = request.way.back(talk.vlan)
         if packet is None or found.verdict is not Verdict.GOOD:
             self._result.mismatch(request, f"the HCA's answer is {found.verdict.value}")
         elif packet.opcode is None or not packet.opcode.response:

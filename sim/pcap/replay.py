@@ -9,7 +9,7 @@ from verbena.models.spec.presets import Parameters
 from verbena.sim import Testbed, verbs
 from verbena.sim.errors import InputError
 from verbena.sim.pcap.addresses import Address
-from verbena.sim.pcap.host import Host
+from verbena.sim.pcap.host import EthernetHost, Host, InfinibandHost
 from verbena.sim.pcap.outcome import Replayed
 from verbena.sim.pcap.player import Player
 from verbena.sim.pcap.reading import ProgressBar
@@ -46,12 +46,13 @@ def replay(path: Path, engine: str, params: Parameters, waves: Path | None = Non
     players: dict[Conversation, Player] = {}
     if by_host:
         with Testbed(engine, params, waves=waves) as testbed:
-            hosts = {address: Host(testbed, talks) for address, talks in by_host.items()}
+            kind = InfinibandHost if params.infiniband else EthernetHost
+            hosts: dict[Address, Host] = {address: kind(testbed, talks) for address, talks in by_host.items()}
             for talk in recording.conversations:
                 players[talk] = _PLAYERS[talk.service](talk, hosts[talk.responder.address], result)
             _play(path, players, hosts)
     if not any(player.played for player in players.values()):
-        result.warnings.append("nothing to replay: no RoCE message that the HCA takes starts here")
+        result.warnings.append("nothing to replay: no message that the HCA takes starts here")
     result.differences.sort()
     result.warnings = reading + [f"{path}: {warning}" for warning in result.warnings]
     return result

@@ -4,22 +4,23 @@ from collections import defaultdict
 from pathlib import Path
 
 from verbena.models.spec.headers import Framing
-from verbena.models.spec.opcodes import MTU_BYTES, MULTICAST_QPN, Family, Service
+from verbena.models.spec.opcodes import MTU_BYTES, Service
 from verbena.models.spec.presets import MAX_MTU, Parameters
-from verbena.models.wire import Frame, Link, Packet, Verdict, inspect
-from verbena.models.wire.parse import is_roce
+from verbena.models.wire import Frame, Link, Verdict, inspect
+from verbena.models.wire.parse import LINK_PACKET_BYTES, is_roce
 from verbena.sim.errors import InputError
 from verbena.sim.pcap.addresses import Address, End, Way
 from verbena.sim.pcap.connections import Connections
+from verbena.sim.pcap.obstacles import obstacle
 from verbena.sim.pcap.reading import read_frames
 from verbena.sim.pcap.recording import Conversation, Recorded, Recording
+from verbena.sim.verbs.types import QP1
 
 MAX_PACKETS = 250_000
 """Replay looks ahead, so it holds every packet."""
 
 _NEW_CONNECTION_PSNS = 1 << 16
 """A request this far from all before it means that the QP number has been used again."""
-_OPTIONAL_FRAMINGS = {Framing.ROCE_V1: "RoCE v1", Framing.ROCE_V2_IPV6: "IPv6"}
 
 
 def load(path: Path, params: Parameters, warnings: list[str]) -> Recording:
@@ -44,40 +45,13 @@ def load(path: Path, params: Parameters, warnings: list[str]) -> Recording:
     return recording
 
 
-def _unsupported(packet: Packet, params: Parameters) -> str | None:
-    """The feature that the HCA lacks for this packet, if any."""
-    framing, opcode = packet.framing, packet.opcode
-    if framing not in params.framings:
-        return (
-            f"{_OPTIONAL_FRAMINGS[framing]} in this build" if framing in _OPTIONAL_FRAMINGS else "InfiniBand"
-        )
-    if opcode is None:
-        return "reserved opcodes"
-    if opcode.service not in (Service.RC, Service.UC, Service.UD):
-        return opcode.service.name
-    if opcode.service is Service.UD and not params.ud:
-        return "UD in this build"
-    if opcode.family in (Family.ATOMIC, Family.ATOMIC_ACK) and not params.atomics:
-        return "atomics in this build"
-    return opcode.name if opcode.family is Family.OTHER else None
-
-
-def _is_misaddressed(packet: Packet, way: Way) -> bool:
-    """Whether no QP could be made to take it."""
-    group = way.destination.is_multicast
-    if group != (packet.bth.dest_qp == MULTICAST_QPN) or (group and "deth" not in packet):
-        return True
-    mapped = way.framing is Framing.ROCE_V2_IPV6 and 4 in (way.source.version, way.destination.version)
-    return mapped or way.destination.is_unspecified
-
-
 class _Sorter:
     def __init__(self, params: Parameters) -> None:
         self.held = 0
         self._params = params
         self._recording = Recording()
         self._connections = Connections()
-        self._current: dict[tuple[Service, Framing, Address | None, End], Conversation] = {}
+        self._current: dict[tuple[Service, Framing | None, Address | None, End], Conversation] = {}
         """With the requester, unless it is UD, and the responder."""
         self._answered: dict[tuple[Address, End], Conversation] = {}
         """By the address and destination of its answers."""
@@ -87,6 +61,8 @@ class _Sorter:
     def add(self, frame: Frame) -> None:
         if frame.link is None or (frame.link is Link.ETHERNET and not is_roce(frame.data)):
             return
+        if frame.link is Link.INFINIBAND and len(frame.data) + frame.missing == LINK_PACKET_BYTES:
+            return  # Credits belong to the recorded link, and the HCA's wire has its own.
         if why := "cut by the snap length" if frame.missing else self._take(frame, frame.link):
             self._recording.skipped[why] += 1
 
@@ -96,13 +72,12 @@ class _Sorter:
         packet = found.packet
         if packet is None or found.verdict is not Verdict.GOOD:
             return str(found.verdict.value)
-        if link is Link.ETHERNET and "deth" in packet and packet.bth.dest_qp == 1:
+        if "deth" in packet and packet.bth.dest_qp == QP1:
             self._connections.add(packet)
-        if (feature := _unsupported(packet, self._params)) or packet.opcode is None:
-            return f"the HCA does not support {feature}"
-        if _is_misaddressed(packet, way := Way.of(packet)):
-            return "no QP can have that address and number"
+        if (why := obstacle(packet, self._params)) or packet.opcode is None:
+            return why
         self.held += 1
+        way = Way.of(packet)
         target = End(way.destination, packet.bth.dest_qp)
         if not packet.opcode.last and len(packet.payload) in MTU_BYTES.values():
             self._mtus.setdefault(target, len(packet.payload))
@@ -113,10 +88,12 @@ class _Sorter:
     def _request(self, seen: Recorded, target: End) -> None:
         service, way, psn = seen.opcode.service, seen.way, seen.psn
         connected = service is not Service.UD
-        name = service, way.framing, way.source if connected else None, target
+        # On InfiniBand one UD QP takes packets with a GRH and without.
+        framing = way.framing if connected or not self._params.infiniband else None
+        name = service, framing, way.source if connected else None, target
         talk = self._current.get(name)
         if talk is None or (connected and not talk.covers(psn, _NEW_CONNECTION_PSNS)):
-            talk = self._current[name] = Conversation(service, way.framing, target, low=psn, high=psn)
+            talk = self._current[name] = Conversation(service, target, low=psn, high=psn)
             self._recording.conversations.append(talk)
             if service is Service.RC:
                 self._unanswered[way.source, target.address].append(talk)

@@ -2,7 +2,6 @@
 
 from verbena.models.spec.opcodes import MULTICAST_QPN, Family
 from verbena.models.spec.rings import GRH_AREA_BYTES
-from verbena.sim import verbs
 from verbena.sim.pcap.addresses import network_header
 from verbena.sim.pcap.host import Host
 from verbena.sim.pcap.outcome import Replayed
@@ -62,38 +61,25 @@ class UcPlayer(Player):
 
 
 class UdPlayer(Player):
-    """One QP serves every sender, and is made again if they differ in their Q_Key or partition."""
+    """One QP serves every sender, and is made again if they differ in their Q_Key, partition or group."""
 
-    _keys: tuple[int, int] | None = None
+    _keys: tuple[int, int, str | None] | None = None
 
     def play(self, request: Recorded) -> None:
         packet = request.packet
-        if self._keys != (keys := (packet.deth.qkey, packet.bth.pkey)):
+        group = str(request.way.dgid) if self._talk.responder.qp == MULTICAST_QPN else None
+        if self._keys != (keys := (packet.deth.qkey, packet.bth.pkey, group)):
             self._close()
-        qp = self._qp or self._open_for(request)
+        qp = self._qp or self._open(request, qkey=packet.deth.qkey, path_mtu=self._talk.mtu)
         self._keys = keys
+        if group:
+            qp.attach_mcast(group)
+        else:
+            self._host.gid(request.way, self._talk.vlan)
         if accepted := len(packet.payload) <= self._talk.mtu:
-            header = bytes(network_header(packet))
+            header = network_header(packet)
             self._begin(self._host.memory.receive(), GRH_AREA_BYTES - len(header))
             self._placement.expect(header)
             self._prepare(request, qp)
         self._result.counts.unpaired += not accepted
         self._send(request, qp, accepted=accepted)
-
-    @property
-    def _group(self) -> str | None:
-        responder = self._talk.responder
-        return str(responder.address) if responder.qp == MULTICAST_QPN else None
-
-    def _open_for(self, request: Recorded) -> verbs.QP:
-        qp = self._open(request, qkey=request.packet.deth.qkey, path_mtu=self._talk.mtu)
-        if self._group:
-            qp.attach_mcast(self._group)
-        else:
-            self._host.gid(self._talk)
-        return qp
-
-    def _close(self) -> None:
-        if self._qp is not None and self._group:
-            self._qp.detach_mcast(self._group)
-        super()._close()

@@ -21,8 +21,8 @@ from verbena.sim.verbs.context import Context
 from verbena.sim.verbs.endport import EndPort
 from verbena.sim.verbs.events import Events
 from verbena.sim.verbs.objects import Resource, Table, first_free, opened, require
-from verbena.sim.verbs.qp import QP, QP1
-from verbena.sim.verbs.types import AsyncEvent, VerbsError, checked
+from verbena.sim.verbs.qp import QP
+from verbena.sim.verbs.types import QP0, QP1, AsyncEvent, VerbsError, checked
 
 if TYPE_CHECKING:
     from verbena.sim.verbs.ah import AH
@@ -59,15 +59,8 @@ class Adapter(EndPort):
         self._pds: Table[PD] = Table("protection domains", 1 << 16, choose)
         self._mrs: Table[MR] = Table("memory regions", params.regions, choose, parameter="regions", bits=32)
         self._cqs: Table[CQ] = Table("CQs", params.cqs, choose, parameter="cqs")
-        self._qps: Table[QP] = Table(
-            "QPs",
-            params.qps,
-            choose,
-            parameter="qps",
-            bits=24,
-            spared=QP1,
-            reserved=(QP1 + 1) * params.infiniband,
-        )
+        management = (QP0, QP1) if params.infiniband else (QP1,)
+        self._qps: Table[QP] = Table("QPs", params.qps, choose, parameter="qps", bits=24, spared=management)
         self._srqs: Table[SRQ] = Table("SRQs", params.srqs, choose, parameter="srqs")
         self._ahs: Table[AH] = Table("address handles", params.handles, choose, parameter="handles")
         self._contexts: list[Context | None] = [None] * registers.CONTEXTS

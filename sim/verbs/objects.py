@@ -14,8 +14,7 @@ T = TypeVar("T")
 class Table(Generic[T]):
     """Objects by a number whose low bits choose one of the HCA's table entries.
 
-    `parameter` is the build parameter that sets its size. The entry `spared` is chosen last, and the first
-    `reserved` are only for those who ask for them.
+    `parameter` is the build parameter that sets its size. The entries in `spared` are chosen last.
     """
 
     def __init__(
@@ -26,11 +25,10 @@ class Table(Generic[T]):
         *,
         parameter: str = "",
         bits: int = 0,
-        spared: int | None = None,
-        reserved: int = 0,
+        spared: tuple[int, ...] = (),
     ) -> None:
         self._kind, self._size, self._random, self._parameter = kind, size, choose, parameter
-        self._numbers, self._spared, self._reserved = max(1 << bits, size), spared, reserved
+        self._numbers, self._spared = max(1 << bits, size), spared
         self._entries: dict[int, tuple[int, T]] = {}
         self._cursor = 0
 
@@ -51,12 +49,12 @@ class Table(Generic[T]):
                     f"and {self._entries[slot][0]:#x} is using it"
                 )
             return number
-        unused_reserve = sum(slot not in self._entries for slot in range(self._reserved))
-        if not (free := self._size - len(self._entries) - unused_reserve):
+        if not (free := self._size - len(self._entries)):
             raise all_in_use(self._size, self._kind, self._parameter)
+        only_spared = free == sum(slot not in self._entries for slot in self._spared)
         while True:
             slot, self._cursor = self._cursor % self._size, self._cursor + 1
-            if slot >= self._reserved and slot not in self._entries and (slot != self._spared or free == 1):
+            if slot not in self._entries and (only_spared or slot not in self._spared):
                 return self._number_for(slot)
 
     def successor(self, number: int) -> int:

@@ -12,12 +12,11 @@ from verbena.models.spec.port import FIRST_MULTICAST_LID, PERMISSIVE_LID
 from verbena.sim.host.driver import WorkQueue, ring_log
 from verbena.sim.verbs.ah import AH
 from verbena.sim.verbs.objects import opened, require
-from verbena.sim.verbs.types import SGE, RecvWR, SendFlags, SendWR, VerbsError, checked
+from verbena.sim.verbs.types import QP0, SGE, RecvWR, SendFlags, SendWR, VerbsError, checked
 
 if TYPE_CHECKING:
     from verbena.sim.verbs.qp import QP
 
-QP0 = 0
 WR = TypeVar("WR", SendWR, RecvWR)
 
 # Plain integers, because arithmetic on flags is slow.

@@ -15,11 +15,10 @@ from verbena.sim.verbs.attributes import Move
 from verbena.sim.verbs.cq import CQ
 from verbena.sim.verbs.mr import PD
 from verbena.sim.verbs.objects import Resource, first_free, opened, require
-from verbena.sim.verbs.posting import QP0, checked_log, post, recv_wqe, send_wqe
+from verbena.sim.verbs.posting import checked_log, post, recv_wqe, send_wqe
 from verbena.sim.verbs.srq import SRQ
-from verbena.sim.verbs.types import QPAttr, RecvWR, SendWR, VerbsError, checked
+from verbena.sim.verbs.types import QP0, QP1, QPAttr, RecvWR, SendWR, VerbsError, checked
 
-QP1 = 1
 QP1_QKEY = 0x80010000
 _FLUSH_NS = 1e8
 """Far longer than the HCA takes to flush every QP that may be ahead of one."""

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from verbena.sim.verbs.ah import AH
     from verbena.sim.verbs.srq import SRQ
 
+QP0, QP1 = 0, 1
+
 
 class VerbsError(InputError):
     """A verb was misused. Nothing has changed."""

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from verbena.models.spec.opcodes import Operation as Opcode
+from verbena.models.spec.presets import preset
 from verbena.sim import Testbed
 from verbena.sim.bench import plan as plans
 from verbena.sim.bench.plan import Operation, Plan
@@ -49,18 +50,37 @@ def test_the_wire_limit(operation, size, both, wire_bytes):
     assert plan.wire_limit_gbps == pytest.approx(100 * size / wire_bytes)
 
 
+@pytest.mark.parametrize(
+    ("operation", "size", "both", "wire_bytes"),
+    [
+        ("write", 64, False, 108),
+        ("write", 65536, True, 16 * 4124 + 16 + 32),
+        ("read", 65536, True, 16 * 4124 + 8 + 44),
+        ("send", 1, False, 32),
+        ("atomic", 8, True, 56 + 40),
+    ],
+)
+def test_the_wire_limit_on_infiniband(operation, size, both, wire_bytes):
+    plan = Plan(operation=Operation(operation), size=size, iters=1, bidirectional=both, params=preset("ib10"))
+    assert plan.wire_limit_gbps == pytest.approx(8 * size / wire_bytes)
+
+
+@pytest.mark.parametrize("name", ["roce100", "ib100"])
 @pytest.mark.parametrize("operation", OPERATIONS)
-def test_the_model_verifies_under_loss_and_gives_no_timing(bench, operation):
+def test_the_model_verifies_under_loss_and_gives_no_timing(bench, operation, name):
     options = ("--size", 1000, "--mtu", 256, "--iters", 150, "--qps", 7, "--loss", 0.02, "--bidirectional")
-    result = bench(operation, "--engine", "model", *options)
+    result = bench(operation, "--engine", "model", "--preset", name, *options)
     assert (result["verified"], result["retransmits"] > 0) == (True, True)
     assert result["goodput_gbps"] is result["cycles"] is result["cycles_per_message"] is None
 
 
+@pytest.mark.parametrize("name", ["roce100", "ib10"])
 @pytest.mark.parametrize("operation", [*OPERATIONS, "atomic"])
-def test_the_rtl_verifies_when_one_frame_in_a_hundred_is_lost(bench, operation):
+def test_the_rtl_verifies_when_one_frame_in_a_hundred_is_lost(bench, operation, name):
     size = () if operation == "atomic" else ("--size", 2500, "--mtu", 1024)
-    result = bench(operation, "--loss", 0.01, "--iters", 200, "--qps", 2, "--seed", 1, *size)
+    result = bench(
+        operation, "--preset", name, "--loss", 0.01, "--iters", 200, "--qps", 2, "--seed", 1, *size
+    )
     assert (result["engine"], result["verified"], result["retransmits"] > 0) == ("rtl", True, True)
     assert result["counters"]["node1"][f"rx_{operation}_requests"] == 200
 
@@ -160,6 +180,21 @@ def test_large_messages_reach_the_wire_limit(bench, operation, ways):
     assert result["goodput_gbps"] <= 100 * 4096 / 4178 + 1e-5, "no wire carries more"
 
 
+@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize(("name", "iters"), [("ib100", 48), ("ib10", 12)])
+def test_large_messages_reach_the_wire_limit_of_infiniband(bench, operation, name, iters):
+    result = bench(operation, "--preset", name, "--size", 65536, "--iters", iters, "--bidirectional")
+    assert (result["engine"], result["steady"], result["retransmits"]) == ("rtl", True, 0)
+    assert result["wire_fraction"] >= 0.97
+    assert result["goodput_gbps"] <= preset(name).link_gbps * 4096 / 4124 + 1e-5, "no wire carries more"
+
+
+def test_a_run_on_infiniband_may_have_every_qp(bench):
+    assert bench("write", "--engine", "model", "--preset", "ib10", "--qps", 64, "--size", 8, "--iters", 64)[
+        "verified"
+    ]
+
+
 def test_a_small_write_takes_at_most_eight_cycles(bench):
     result = bench("write", "--size", 64, "--iters", 8192)
     assert (result["steady"], result["retransmits"]) == (True, 0)
@@ -173,8 +208,10 @@ def test_atomics_do_not_each_wait_for_host_memory(bench, places):
     assert result["cycles_per_message"] <= 16
 
 
+@pytest.mark.parametrize("name", ["roce100", "ib100"])
 @pytest.mark.parametrize(("operation", "trips"), [("write", 2), ("atomic", 3)])
-def test_the_cycles_inside_the_hcas_do_not_depend_on_host_memory(bench, operation, trips):
-    near, far = (bench(operation, "--latency", "--iters", 5, "--dma-latency", ns) for ns in (400, 2000))
+def test_the_cycles_inside_the_hcas_do_not_depend_on_host_memory(bench, operation, trips, name):
+    options = ("--preset", name, "--latency", "--iters", 5)
+    near, far = (bench(operation, *options, "--dma-latency", ns) for ns in (400, 2000))
     assert near["nic_cycles"] == pytest.approx(far["nic_cycles"], abs=4)
     assert far["latency_ns"] - near["latency_ns"] == pytest.approx(trips * 1600, abs=16)

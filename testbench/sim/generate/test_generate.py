@@ -5,16 +5,17 @@ import random
 import re
 import shutil
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import pytest
 
-from verbena.models.spec import registers, rings
+from verbena.models.spec import port, registers, rings, switch
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.presets import PRESETS, preset
 from verbena.sim.cli import main
 from verbena.sim.generate import catalog
-from verbena.sim.generate.header import c_header
+from verbena.sim.generate.header import hca_header, switch_header
 from verbena.sim.generate.reference import register_reference
 from verbena.sim.toolchain import verilator
 
@@ -35,6 +36,15 @@ def test_the_reference_has_every_field_and_the_codes_descriptions():
     assert "| 1 | `DRIVER` | The driver moved it there. |" in text
 
 
+def test_each_link_to_a_switch_register_leads_to_its_own_fields():
+    text = register_reference()
+    sections = dict(re.findall(r"^### (.*?)\n(.*?)(?=^#)", text, re.MULTILINE | re.DOTALL))
+    by_anchor = {title.lower().replace(" ", "-"): section for title, section in sections.items()}
+    links = dict(re.findall(r"\[(\w+)\]\(#(.*?)\)", text.partition("## Switch registers")[2]))
+    for register in (*switch.REGISTERS, *switch.PORT_REGISTERS):
+        assert re.findall(r"\| `(\w+)` \|", by_anchor[links[register.name]]) == list(register.record.fields)
+
+
 def parts(record):
     """Each field's name in the header, and its place."""
     for field in record:
@@ -47,7 +57,7 @@ def parts(record):
 def compiled(tmp_path_factory):
     """The header, in a library with a function that swaps a value into each field."""
     folder = tmp_path_factory.mktemp("header")
-    (folder / "verbena_hca.h").write_text(c_header(preset("roce10", atomics=0)))
+    (folder / "verbena_hca.h").write_text(hca_header(preset("roce10", atomics=0)))
     swaps = [
         f"uint64_t swap_{name}(void *r, uint64_t v)"
         f"{{ uint64_t old = verbena_get(r, {name}); verbena_set(r, {name}, v); return old; }}"
@@ -58,6 +68,10 @@ def compiled(tmp_path_factory):
     values += ", VERBENA_WC_STATUS_GENERAL_ERR, VERBENA_COUNTER_SENT_PKTS, VERBENA_CQE_BYTES"
     values += ", VERBENA_PARAM_ATOMICS, VERBENA_PARAM_UD, VERBENA_IN_CONTEXT(VERBENA_REG_CQ_ARM, 1 + 2)"
     source = ['#include "verbena_hca.h"'] * 2 + swaps + [f"uint32_t values[] = {{{values}}};"]
+    return library(folder, source)
+
+
+def library(folder, source):
     (folder / "use.c").write_text("\n".join(source) + "\n")
     env = verilator().env
     compiler = shutil.which("cc") or next(verilator().prefix.glob("bin/*-cc"))
@@ -74,6 +88,34 @@ def test_the_header_has_the_tables_values(compiled):
     assert list((ctypes.c_uint32 * len(expected)).in_dll(compiled, "values")) == expected
 
 
+def test_one_program_may_use_the_headers_of_an_infiniband_hca_and_of_a_switch(tmp_path):
+    (tmp_path / "hca.h").write_text(hca_header(preset("ib10")))
+    (tmp_path / "switch.h").write_text(switch_header(switch.switch_preset("ib10", ports=5)))
+    expected = {
+        "VERBENA_REG_SL_TO_VL": 0x818,
+        "VERBENA_SWITCH_REG_SL_TO_VL": 0xA00,
+        "VERBENA_MAGIC": registers.MAGIC,
+        "VERBENA_SWITCH_MAGIC": switch.MAGIC,
+        "VERBENA_PORT_STATE_ACTIVE": 4,
+        "VERBENA_PORT_COUNTER_LINK_DOWNED": list(port.PORT_COUNTERS).index("link_downed"),
+        "VERBENA_SWITCH_PORT_COUNTER_VL15_DROPPED": list(port.PORT_COUNTERS).index("VL15_dropped"),
+        "VERBENA_SWITCH_PARAM_PORTS": 5,
+        "VERBENA_SWITCH_REG_ROUTE_PORT_MASK": 0xFF0000,
+        "VERBENA_SWITCH_IN_PORT(VERBENA_SWITCH_REG_PORT_MOVE, 1 + 2)": switch.port_address(3, port.PORT_MOVE),
+    }
+    source = ['#include "switch.h"', '#include "hca.h"'] * 2 + [
+        f"uint32_t all[] = {{{', '.join(expected)}}};"
+    ]
+    found = (ctypes.c_uint32 * len(expected)).in_dll(library(tmp_path, source), "all")
+    assert dict(zip(expected, found, strict=True)) == expected
+
+
+def test_a_header_has_only_the_registers_of_its_link_layer():
+    headers = [hca_header(preset(name)) for name in ("roce10", "ib10")]
+    found = [("VERBENA_REG_MAC_LOW " in text, "VERBENA_REG_LID " in text) for text in headers]
+    assert found == [(True, False), (False, True)]
+
+
 @pytest.mark.parametrize("record", RECORDS, ids=repr)
 def test_the_header_reads_and_writes_each_field_and_nothing_beside_it(compiled, record):
     rng = random.Random(1)
@@ -86,11 +128,14 @@ def test_the_header_reads_and_writes_each_field_and_nothing_beside_it(compiled, 
         assert int.from_bytes(buffer.raw, "little") == before & ~(mask << offset) | (value & mask) << offset
 
 
-@pytest.mark.parametrize("name", PRESETS)
-def test_the_verilog_passes_lint(name, tmp_path):
-    assert main(["generate", "hca", "--preset", name, "-o", str(tmp_path)]) == 0
+@pytest.mark.parametrize(
+    ("design", "name"), [*product(["hca"], PRESETS), *product(["switch"], switch.SWITCH_PRESETS)]
+)
+def test_the_verilog_passes_lint(design, name, tmp_path):
+    top = f"verbena_{design}"
+    assert main(["generate", design, "--preset", name, "-o", str(tmp_path)]) == 0
     written = {path.name for path in tmp_path.iterdir()}
-    assert written == {"verbena_hca.v", "verbena_hca.vlt", "verbena_hca.h", "registers.md"}
-    options = ["--lint-only", "-Wall", "--quiet-stats", "--top-module", "verbena_hca"]
-    lint = verilator().run(*options, "verbena_hca.vlt", "verbena_hca.v", cwd=tmp_path)
+    assert written == {f"{top}.v", f"{top}.vlt", f"{top}.h", "registers.md"}
+    options = ["--lint-only", "-Wall", "--quiet-stats", "--top-module", top]
+    lint = verilator().run(*options, f"{top}.vlt", f"{top}.v", cwd=tmp_path)
     assert (lint.returncode, lint.stdout) == (0, "")
