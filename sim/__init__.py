@@ -1,9 +1,21 @@
-"""Running the HCA: driver, verbs, testbed and command line."""
+"""Running HCAs and switches: driver, verbs, testbed and command line."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["DeviceError", "Frame", "HostBus", "Node", "OpenWire", "Testbed", "WaitError", "Wire", "verbs"]
+__all__ = [
+    "DeviceError",
+    "Frame",
+    "HostBus",
+    "Node",
+    "OpenWire",
+    "Port",
+    "Switch",
+    "Testbed",
+    "WaitError",
+    "Wire",
+    "verbs",
+]
 
 if TYPE_CHECKING:
     from verbena.sim import verbs
@@ -12,6 +24,8 @@ if TYPE_CHECKING:
     from verbena.sim.host.bus import HostBus
     from verbena.sim.host.driver import DeviceError
     from verbena.sim.node import Node
+    from verbena.sim.port import Port
+    from verbena.sim.switch import Switch
     from verbena.sim.testbed import Testbed
     from verbena.sim.wires import OpenWire, Wire
 else:
@@ -22,6 +36,8 @@ else:
         "Frame": "engines",
         "HostBus": "host.bus",
         "Node": "node",
+        "Port": "port",
+        "Switch": "switch",
         "Testbed": "testbed",
         "WaitError": "errors",
     }

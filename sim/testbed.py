@@ -1,5 +1,6 @@
-"""Nodes and wires on one simulated clock."""
+"""Nodes, switches and wires on one simulated clock."""
 
+import itertools
 import math
 from collections.abc import Callable
 from ipaddress import IPv4Address
@@ -7,13 +8,19 @@ from os import PathLike
 from typing import Self
 
 from verbena.models.spec import presets
+from verbena.models.spec.port import PortState
 from verbena.models.spec.presets import DEFAULT_PRESET, Parameters
-from verbena.sim.engines import Engine, Observer
-from verbena.sim.engines.model import ModelDevice, ModelEngine
+from verbena.models.spec.rates import LinkRate
+from verbena.models.spec.switch import PORT_FORWARDING
+from verbena.sim.engines import Device, Engine, Observer, SwitchDevice, SwitchObserver
+from verbena.sim.engines.model import ModelDevice, ModelEngine, ModelSwitch
 from verbena.sim.errors import InputError, WaitError
 from verbena.sim.host.bus import HostBus
 from verbena.sim.host.memory import HostMemory
 from verbena.sim.node import Node
+from verbena.sim.page import Page, whole
+from verbena.sim.port import End, Port
+from verbena.sim.switch import Switch, switch_beside
 from verbena.sim.timeline import STEP_NS, Timeline
 from verbena.sim.verbs.addresses import GidEntry, mac_number
 from verbena.sim.waiting import Patience, report
@@ -21,10 +28,12 @@ from verbena.sim.wires import OpenWire, Wire
 
 _FIRST_MAC = 0x02_00_00_00_00_01
 _FIRST_IP = IPv4Address("10.0.0.1")
+_FIRST_NODE_GUID = 0x0200_0000_0000_0001
+_FIRST_SWITCH_GUID = 0x0200_0000_0001_0001
 
 
 class Testbed:
-    """HCAs of one build, and the wires between them. Time passes only inside calls that wait.
+    """HCAs of one build, switches, and the wires between them. Time passes only inside calls that wait.
 
     `engine` is "model", "rtl" or an `Engine`. The last three arguments are for "rtl": how host memory
     behaves, an FST file to write, and whether registers and memories start with random contents.
@@ -45,6 +54,7 @@ class Testbed:
         self.params = preset if isinstance(preset, Parameters) else presets.preset(preset)
         self.seed, self.bus = seed, bus or HostBus()
         self.nodes: list[Node] = []
+        self.switches: list[Switch] = []
         if engine == "rtl":
             from verbena.sim.engines.native import NativeEngine  # Only this engine needs Amaranth.
 
@@ -58,7 +68,8 @@ class Testbed:
         self.engine = engine.name
         self._timeline = Timeline(engine)
         self._wires: list[Wire] = []
-        self._observers: list[Observer] = []
+        self._observers: list[Observer | SwitchObserver] = []
+        self._keepers: list[tuple[Callable[[], bool], float]] = []
         self._closed = False
 
     @property
@@ -71,42 +82,102 @@ class Testbed:
         *,
         mac: str | None = None,
         ip: str | None = None,
+        guid: int | None = None,
         model: bool = False,
         observer: Observer | None = None,
     ) -> Node:
         """A new node. With `model` it is the golden model, whatever the engine. An observer watches RTL."""
         self._check_open()
-        number, engine = len(self.nodes), self._timeline.engine
-        address = _FIRST_MAC + number if mac is None else mac_number(mac)
-        gid = GidEntry.checked(self.params, str(_FIRST_IP + number) if ip is None else ip)
+        number, infiniband = len(self.nodes), self.params.infiniband
+        if infiniband:
+            if (mac, ip) != (None, None):
+                raise InputError("an InfiniBand node has a guid, and no mac or ip")
+            guid = self._new_guid(guid, _FIRST_NODE_GUID + number)
+        elif guid is not None:
+            raise InputError("an Ethernet node has a mac and an ip, and no guid")
+        else:
+            address = _FIRST_MAC + number if mac is None else mac_number(mac)
+            gid = GidEntry.checked(self.params, str(_FIRST_IP + number) if ip is None else ip)
         memory = HostMemory(f"{self.seed} memory {number}")
-        model = model or isinstance(engine, ModelEngine)
-        if observer:
-            if model:
-                raise InputError("only an RTL node can have an observer")
-            observer.start(self.params, memory)
-            self._observers.append(observer)
-        if model:
-            self._timeline.models.append(ModelDevice(self.params, memory, self.now_ns))
-        device = self._timeline.models[-1] if model else engine.add(self.params, memory, observer)
+        device: Device
+        if model := self._is_model(model, observer, "node"):
+            self._timeline.models.append(device := ModelDevice(self.params, memory, self._timeline.engine))
+        else:
+            if observer:
+                observer.start(self.params, memory)
+                self._observers.append(observer)
+            device = self._timeline.engine.add(self.params, memory, observer)
         node = Node(name or f"node{number}", self.params, device, memory, self, f"{self.seed} node {number}")
         node.engine = ModelEngine.name if model else self.engine
-        node._open(address, gid)
+        node._port = Port(node, 1, Page(device, self._sync), device)
+        if guid is None:
+            node._open(address, gid)
+        else:
+            node._open_infiniband(guid, node._port)
         self.nodes.append(node)
         return node
 
-    def connect(self, a: Node, b: Node, *, delay_ns: float = 0) -> Wire:
-        """Joins two nodes. `delay_ns` is the cable's, about 5 ns a metre."""
-        if a is b:
-            raise InputError(f"{a} cannot be wired to itself")
-        self._check_unwired(a, b)
-        self._wires.append(Wire(self, a, b, delay_ns, f"{self.seed} wire {len(self._wires)}"))
-        return self._wires[-1]
+    def add_switch(
+        self,
+        name: str | None = None,
+        *,
+        model: bool = False,
+        guid: int | None = None,
+        observer: SwitchObserver | None = None,
+        **overrides: float | str,
+    ) -> Switch:
+        """A new InfiniBand switch, with the testbed's datapath. `overrides` change its other parameters."""
+        self._check_open()
+        number, params = len(self.switches), switch_beside(self.params, overrides)
+        guid = self._new_guid(guid, _FIRST_SWITCH_GUID + number)
+        device: SwitchDevice
+        if model := self._is_model(model, observer, "switch"):
+            self._timeline.models.append(device := ModelSwitch(params, self._timeline.engine))
+        else:
+            if observer:
+                observer.start(params)
+                self._observers.append(observer)
+            device = self._timeline.engine.add_switch(params, observer)
+        engine = ModelEngine.name if model else self.engine
+        switch = Switch(name or f"switch{number}", guid, params, engine, device, self)
+        switch._open()
+        self.switches.append(switch)
+        return switch
 
-    def open_wire(self, node: Node) -> OpenWire:
-        """Gives the caller the far end of a node's wire, for raw frames."""
-        self._check_unwired(node)
-        self._wires.append(wire := OpenWire(self, node, f"{self.seed} wire {len(self._wires)}"))
+    def connect(
+        self,
+        a: End,
+        b: End,
+        *,
+        delay_ns: float = 0,
+        rate: LinkRate | str | None = None,
+        activate: bool | None = None,
+    ) -> Wire:
+        """Joins two nodes or ports. `delay_ns` is the cable's, about 5 ns a metre.
+
+        On InfiniBand, `activate` makes both ports Active, and is the default between two nodes. Otherwise the
+        agents of both ends are started, and the rest is left to a subnet manager.
+        """
+        near, far = self._unwired(a), self._unwired(b)
+        if near is far:
+            raise InputError(f"{a} cannot be wired to itself")
+        if activate is None:
+            activate = isinstance(near.owner, Node) and isinstance(far.owner, Node)
+        wire = Wire(self, near, far, delay_ns, rate)
+        self._plug_in(wire, activate)
+        if self.params.infiniband and not activate:
+            from verbena.sim.subnet import start_agents  # They are built on the testbed.
+
+            for port in wire.ends:
+                start_agents(port.owner)
+        return wire
+
+    def open_wire(
+        self, end: End, *, credits: bool = True, rate: LinkRate | str | None = None, activate: bool = True
+    ) -> OpenWire:
+        """Gives the caller the far end of a wire, for raw frames. The options are for InfiniBand."""
+        wire = OpenWire(self, self._unwired(end), rate, credits)
+        self._plug_in(wire, activate)
         return wire
 
     def back_to_back(self) -> tuple[Node, Node]:
@@ -121,9 +192,9 @@ class Testbed:
         if not 0 <= ns < math.inf:
             raise InputError(f"a testbed cannot run for {ns} ns")
         end = self.now_ns + ns
-        self._sync()
+        self._resume()
         while self.now_ns < end:
-            self._timeline.advance(end)
+            self._advance(end)
 
     def run_until(self, condition: Callable[[], object], *, timeout_ns: float | None = None) -> None:
         """Runs until `condition()` is true. On RTL it is tried at each completion and every microsecond."""
@@ -157,34 +228,97 @@ class Testbed:
         if self._closed:
             raise InputError("the testbed is closed")
 
-    def _check_unwired(self, *nodes: Node) -> None:
+    def _is_model(self, model: bool, observer: object, kind: str) -> bool:
+        model = model or isinstance(self._timeline.engine, ModelEngine)
+        if model and observer:
+            raise InputError(f"only an RTL {kind} can have an observer")
+        return model
+
+    def _new_guid(self, guid: int | None, default: int) -> int:
+        devices: list[Node | Switch] = [*self.nodes, *self.switches]
+        owners = {each.guid: each for each in devices}
+        if guid is None:
+            return next(each for each in itertools.count(default) if each not in owners)
+        if whole("guid", guid, 1, (1 << 64) - 1) in owners:
+            raise InputError(f"{guid:#018x} is already the GUID of {owners[guid]}")
+        return int(guid)
+
+    def _unwired(self, end: End) -> Port:
         self._check_open()
-        for node in nodes:
-            if node not in self.nodes:
-                raise InputError(f"{node} is not a node of this testbed")
-            if node.wire:
-                raise InputError(f"{node} already has a wire")
+        if isinstance(end, Switch):
+            raise InputError(f"{end} is a switch; a wire goes to one of its ports, such as port(1)")
+        port = end._port if isinstance(end, Node) else end
+        if not isinstance(port, Port) or port.owner not in (*self.nodes, *self.switches):
+            raise InputError(f"{end} is not a node of this testbed, nor a port of one of its switches")
+        if not port.number:
+            raise InputError(f"{port} is for management, and cannot have a wire")
+        if port.wire:
+            raise InputError(f"{end} already has a wire")
+        return port
+
+    def _plug_in(self, wire: Wire, activate: bool) -> None:
+        self._wires.append(wire)
+        for port in wire.ends:
+            port.wire = wire
+            if isinstance(owner := port.owner, Switch):
+                port.configure(gbps=min(round(wire.gbps), PORT_FORWARDING.record["gbps"].mask))
+                continue
+            owner.wire = wire
+            if activate and self.params.infiniband and not owner.lid:
+                owner.set_lid(self.nodes.index(owner) + 1)
+        wire._plug_in()
+        wire._await_link()
+        if activate and self.params.infiniband:
+            for port in wire.ends:  # Neither may send before both can receive.
+                port.move(PortState.ARMED)
+            for port in wire.ends:
+                port.activate()
 
     def _sync(self) -> None:
         self._check_open()
         self._timeline.sync()
 
+    def _resume(self) -> None:
+        self._sync()
+        self._timeline.run_firmware()
+
+    def _advance(self, limit_ns: float) -> bool:
+        """False means that nothing more can happen."""
+        alive = self._timeline.advance(limit_ns)
+        self._timeline.run_firmware()
+        return alive or self._timeline.sync() < math.inf
+
     def _step(self) -> None:
-        self._check_open()
-        self._timeline.advance(self.now_ns + STEP_NS)
+        self._resume()
+        self._advance(self.now_ns + STEP_NS)
 
     def _serve(self, handler: Callable[[], None]) -> None:
+        """Calls `handler` whenever something may have happened. It must let no time pass."""
         self._timeline.handlers.append(handler)
+
+    def _firmware(self, poll: Callable[[], None]) -> None:
+        """Calls `poll` between steps. It may use registers and post work, but not wait."""
+        self._timeline.polls.append(poll)
+
+    def _at(self, time_ns: float, action: Callable[[], None]) -> None:
+        """Calls `action` once, in the same way."""
+        self._timeline.firmware_at(time_ns, action)
+
+    def _keep_alive(self, busy: Callable[[], bool], grace_ns: float = 0) -> None:
+        """A wait with no timeout lasts while `busy()` is true, and for `grace_ns` after that or progress."""
+        self._keepers.append((busy, grace_ns))
 
     def _wait(self, done: Callable[[], object], what: Callable[[], str], timeout_ns: float | None) -> None:
         if timeout_ns is not None and not timeout_ns >= 0:
             raise InputError(f"timeout_ns is {timeout_ns}; it must not be negative")
-        self._sync()
+        if self._timeline.in_firmware:
+            raise InputError("firmware and timed actions may not wait")
+        self._resume()
         patience = Patience(self)
         limit = self.now_ns + (patience.least_ns if timeout_ns is None else timeout_ns)
         while not done():
             if self.now_ns < limit:
-                if not self._timeline.advance(limit) and not done():
+                if not (self._advance(limit) or done() or (timeout_ns is None and patience.kept())):
                     raise self._stuck(f"{what()}, and nothing more can happen")
             elif timeout_ns is not None:
                 raise self._stuck(f"{what()}, after {timeout_ns:g} ns")
@@ -194,4 +328,4 @@ class Testbed:
                 raise self._stuck(f"{what()}, and no work has moved on for {patience.quiet_ns / 1000:.0f} us")
 
     def _stuck(self, headline: str) -> WaitError:
-        return WaitError("\n".join([headline, *report(self.nodes)]))
+        return WaitError("\n".join([headline, *report(self.nodes, self.switches)]))

@@ -9,16 +9,23 @@ from typing import TYPE_CHECKING
 from verbena.models.spec import registers, rings
 from verbena.models.spec.codes import QpState, QpType, WrOpcode
 from verbena.models.spec.opcodes import ACK_TIMEOUT_UNIT_NS, RNR_RETRY_FOREVER, RNR_WAIT_US
+from verbena.models.spec.port import REPEAT_NS, PortState
 from verbena.models.spec.presets import MAX_FRAME_BYTES, MAX_MTU
 from verbena.sim.engines import wire_ns
 
 if TYPE_CHECKING:
     from verbena.sim.host.driver import WorkQueue
     from verbena.sim.node import Node
+    from verbena.sim.port import Port
+    from verbena.sim.switch import Switch
     from verbena.sim.testbed import Testbed
     from verbena.sim.verbs import QP
 
 _REPORTED = 4
+_LONGEST_KEPT_NS = 2e9
+"""Firmware that is still busy after so long with no progress will never finish."""
+_RECOVERY_NS = 2 * REPEAT_NS
+"""Lost credits come back within this time."""
 _SENDING = (QpState.RTS, QpState.SQD)
 _NEED_A_RECEIVE = (
     WrOpcode.SEND,
@@ -31,17 +38,21 @@ _NEED_A_RECEIVE = (
 class Patience:
     """One wait's. It lasts while there is progress, and then while some QP could still be heard from.
 
-    Progress is payload or completions in a user's memory, or RDMA packets on an open wire. So neither the
-    netdev's traffic nor retries count. It is looked for only now and then, and most waits end before that.
+    Progress is payload or completions in a user's memory, or RDMA packets on an open wire. So retries do
+    not count, nor does the traffic of a netdev or of firmware. It is looked for only now and then, and most
+    waits end before that.
     """
 
     def __init__(self, testbed: Testbed) -> None:
         self._testbed, bus = testbed, testbed.bus
         self._slowdown = 1 / (1 - bus.stall)
         self._memory_ns = max(bus.latency_ns, bus.write_latency_ns or 0)
-        self.least_ns = (16 * self._memory_ns + wire_ns(1 << 18, testbed.params)) * self._slowdown
+        self._gbps = min((wire.gbps for wire in testbed._wires), default=None)
+        self.least_ns = (16 * self._memory_ns + wire_ns(1 << 18, testbed.params, self._gbps)) * self._slowdown
+        self._was_kept = False
+        self._busy_ns: dict[object, float] = {}
         self.quiet_ns = 0.0
-        self._progress, self._since_ns = -1, 0.0
+        self._progress, self._since_ns = -1, testbed.now_ns
         self._unpolled: Counter[WorkQueue] = Counter()
         self._counts: dict[Node, Counter[str]] = {}
         self._rises: dict[Node, Counter[str] | None] = {}
@@ -49,13 +60,28 @@ class Patience:
     def extension_ns(self) -> float:
         """How long to run before asking again. Unless that is above 0, the wait is hopeless."""
         now = self._testbed.now_ns
-        if self._progress != (progress := sum(map(_progress, self._testbed.nodes))):
+        handed_over = sum(wire._handed_over for wire in self._testbed._wires)
+        if self._progress != (progress := sum(map(_progress, self._testbed.nodes)) + handed_over):
             self._progress, self._since_ns = progress, now
             self._counts.clear()
             return self.least_ns
         self.quiet_ns = now - self._since_ns
         left_ns = self.least_ns + self._allowance_ns() - self.quiet_ns
-        return max(min(left_ns, self.quiet_ns), self.least_ns) if left_ns >= 1 else 0
+        if left_ns >= 1:
+            return max(min(left_ns, self.quiet_ns), self.least_ns)
+        # What firmware has just finished may have set work free, so it earns one more look.
+        was_kept, self._was_kept = self._was_kept, self.kept()
+        return self.least_ns if was_kept or self._was_kept else 0
+
+    def kept(self) -> bool:
+        """Whether firmware has something in hand, or may yet find something."""
+        now, kept = self._testbed.now_ns, False
+        for busy, grace_ns in self._testbed._keepers:
+            if busy():
+                self._busy_ns[busy] = now
+                kept = True
+            kept |= now < max(self._busy_ns.get(busy, 0), self._since_ns) + grace_ns
+        return kept and self.quiet_ns < _LONGEST_KEPT_NS
 
     def _allowance_ns(self) -> float:
         nodes = self._testbed.nodes
@@ -73,7 +99,12 @@ class Patience:
                 self._unreliable_ns(node, [qp for qp in busy if qp.qp_type is not QpType.RC]),
                 *(self._retry_ns(node, qp, rnr_ns) for qp in busy if qp.qp_type is QpType.RC),
             )
-        return longest + 2 * max((node.wire._longest_ns for node in nodes if node.wire), default=0)
+        return longest + self._round_trip_ns() + _RECOVERY_NS * self._testbed.params.infiniband
+
+    def _round_trip_ns(self) -> float:
+        """By the longest way that passes each switch once."""
+        delays = sorted((wire._longest_ns for wire in self._testbed._wires), reverse=True)
+        return 2 * sum(delays[: len(self._testbed.switches) + 1])
 
     def _retry_ns(self, node: Node, qp: QP, rnr_ns: float) -> float:
         """The longest that timers could keep an RC QP from failing or going on."""
@@ -92,7 +123,7 @@ class Patience:
             wqe["opcode"] in _NEED_A_RECEIVE for wqe in _wqes(qp)
         ):
             return False
-        hosts = (node for node in self._testbed.nodes if node._mac == qp._path["dest_mac"])
+        hosts = (node for node in self._testbed.nodes if node._is_at(qp._path))
         peers = filter(None, (node._qps.get(qp._attr.dest_qp_num or 0) for node in hosts))
         return all(peer.rq.outstanding <= self._unpolled[peer.rq] for peer in peers)
 
@@ -105,7 +136,9 @@ class Patience:
         total_ns = 0.0
         for qp in qps:
             mtu = qp._attr.path_mtu
-            packet_ns = wire_ns(mtu + MAX_FRAME_BYTES - MAX_MTU, node.params) + 4 * self._memory_ns
+            packet_ns = (
+                wire_ns(mtu + MAX_FRAME_BYTES - MAX_MTU, node.params, self._gbps) + 4 * self._memory_ns
+            )
             total_ns += packet_ns * sum(wqe["length"] // mtu + 1 for wqe in _wqes(qp))
         return total_ns * self._slowdown
 
@@ -119,10 +152,16 @@ class Patience:
 
 
 def _progress(node: Node) -> int:
-    own_cq = node._netdev._link.cq if node._netdev else None
-    completions = sum(cq._arrived() for cq in node._cqs if cq is not own_cq)
-    payloads = node.memory.writes - node.memory.watched_writes
-    return completions + payloads + (node.wire._handed_over if node.wire else 0)
+    own_cqs = [cq for qp in _own_qps(node) for cq in (qp.send_cq, qp.recv_cq)]
+    completions = sum(cq._arrived() for cq in node._cqs if cq not in own_cqs)
+    return completions + node.memory.writes - node.memory.watched_writes
+
+
+def _own_qps(node: Node) -> list[QP]:
+    """Those of the netdev or the firmware."""
+    if node.firmware:
+        return list(node.firmware._link.qps)
+    return [node._netdev._link.qp] if node._netdev else []
 
 
 def _unpolled(node: Node) -> Iterator[tuple[WorkQueue, int]]:
@@ -132,8 +171,7 @@ def _unpolled(node: Node) -> Iterator[tuple[WorkQueue, int]]:
 def _busy(node: Node) -> list[QP]:
     """The user's QPs that may have sends to finish."""
     finished = {queue for queue, index in _unpolled(node) if queue.is_newest(index)}
-    if node._netdev:
-        finished.add(node._netdev._link.qp.sq)
+    finished.update(qp.sq for qp in _own_qps(node))
     return [
         qp
         for qp in node._qps
@@ -145,18 +183,30 @@ def _wqes(qp: QP) -> Iterator[dict[str, int]]:
     return map(rings.SEND_WQE.unpack, qp.sq.last_slots())
 
 
-def report(nodes: Sequence[Node]) -> list[str]:
+def report(nodes: Sequence[Node], switches: Sequence[Switch]) -> list[str]:
     """Each node's counters and QPs: first those with the most sends outstanding, then those not in RTS."""
     lines = []
     for node in nodes:
-        counters = ", ".join(f"{name} {value}" for name, value in node.counters().items() if value)
-        lines.append(f"{node}{'' if node.wire else ', which has no wire'}: {counters or 'no counts'}")
+        lines.append(f"{node}{'' if node.wire else ', which has no wire'}: {_counts(node.counters())}")
+        if node.params.infiniband:
+            lines.append(f"  its LID is {node.lid}, and its port {_port_report(node.port)}")
         lines += [f"  {fault}" for fault in node.memory.faults[:_REPORTED]]
         qps = sorted(node._qps, key=lambda qp: (-qp.sq.outstanding, qp._attr.qp_state is QpState.RTS))
         lines += [f"  {_describe(qp)}" for qp in qps[:_REPORTED]]
         if len(qps) > _REPORTED:
             lines.append(f"  and {len(qps) - _REPORTED} more QPs")
-    return lines
+    ports = (port for switch in switches for port in switch.ports if port.wire)
+    return lines + [f"{port} {_port_report(port)}" for port in ports]
+
+
+def _counts(counters: dict[str, int]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in counters.items() if value) or "no counts"
+
+
+def _port_report(port: Port) -> str:
+    state = port.state
+    hint = ", where it waits for a subnet manager or for activate()" if state is PortState.INIT else ""
+    return f"is in {state.name}{hint}: {_counts(port.counters())}"
 
 
 def _describe(qp: QP) -> str:

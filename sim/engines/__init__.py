@@ -1,16 +1,19 @@
 """What a testbed needs from a simulator. Everything above this protocol is the same on every engine.
 
-An engine owns the clock and runs the RTL nodes. Wires and golden-model nodes belong to the testbed, so any
-engine can have model peers. All calls block; under cocotb they are made from a `cocotb.task.bridge` thread.
+An engine owns the clock and runs the RTL. Wires and golden models belong to the testbed, so any engine can
+have model peers. All calls block; under cocotb they are made from a `cocotb.task.bridge` thread.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from verbena.models.spec.port import DELIMITER_BYTES
 from verbena.models.spec.presets import Parameters
+from verbena.models.spec.switch import SwitchParameters
+from verbena.sim.errors import InputError
 from verbena.sim.host.memory import HostMemory
 
 MIN_FRAME_BYTES = 60
@@ -18,20 +21,24 @@ FRAME_OVERHEAD_BYTES = 8 + 4 + 12
 """The preamble, the FCS and the gap."""
 
 
-def wire_ns(frame_bytes: int, params: Parameters) -> float:
-    """How long a frame occupies the wire."""
-    return (max(frame_bytes, MIN_FRAME_BYTES) + FRAME_OVERHEAD_BYTES) * 8 / params.link_gbps
+def wire_ns(frame_bytes: int, params: Parameters | SwitchParameters, gbps: float | None = None) -> float:
+    """How long a frame occupies the wire, at the build's rate unless another is given."""
+    if isinstance(params, SwitchParameters) or params.infiniband:
+        wire_bytes = frame_bytes + DELIMITER_BYTES
+    else:
+        wire_bytes = max(frame_bytes, MIN_FRAME_BYTES) + FRAME_OVERHEAD_BYTES
+    return wire_bytes * 8 / (gbps or params.link_gbps)
 
 
 @dataclass(frozen=True)
 class Frame:
-    """An Ethernet frame without its FCS."""
+    """An Ethernet frame without its FCS, an InfiniBand packet from its LRH to its VCRC, or a link packet."""
 
     data: bytes
     time_ns: float
     """When its first bit left the sender."""
     bad: bool = False
-    """The MAC's verdict, as for a wrong FCS."""
+    """The MAC's verdict, as for a wrong FCS, or InfiniBand's bad delimiter."""
 
     def __bytes__(self) -> bytes:
         return self.data
@@ -56,6 +63,9 @@ class Observer:
     def register_read(self, cycle: int, address: int, value: int) -> None:
         """The HCA has answered."""
 
+    def link(self, cycle: int, up: bool) -> None:
+        """`link_up` has changed. It starts low."""
+
     def frame_in(self, cycle: int, data: bytes, bad: bool) -> None:
         """The last beat went in."""
 
@@ -72,12 +82,85 @@ class Observer:
         """The testbed is closing, and not because of an exception."""
 
 
-class Device(ABC):
-    """One HCA's ports."""
+@dataclass(frozen=True)
+class Passage:
+    """A frame that has gone into a switch, or come out of it."""
+
+    port: int
+    data: bytes
+    bad: bool
+    first_cycle: int
+    """That in which its first beat was taken."""
+    last_cycle: int
+    tag: int = 0
+    """On port 0, its `tdest` or `tid`."""
+
+
+class SwitchObserver:
+    """An `Observer` for an RTL switch. Frames are reported at their last beats, link packets included."""
+
+    def start(self, params: SwitchParameters) -> None:
+        """The switch has been made and is about to leave reset."""
+
+    def register_write(self, cycle: int, address: int, value: int) -> None:
+        """The switch has taken both the address and the data."""
+
+    def register_read(self, cycle: int, address: int, value: int) -> None:
+        """The switch has answered."""
+
+    def link(self, cycle: int, port: int, up: bool) -> None:
+        """A port's `link_up` has changed. It starts low."""
+
+    def frame_in(self, passage: Passage) -> None:
+        """The last beat went in."""
+
+    def frame_out(self, passage: Passage) -> None:
+        """The last beat came out."""
+
+    def finish(self) -> None:
+        """The testbed is closing, and not because of an exception."""
+
+
+class Phy(ABC):
+    """What stands between one port and its wire. The engine may call the two callbacks at any time."""
 
     on_frame: Callable[[Frame, bool], None] = staticmethod(lambda frame, carried: None)
-    """Set by the testbed. The engine calls it, at any time, with each whole frame that the HCA has sent,
-    unpadded, and with whether the engine carried it to the peer itself (see `bypass`)."""
+    """Set by the testbed. It takes each whole frame that the port has sent, unpadded, and whether the engine
+    carried it to the peer itself (see `bypass`)."""
+    on_enable: Callable[[bool], None] = staticmethod(lambda enabled: None)
+    """Set by the testbed. It takes each change of `link_enable`."""
+
+    @abstractmethod
+    def receive(self, data: bytes, bad: bool) -> None:
+        """Queues a frame for the port, exactly as given. The engine paces these at the line rate."""
+
+    @property
+    @abstractmethod
+    def link_enabled(self) -> bool:
+        """`link_enable`, as `on_enable` last gave it. An Ethernet port's is always true."""
+
+    @abstractmethod
+    def set_link(self, up: bool) -> None:
+        """Drives `link_up`, on InfiniBand only.
+
+        When it falls, the frames queued for the port are lost, and one that is part way in ends with a beat
+        marked bad. The testbed queues none while it is low, and ignores those that the port sends.
+        """
+
+    @abstractmethod
+    def set_rate(self, gbps: float) -> None:
+        """Paces both directions at this rate, in place of the build's `link_gbps`."""
+
+    def bypass(self, peer: Phy | None, delay_ns: float, report: bool) -> None:
+        """Allows the engine to carry frames straight to `peer`, and unless `report` to keep quiet about them.
+
+        `None` withdraws that. An engine need not take the offer.
+        """
+        return
+
+
+class Chip(ABC):
+    """The side of an HCA or a switch that faces its processor."""
 
     @abstractmethod
     def read32(self, address: int) -> int:
@@ -87,21 +170,31 @@ class Device(ABC):
     def write32(self, address: int, value: int) -> None:
         """Writes a register. Writes keep their order, and may be posted."""
 
-    @abstractmethod
-    def receive(self, data: bytes, bad: bool) -> None:
-        """Queues a frame for the HCA, exactly as given. The engine paces these at the line rate."""
-
     @property
     @abstractmethod
     def irq(self) -> bool:
         """The interrupt line."""
 
-    def bypass(self, peer: Device | None, delay_ns: float, report: bool) -> None:
-        """Allows the engine to carry frames straight to `peer`, and unless `report` to keep quiet about them.
 
-        `None` withdraws that. An engine need not take the offer.
-        """
-        return
+class Device(Chip, Phy):
+    """One HCA's ports."""
+
+
+class SwitchDevice(Chip):
+    """One switch's ports."""
+
+    phys: Mapping[int, Phy]
+    """By port number, from 1."""
+    on_packet: Callable[[bytes, int], None] = staticmethod(lambda data, source: None)
+    """Set by the testbed. It takes each packet that has come out of port 0, and its `tid`."""
+
+    @abstractmethod
+    def send(self, data: bytes, dest: int, bad: bool) -> None:
+        """Queues a packet for port 0, with its `tdest`. The engine paces these at the build's `link_gbps`."""
+
+    @abstractmethod
+    def pause(self, paused: bool) -> None:
+        """Stops or resumes taking packets out of port 0."""
 
 
 class Engine(ABC):
@@ -117,12 +210,16 @@ class Engine(ABC):
     def add(self, params: Parameters, memory: HostMemory, observer: Observer | None) -> Device:
         """Makes an HCA that does its DMA in `memory`, and takes it out of reset."""
 
+    def add_switch(self, params: SwitchParameters, observer: SwitchObserver | None) -> SwitchDevice:
+        """Makes a switch, and takes it out of reset."""
+        raise InputError(f"this engine {self.name} runs no switches; give add_switch model=True")
+
     @abstractmethod
     def run(self, until_ns: float) -> None:
         """Runs at least one cycle, and then until the time is `until_ns` or later.
 
-        It should return early after a call of `on_frame` for a frame not carried, a rise of a memory's
-        `watched_writes`, or a rise of `irq`.
+        It should return early after a call of `on_frame` for a frame not carried, a call of `on_enable` or
+        `on_packet`, a rise of a memory's `watched_writes`, or a rise of `irq`.
         """
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.register import ADDRESS_BITS
 from verbena.models.spec.registers import DOORBELL_PAGE
-from verbena.sim.engines import Device, Engine, Frame, Observer
+from verbena.sim.engines import Device, Engine, Frame, Observer, Phy
 from verbena.sim.engines.native.library import Event, Settings, Status, load
 from verbena.sim.errors import InputError
 from verbena.sim.host.bus import HostBus
@@ -59,7 +59,15 @@ class NativeDevice(Device):
     def irq(self) -> bool:
         return bool(self._library.node_irq(self.node))
 
-    def bypass(self, peer: Device | None, delay_ns: float, report: bool) -> None:
+    link_enabled = True
+
+    def set_link(self, up: bool) -> None:
+        raise InputError("the engine rtl has no InfiniBand wires")
+
+    def set_rate(self, gbps: float) -> None:
+        return
+
+    def bypass(self, peer: Phy | None, delay_ns: float, report: bool) -> None:
         target = peer.node if isinstance(peer, NativeDevice) else None
         self._library.node_route(self.node, target, round(delay_ns / self._engine.tick_ns), report)
 

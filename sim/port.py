@@ -1,0 +1,132 @@
+"""A port, of a node or of a switch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from verbena.models.spec import port as spec
+from verbena.models.spec.port import PORT_COUNTERS, PortState
+from verbena.models.spec.register import Register
+from verbena.models.spec.switch import PORT_FORWARDING
+from verbena.sim.engines import Phy
+from verbena.sim.errors import InputError
+from verbena.sim.host.driver import DeviceError
+from verbena.sim.page import Page, whole
+
+if TYPE_CHECKING:
+    from verbena.sim.node import Node
+    from verbena.sim.switch import Switch
+    from verbena.sim.wires import Wire
+
+End: TypeAlias = "Node | Port"
+"""What a wire can be plugged into."""
+
+_COUNTER_WORDS = {name: word for word, name in enumerate(PORT_COUNTERS)}
+_TRAINING_READS = 1000
+
+
+class Port:
+    """Where a wire ends. On InfiniBand, also the link layer's registers, which `read` and `write` reach."""
+
+    def __init__(self, owner: Node | Switch, number: int, page: Page, phy: Phy | None) -> None:
+        self.owner, self.number = owner, number
+        self.wire: Wire | None = None
+        self.read, self.write = page.read, page.write
+        self._page, self._optional_phy = page, phy
+        self._vls = owner.params.lanes
+        """As last read."""
+
+    def __repr__(self) -> str:
+        return f"port {self.number} of {self.owner}"
+
+    @property
+    def peer(self) -> Port | None:
+        """The port at the far end of its wire."""
+        return self.wire._peers[self] if self.wire else None
+
+    @property
+    def state(self) -> PortState:
+        return PortState(self._status()["state"])
+
+    @property
+    def vls(self) -> int:
+        """The data VLs that are in use."""
+        return self._status()["vls"]
+
+    def move(self, state: PortState) -> None:
+        """Asks for a state. The port obeys only from Init to Armed, and from Armed to Active."""
+        self.write(spec.PORT_MOVE, state=state)
+        self._status()
+
+    def activate(self) -> None:
+        """Takes the port through Armed to Active, as a subnet manager would."""
+        if self.wire:
+            self.wire._await_link()
+        self.move(PortState.ARMED)
+        self.move(PortState.ACTIVE)
+        if (state := self.state) is not PortState.ACTIVE:
+            raise InputError(f"{self} cannot be made Active: it is {state.name}, since its link is not up")
+
+    def configure(self, **fields: int) -> None:
+        """Changes fields of PORT_CONTROL and, on a switch, of PORT_FORWARDING."""
+        registers: list[Register] = [spec.PORT_CONTROL, *([PORT_FORWARDING] if self._end is self else [])]
+        known = {field.name: field for each in registers for field in each.record}
+        for name, value in fields.items():
+            if name not in known:
+                raise InputError(f"{self} has no setting {name!r}; choose from {', '.join(known)}")
+            whole(name, value, 0, known[name].mask)
+        for each in registers:
+            if changes := {name: value for name, value in fields.items() if name in each.record.fields}:
+                self.write(each, **self.read(each) | changes)
+        if self.wire:
+            self.wire._refresh_credits()
+        self._status()
+
+    def arbitrate(
+        self, low: Sequence[tuple[int, int]] | None = None, high: Sequence[tuple[int, int]] | None = None
+    ) -> None:
+        """Replaces either arbitration table with these pairs of a VL and a weight."""
+        size = spec.arbitration_entries(self.owner.params.lanes)
+        tables = {spec.ARBITRATE_LOW: low, spec.ARBITRATE_HIGH: high}
+        given = {register: list(table) for register, table in tables.items() if table is not None}
+        for table in given.values():
+            if len(table) > size:
+                raise InputError(f"a table of {self} has {size} entries, not {len(table)}")
+            for vl, weight in table:
+                whole("vl", vl, 0, spec.MANAGEMENT_VL - 1)
+                whole("weight", weight, 0, spec.ARBITRATE_LOW.record["weight"].mask)
+        for register, table in given.items():
+            for word, (vl, weight) in enumerate(table + [(0, 0)] * (size - len(table))):
+                self.write(register, word, vl=vl, weight=weight)
+        self._status()
+
+    def counters(self, *names: str) -> dict[str, int]:
+        """The counters named, or all of them."""
+        for name in names:
+            if name not in PORT_COUNTERS:
+                raise InputError(f"there is no port counter {name!r}")
+        words = {name: _COUNTER_WORDS[name] for name in names} or _COUNTER_WORDS
+        return {name: self.read(spec.PORT_COUNTER, word)["value"] for name, word in words.items()}
+
+    @property
+    def _phy(self) -> Phy:
+        assert self._optional_phy, "port 0 has no PHY"
+        return self._optional_phy
+
+    @property
+    def _end(self) -> End:
+        """How users know this end of a wire: a node stands for its one port."""
+        return self if self._page.base else self.owner  # type: ignore[return-value]
+
+    def _status(self) -> dict[str, int]:
+        """Writes are posted, so this also waits for them."""
+        status = self.read(spec.PORT_STATUS)
+        self._vls = status["vls"]
+        return status
+
+    def _await_training(self) -> None:
+        for _ in range(_TRAINING_READS):
+            if self.state is not PortState.DOWN or not (self.wire and self.wire.up):
+                return
+        raise DeviceError(f"{self} is still Down after {_TRAINING_READS} reads, though its link is up")
