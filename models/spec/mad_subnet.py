@@ -1,6 +1,6 @@
 """The attributes of subnet management packets (SMPs), and their codes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum, IntFlag
 
 from verbena.models.spec.mad import table
@@ -53,6 +53,7 @@ class Capability(IntFlag):
     EXTENDED_SPEEDS = 1 << 14
     CAPABILITIES2 = 1 << 15
     CAPABILITY_NOTICE = 1 << 22
+    CLIENT_REREGISTER = 1 << 25
 
 
 class Capability2(IntFlag):
@@ -162,3 +163,12 @@ def active_rate(port_info: Mapping[str, int]) -> LinkRate:
         next(speed for speed, each in SPEED_CODES.items() if each == codes),
         next(width for width, code in WIDTH_CODES.items() if code == port_info["width_active"]),
     )
+
+
+def pack_vls(vls: Sequence[int]) -> bytes:
+    """The data of SL_TO_VL, from the VL of each of the 16 SLs."""
+    return bytes(high << 4 | low for high, low in zip(vls[::2], vls[1::2], strict=True))
+
+
+def unpack_vls(data: bytes) -> tuple[int, ...]:
+    return tuple(vl for pair in data[:8] for vl in divmod(pair, 16))

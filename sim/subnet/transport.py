@@ -24,8 +24,8 @@ SMP_WINDOW = 4
 Handler = Callable[[Mad, Peer], None]
 
 
-@dataclass
-class _Request:
+@dataclass(eq=False)
+class Request:
     mad: Mad
     to: Peer
     done: Callable[[Mad | None], None]
@@ -39,11 +39,10 @@ class Transport:
 
     def __init__(self, testbed: Testbed, link: Link) -> None:
         self._testbed, self._link = testbed, link
-        self._agents: dict[int, Handler] = {}
         self._listeners: dict[int, Handler] = {}
         self._outbox: deque[tuple[Mad, Peer]] = deque()
-        self._held: deque[_Request] = deque()
-        self._pending: dict[int, _Request] = {}
+        self._held: deque[Request] = deque()
+        self._pending: dict[int, Request] = {}
         self._tids = itertools.count(1)
         self._alarm_ns = math.inf
         testbed._firmware(self._poll)
@@ -57,17 +56,24 @@ class Transport:
         *,
         timeout_ns: float = TIMEOUT_NS,
         retries: int = 3,
-    ) -> None:
+    ) -> Request:
         """Sends `mad` under a new transaction ID. `done` gets the answer, or None if every try timed out.
 
         A directed route needs no `to`. SMPs beyond the window wait their turn, and their time starts then.
         """
-        request = _Request(mad.replace(tid=next(self._tids)), to or Peer(), done, timeout_ns, retries)
+        request = Request(mad.replace(tid=next(self._tids)), to or Peer(), done, timeout_ns, retries)
         if mad.is_smp:
             self._held.append(request)
             self._wake(self._testbed.now_ns)
         else:
             self._try(request)
+        return request
+
+    def cancel(self, request: Request) -> None:
+        """Tries it no more, and never calls its `done`."""
+        if request in self._held:
+            self._held.remove(request)
+        self._pending.pop(request.mad.tid, None)
 
     def send(self, mad: Mad, to: Peer) -> None:
         """Sends a MAD that expects no answer, such as `mad.answer(...)` to the peer that asked."""
@@ -81,7 +87,7 @@ class Transport:
         else:
             self._listeners.pop(mgmt_class, None)
 
-    def _try(self, request: _Request) -> None:
+    def _try(self, request: Request) -> None:
         request.deadline_ns = self._testbed.now_ns + request.timeout_ns
         self._pending[request.mad.tid] = request
         self.send(request.mad, request.to)
@@ -104,7 +110,7 @@ class Transport:
 
     def _work(self) -> bool:
         """Does one thing, if it can. Timeouts come last, so that they lose no answer that is here."""
-        if self._outbox and self._link.can_send(*self._outbox[0]):
+        if self._outbox:
             self._dispatch(*self._outbox.popleft())
         elif arrival := self._link.receive():
             self._arrive(*arrival)
@@ -135,7 +141,7 @@ class Transport:
         if self._link.is_own(to.lid):
             self._arrive(mad, to._replace(port=self._link.own_port))
         else:
-            self._link.send(mad, to._replace(port=0))
+            self._link.send(mad, to)
 
     def _arrive(self, mad: Mad, sender: Peer) -> None:
         if mad.mgmt_class == MgmtClass.DIRECTED:
@@ -160,10 +166,9 @@ class Transport:
             if request and request.mad.mgmt_class == mad.mgmt_class:
                 self._pending.pop(mad.tid).done(mad)
         else:
-            mgmt_class = MgmtClass.SUBNET if mad.is_smp else mad.mgmt_class
-            self._agents.get(mgmt_class, self._pass_on)(mad, sender)
+            self._serve(mad, sender)
 
-    def _pass_on(self, mad: Mad, sender: Peer) -> None:
+    def _serve(self, mad: Mad, sender: Peer) -> None:
         """Gives a request to its listener, or else refuses it."""
         if handler := self._listeners.get(MgmtClass.SUBNET if mad.is_smp else mad.mgmt_class):
             handler(mad, sender)

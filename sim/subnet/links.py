@@ -1,0 +1,204 @@
+"""How MADs enter and leave: by QP0 and QP1 on an HCA, and by port 0 on a switch."""
+
+from __future__ import annotations
+
+from collections import deque
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Protocol
+
+from verbena.models import wire
+from verbena.models.spec.mad import MAD_BYTES
+from verbena.models.spec.port import FIRST_MULTICAST_LID, MANAGEMENT_VL, PERMISSIVE_LID
+from verbena.models.spec.presets import MAX_MTU
+from verbena.models.spec.rings import GRH_AREA_BYTES
+from verbena.sim import verbs
+from verbena.sim.subnet.mad import Mad, Peer
+
+if TYPE_CHECKING:
+    from verbena.sim.node import Node
+    from verbena.sim.subnet.devices import SwitchTables
+    from verbena.sim.switch import Switch
+
+_UD_SEND_ONLY = 0x64
+_FULL_MEMBER, _DEFAULT_PARTITION = 0x8000, 0x7FFF
+_SLOTS = 32
+"""For each direction of each QP."""
+_RECEIVE_BYTES = GRH_AREA_BYTES + MAX_MTU
+"""So that no datagram is too long for its receive, which would stop the QP."""
+_HANDLES = 2
+"""For each QP. The rest of the HCA's address handles stay the user's."""
+_BACKLOG = 4096
+
+
+class Link(Protocol):
+    ports: int
+    own_port: int
+    """The one that has the device's LID."""
+
+    def is_own(self, lid: int) -> bool: ...
+
+    def send(self, mad: Mad, to: Peer) -> None:
+        """To the permissive LID it leaves by `to.port`. Like any datagram, it may be lost."""
+
+    def receive(self) -> tuple[Mad, Peer] | None: ...
+
+
+def _reachable(mad: Mad, to: Peer) -> bool:
+    return 0 < to.lid < FIRST_MULTICAST_LID or (mad.is_smp and to.lid == PERMISSIVE_LID)
+
+
+def _default_key(pkeys: tuple[int, ...]) -> int:
+    """The P_Key of the MADs that QP1 sends."""
+    return _DEFAULT_PARTITION | _FULL_MEMBER * (_DEFAULT_PARTITION | _FULL_MEMBER in pkeys)
+
+
+def _mad_for(qp_num: int, payload: bytes) -> Mad | None:
+    """The MAD in a datagram, unless it has the wrong length or came to the wrong QP."""
+    mad = Mad(payload)
+    return mad if len(payload) == MAD_BYTES and mad.is_smp == (qp_num == 0) else None
+
+
+class _Buffers(verbs.MR):
+    # So an engine wakes for each MAD, and a wait does not take these writes for its own progress.
+    _watched = True
+
+
+class _Channel:
+    """QP0 or QP1. Each has its own backlog, so that a data VL without credit holds up no SMP."""
+
+    BYTES = _SLOTS * (MAD_BYTES + _RECEIVE_BYTES)
+
+    def __init__(self, qp: verbs.QP, buffers: verbs.MR) -> None:
+        self.qp, self._buffers = qp, buffers
+        self.backlog: deque[tuple[Mad, Peer]] = deque(maxlen=_BACKLOG)
+        self._start = qp.qp_num * self.BYTES
+        self._handles: dict[tuple[int, int], verbs.AH] = {}
+        self._in_use: deque[verbs.AH] = deque()
+        for state in (verbs.QpState.INIT, verbs.QpState.RTR, verbs.QpState.RTS):
+            qp.modify(state)
+        qp.post_recv(map(self._receive, range(_SLOTS)))
+
+    def flush(self) -> None:
+        while self.backlog and self.qp.sq.room and (handle := self._handle(self.backlog[0][1])):
+            mad, to = self.backlog.popleft()
+            start = self._start + self.qp.sq.head % _SLOTS * MAD_BYTES
+            self._buffers.array.data[start : start + MAD_BYTES] = mad.raw
+            qpn, qkey = (0, 0) if mad.is_smp else (to.qp, verbs.QP1_QKEY)
+            sges = [self._buffers.sge(start, MAD_BYTES)]
+            self.qp.post_send(verbs.SendWR(sg_list=sges, ah=handle, remote_qpn=qpn, remote_qkey=qkey))
+            self._in_use.append(handle)
+
+    def complete(self, wc: verbs.WC) -> tuple[Mad, Peer] | None:
+        if wc.status is not verbs.WcStatus.SUCCESS:
+            raise verbs.VerbsError(f"the agents' {self.qp!r} has failed with {wc.status.name}")
+        if wc.opcode is not verbs.WcOpcode.RECV:
+            self._in_use.popleft()
+            self.flush()
+            return None
+        start = self._receive_start(wc.wr_id)
+        mad = _mad_for(wc.qp_num, bytes(self._buffers.array[start + GRH_AREA_BYTES : start + wc.byte_len]))
+        self.qp.post_recv(self._receive(wc.wr_id))
+        return mad and (mad, Peer(wc.slid or 0, wc.sl or 0, wc.src_qp or 0, port=1))
+
+    def _handle(self, to: Peer) -> verbs.AH | None:
+        """None while each that it may have is for another peer, and some send has yet to read it."""
+        if (path := (to.lid, to.sl)) not in self._handles:
+            if len(self._handles) == _HANDLES:
+                idle = [each for each, handle in self._handles.items() if handle not in self._in_use]
+                if not idle:
+                    return None
+                self._handles.pop(idle[0]).close()
+            self._handles[path] = verbs.AH(self.qp.pd, verbs.AHAttr(dlid=to.lid, sl=to.sl))
+        return self._handles[path]
+
+    def _receive_start(self, slot: int) -> int:
+        return self._start + _SLOTS * MAD_BYTES + slot * _RECEIVE_BYTES
+
+    def _receive(self, slot: int) -> verbs.RecvWR:
+        return verbs.RecvWR([self._buffers.sge(self._receive_start(slot), _RECEIVE_BYTES)], wr_id=slot)
+
+
+class HcaLink:
+    ports = own_port = 1
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        sizes = {"max_send_wr": _SLOTS, "max_recv_wr": _SLOTS}
+        with ExitStack() as undo:
+            pd = undo.enter_context(verbs.PD(node))
+            self.cq = undo.enter_context(verbs.CQ(node, 4 * _SLOTS))
+            buffers = undo.enter_context(_Buffers(pd, 2 * _Channel.BYTES, verbs.Access.LOCAL_WRITE))
+            self.qps = [
+                undo.enter_context(verbs.QP(pd, self.cq, qp_type=verbs.QpType.UD, qp_num=number, **sizes))
+                for number in (0, 1)
+            ]
+            undo.pop_all()
+        self._channels = [_Channel(qp, buffers) for qp in self.qps]
+
+    def is_own(self, lid: int) -> bool:
+        return self._node._has_lid(lid)
+
+    def send(self, mad: Mad, to: Peer) -> None:
+        if not _reachable(mad, to) or not (mad.is_smp or self._node.lid):
+            return
+        channel = self._channels[not mad.is_smp]
+        if not mad.is_smp and channel.qp._attr.pkey != (key := _default_key(self._node.pkeys)):
+            channel.qp.modify(verbs.QpState.RTS, pkey=key)
+        channel.backlog.append((mad, to))
+        channel.flush()
+
+    def receive(self) -> tuple[Mad, Peer] | None:
+        if not self._node.lid:  # Verbs refuse such sends, and a manager may take a LID away at any time.
+            self._channels[1].backlog.clear()
+        while self.cq.pending:
+            (wc,) = self.cq.poll(1)
+            if arrival := self._channels[wc.qp_num].complete(wc):
+                return arrival
+        return None
+
+
+class SwitchLink:
+    """Port 0 carries whole packets, so this makes and checks what an HCA's QP0 and QP1 would."""
+
+    own_port = 0
+
+    def __init__(self, switch: Switch, tables: SwitchTables) -> None:
+        self._switch, self._tables = switch, tables
+        self.ports = switch.params.ports
+
+    def is_own(self, lid: int) -> bool:
+        return 0 < lid == self._tables.lid
+
+    def send(self, mad: Mad, to: Peer) -> None:
+        directed = to.lid == PERMISSIVE_LID
+        if not _reachable(mad, to) or not (to.port if directed else self._tables.lid):
+            return
+        if mad.is_smp:
+            fields = {"vl": MANAGEMENT_VL}
+        else:
+            pkey = _default_key(self._tables.pkeys)
+            fields = {"pkey": pkey, "dest_qp": to.qp, "src_qp": 1, "qkey": verbs.QP1_QKEY}
+        fields |= {"dlid": to.lid, "slid": PERMISSIVE_LID if directed else self._tables.lid, "sl": to.sl}
+        packet = wire.Packet.build(wire.Framing.IB_LOCAL, _UD_SEND_ONLY, payload=mad.raw, **fields)
+        self._switch.send(packet.encode(), to.port if directed else 0)
+
+    def receive(self) -> tuple[Mad, Peer] | None:
+        while self._switch.received:
+            frame, port = self._switch.received.popleft()
+            seen = wire.inspect(frame, wire.Link.INFINIBAND)
+            packet = seen.packet if seen.verdict is wire.Verdict.GOOD else None
+            if packet and self._accepts(packet) and (mad := _mad_for(packet.bth.dest_qp, packet.payload)):
+                return mad, Peer(packet.lrh.slid, packet.lrh.sl, packet.deth.src_qp, port)
+        return None
+
+    def _accepts(self, packet: wire.Packet) -> bool:
+        if "bth" not in packet or packet.bth.opcode != _UD_SEND_ONLY:
+            return False
+        dlid, qp_num, pkey = packet.lrh.dlid, packet.bth.dest_qp, packet.bth.pkey
+        if packet.lrh.vl == MANAGEMENT_VL:
+            return qp_num == 0 and (dlid == PERMISSIVE_LID or self.is_own(dlid))
+        member = any(
+            key & _DEFAULT_PARTITION == pkey & _DEFAULT_PARTITION != 0 and (key | pkey) & _FULL_MEMBER
+            for key in self._tables.pkeys
+        )
+        return member and (qp_num, packet.deth.qkey) == (1, verbs.QP1_QKEY) and self.is_own(dlid)
