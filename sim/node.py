@@ -22,6 +22,7 @@ class Node(Adapter):
     wire: Wire | None = None
     firmware: Firmware | None = None
     """Its InfiniBand agents, once they are started."""
+    _port: Port
     _netdev: Netdev | None = None
 
     @property

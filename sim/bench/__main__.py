@@ -1,8 +1,11 @@
-"""Prints the headline figures of the default preset. The exit status is 1 if one misses its budget."""
+"""Prints the figures of the 100G HCAs and the switch. The exit status is 1 if one misses its budget."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any
 
+from verbena.models.spec.presets import PRESETS
+from verbena.sim.bench import switch
 from verbena.sim.bench.plan import Operation, Plan, default_iters
 from verbena.sim.bench.run import run
 from verbena.sim.cli.common import print_table
@@ -10,6 +13,9 @@ from verbena.sim.toolchain import progress
 
 WIRE_FRACTION = 0.97
 SMALL_WRITE_CYCLES = 8
+
+Headline = tuple[str, str, str, bool, float]
+"""A case, its figure and budget, whether it meets that, and simulated cycles a second."""
 
 _LARGE = [
     (
@@ -32,12 +38,11 @@ _CASES: list[tuple[str, Operation, int, dict[str, Any]]] = [
 ]
 
 
-def main() -> int:
-    rows, misses = [], 0
-    for name, operation, size, options in _CASES:
-        progress(name)
+def _hca_headlines(name: str) -> Iterator[Headline]:
+    for case, operation, size, options in _CASES:
+        progress(f"{name}, {case}")
         iters = default_iters(size, options.get("qps", 1), "latency" in options)
-        result = run(Plan(operation=operation, size=size, iters=iters, **options))
+        result = run(Plan(operation=operation, size=size, iters=iters, params=PRESETS[name], **options))
         if not (result.cycles and result.wire_fraction and result.cycles_per_message):
             figure, budget, met = str(result.error).splitlines()[0], "", False
         elif "latency" in options:
@@ -50,11 +55,22 @@ def main() -> int:
         else:
             figure = f"{result.goodput_gbps:.2f} Gb/s, {result.wire_fraction:.2%} of the wire limit"
             budget, met = f"at least {WIRE_FRACTION:.0%}", result.wire_fraction >= WIRE_FRACTION
-        misses += not met
-        speed = f"{result.cycles / result.wall_s:,.0f}" if result.cycles else ""
-        rows.append((name, figure, budget, "" if met else "MISSED", speed))
+        yield f"{name}, {case}", figure, budget, met, result.cycles / result.wall_s if result.cycles else 0
+
+
+def _switch_headlines() -> Iterator[Headline]:
+    progress("switch")
+    return switch.headlines()
+
+
+def main() -> int:
+    headlines = [*_hca_headlines("roce100"), *_hca_headlines("ib100"), *_switch_headlines()]
+    rows = [
+        (case, figure, budget, "" if met else "MISSED", f"{speed:,.0f}" if speed else "")
+        for case, figure, budget, met, speed in headlines
+    ]
     print_table(("case", "figure", "budget", "", ">simulated cycles/s"), rows)
-    return int(misses > 0)
+    return int(not all(met for *_, met, _ in headlines))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`verbena bench`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -8,31 +9,43 @@ import typer
 
 from verbena.models.spec.presets import DEFAULT_PRESET
 from verbena.sim.cli import common
+from verbena.sim.errors import InputError
 
 if TYPE_CHECKING:
     from verbena.sim.bench.plan import Plan
     from verbena.sim.bench.run import Result
+    from verbena.sim.bench.switch import SwitchPlan
 
 _TRAFFIC_COUNTERS = (
     "rcvd_pkts",
     "sent_pkts",
     *(f"rx_{kind}_requests" for kind in ("send", "write", "read", "atomic")),
 )
+_NOT_FOR_THE_SWITCH = (
+    *("qps", "mtu", "dma_latency", "dma_outstanding", "bidirectional"),
+    *("compare_swap", "same_address", "loss", "pcap"),
+)
 
 
 def command(
+    context: typer.Context,
     operation: Annotated[
-        Literal["write", "read", "send", "atomic"], typer.Argument(metavar="write|read|send|atomic")
+        Literal["write", "read", "send", "atomic", "switch"],
+        typer.Argument(metavar="write|read|send|atomic|switch"),
     ],
     engine: common.EngineOption = common.Engine.RTL,
-    preset: common.PresetOption = DEFAULT_PRESET,
+    preset: common.DesignPresetOption = None,
     settings: common.SetOption = None,
     size: Annotated[
-        int | None, typer.Option(help="Bytes in a message: 65536, 64 with --latency, 8 for atomic.")
+        int | None,
+        typer.Option(help="Bytes in a message: 65536, 64 with --latency, 8 for atomic, 256 for switch."),
     ] = None,
     iters: Annotated[
         int | None,
-        typer.Option(help="Messages of all QPs in one direction. By default, a few seconds' worth."),
+        typer.Option(
+            help="Messages of all QPs in one direction, or from each port of the switch. "
+            "By default, a few seconds' worth."
+        ),
     ] = None,
     qps: Annotated[int, typer.Option(help="QPs that the messages are spread over.")] = 1,
     mtu: Annotated[int, typer.Option(help="The path MTU.")] = 4096,
@@ -48,16 +61,36 @@ def command(
     same_address: Annotated[
         bool, typer.Option("--same-address", help="For atomic: all on one word, not each on its own.")
     ] = False,
+    pattern: Annotated[
+        Literal["uniform", "permutation"], typer.Option(help="For switch: where each port's packets go.")
+    ] = "uniform",
     loss: Annotated[float, typer.Option(metavar="P", help="The chance that the wire loses a frame.")] = 0,
     seed: common.SeedOption = 0,
     pcap: Annotated[Path | None, typer.Option(metavar="FILE", help="Capture the wire.")] = None,
     waves: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an FST file.")] = None,
     as_json: common.JsonOption = False,
 ) -> None:
-    """Measure two HCAs back to back, and verify the data."""
+    """Measure two HCAs back to back, or the switch, and verify the data."""
     from verbena.sim.bench.plan import Operation, Plan, default_iters, default_size
     from verbena.sim.host.bus import HostBus
 
+    if operation == "switch":
+        from verbena.sim.bench.switch import SwitchPlan
+
+        _refuse_given(context, _NOT_FOR_THE_SWITCH, "is not for bench switch")
+        switch_plan = SwitchPlan(
+            params=common.switch_parameters(preset, settings),
+            engine=engine.value,
+            pattern=pattern,
+            size=SwitchPlan.size if size is None else size,
+            iters=iters,
+            latency=latency,
+            seed=seed,
+            waves=waves,
+        )
+        _bench_switch(switch_plan, preset or common.DEFAULT_SWITCH, as_json)
+        return
+    _refuse_given(context, ["pattern"], "is only for bench switch")
     kind = Operation(operation)
     size = default_size(kind, latency) if size is None else size
     plan = Plan(
@@ -78,18 +111,46 @@ def command(
         pcap=pcap,
         waves=waves,
     )
+    _bench_hcas(plan, preset or DEFAULT_PRESET, as_json)
+
+
+def _refuse_given(context: typer.Context, names: Sequence[str], why: str) -> None:
+    for option in context.command.params:
+        if option.name in names and context.params[option.name] != option.default:
+            raise InputError(f"{option.opts[0]} {why}")
+
+
+def _bench_switch(plan: "SwitchPlan", preset: str, as_json: bool) -> None:
+    from verbena.sim.bench import switch
+
+    result = switch.run(plan)
+    if as_json:
+        asked = {name: getattr(plan, name) for name in ("engine", "pattern", "size", "seed")}
+        common.print_json(
+            {"preset": preset, "operation": "switch", **asked, "iters": plan.packets, **asdict(result)}
+        )
+    else:
+        typer.echo(switch.describe(plan, result))
+    _finish(result.error)
+
+
+def _bench_hcas(plan: "Plan", preset: str, as_json: bool) -> None:
     result = _run(plan)
     if as_json:
         asked = ["operation", "engine", "size", "iters", "qps", "mtu", "bidirectional", "loss", "seed"]
-        asked += ["compare_swap", "same_address"] if kind == Operation.ATOMIC else []
+        asked += ["compare_swap", "same_address"] if plan.operation == "atomic" else []
         common.print_json(
             {"preset": preset, **{name: getattr(plan, name) for name in asked}, **asdict(result)}
         )
     else:
         _print(plan, preset, result)
-    if result.error:
-        typer.echo(result.error, err=True)
-    common.finish(good=result.verified)
+    _finish(result.error)
+
+
+def _finish(error: str | None) -> None:
+    if error:
+        typer.echo(error, err=True)
+    common.finish(good=error is None)
 
 
 def _run(plan: "Plan") -> "Result":

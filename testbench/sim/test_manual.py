@@ -7,14 +7,23 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 
+pytestmark = pytest.mark.skipif(not (ROOT / "docs").exists(), reason="the docs are not installed")
 
-@pytest.mark.skipif(not (ROOT / "docs").exists(), reason="the docs are not installed")
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
 @pytest.mark.parametrize("engine", ["model", "rtl"])
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_examples_run(page, engine):
-    script = "\n".join(
-        re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
-    )
-    names = {}
-    exec(compile(script.replace('Testbed("model")', f"Testbed({engine!r})"), page, "exec"), names)
+    script, names = "\n".join(examples(page)), {}
+    exec(compile(script.replace('Testbed("model"', f"Testbed({engine!r}"), page, "exec"), names)
     assert names["a"].engine == engine
+
+
+@pytest.mark.parametrize("engine", ["model", "rtl"])
+def test_the_first_example_needs_only_another_preset_for_infiniband(engine):
+    script, names = examples("README.md")[0], {}
+    exec(script.replace('Testbed("model")', f"Testbed({engine!r}, 'ib100')"), names)
+    assert (names["a"].engine, names["a"].lid) == (engine, 1)

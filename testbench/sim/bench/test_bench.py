@@ -163,6 +163,9 @@ def test_wrong_data_is_a_fault(bench, monkeypatch, spoil, error):
         ("write --dma-latency -1", "latency_ns is -1"),
         ("write --dma-outstanding 0", "outstanding is 0"),
         ("write --latency --bidirectional", "cannot be --bidirectional"),
+        ("write --pattern permutation", "--pattern is only for bench switch"),
+        ("switch --loss 0.1", "--loss is not for bench switch"),
+        ("switch --preset roce100", "no switch for roce100"),
     ],
 )
 def test_unusable_options_are_refused_in_one_line(capsys, arguments, cause):
@@ -193,6 +196,12 @@ def test_a_run_on_infiniband_may_have_every_qp(bench):
     assert bench("write", "--engine", "model", "--preset", "ib10", "--qps", 64, "--size", 8, "--iters", 64)[
         "verified"
     ]
+
+
+def test_the_switch_bench_takes_its_options_from_the_command(bench):
+    options = ("--preset", "ib10", "--set", "ports=3", "--pattern", "permutation", "--iters", 5, "--size", 9)
+    result = bench("switch", "--engine", "model", *options)
+    assert (result["verified"], result["packets"], result["size"]) == (True, 15, 9)
 
 
 def test_a_small_write_takes_at_most_eight_cycles(bench):

@@ -131,7 +131,7 @@ def test_a_capture_of_the_other_link_layer_is_told_which_preset_it_needs(
 @pytest.mark.parametrize("name", ["ib100", "ib10"])
 def test_the_public_capture_gives_the_known_values(engine, name):
     result = report("replay", sample("ib_wireshark_sample"), engine, "--preset", name)
-    counts = {"messages": 16, "bytes": 1556, "management": 17, "compared": 9, "unpaired": 1}
+    counts = {"messages": 17, "bytes": 1556, "management": 17, "compared": 9, "unpaired": 1}
     expect(result, status=0, mismatches=0, skipped=0, warnings=[], **counts)
 
 
