@@ -1,0 +1,61 @@
+"""Path records, found by following the forwarding tables."""
+
+from collections.abc import Iterator
+
+from verbena.models.spec.mad import Status
+from verbena.models.spec.mad_subnet import LINEAR_BLOCK, SmpAttribute
+from verbena.models.spec.port import MANAGEMENT_VL
+from verbena.sim.subnet.manager.devices import Device, Fields, Port
+from verbena.sim.subnet.manager.discovery import Fabric
+from verbena.sim.subnet.manager.queries import DEFAULT_PKEY, RefusedError, capacity, select
+from verbena.sim.subnet.manager.settings import Settings
+
+_ECHOED = (
+    "service_id_high",
+    "service_id_low",
+    "flow_label",
+    "hop_limit",
+    "tclass",
+    "pkey",
+    "qos_class",
+    "sl",
+)
+
+
+def find_paths(fabric: Fabric, settings: Settings, query: Fields) -> Iterator[Fields]:
+    """A pair of ports has a path for each offset from their first LIDs, unless the query gives a LID."""
+    if "slid" not in query and "sgid" not in query:
+        raise RefusedError(Status.TOO_FEW_COMPONENTS)
+    if settings.vl_of(query.get("sl", 0), 1) == MANAGEMENT_VL:
+        return
+    common = {"pkey": DEFAULT_PKEY, "reversible": 1} | {
+        name: query[name] for name in _ECHOED if name in query
+    }
+    for source, slids in _matches(fabric, query.get("sgid"), query.get("slid")):
+        for target, dlids in _matches(fabric, query.get("dgid"), query.get("dlid")):
+            offsets = range(1 if "dlid" in query else max(len(slids), len(dlids)))
+            for offset in offsets[: query.get("paths") or None]:
+                slid, dlid = slids[offset % len(slids)], dlids[offset % len(dlids)]
+                ports = [*_exits(source, target, dlid), *_exits(target, source, slid)] or fabric.ports
+                if ports and (chosen := select(query, capacity(ports, settings.hoq_life))):
+                    yield (
+                        common | chosen | {"sgid": source.gid, "dgid": target.gid, "slid": slid, "dlid": dlid}
+                    )
+
+
+def _matches(fabric: Fabric, gid: int | None, lid: int | None) -> Iterator[tuple[Device, range]]:
+    for device in fabric:
+        if gid in (None, device.gid) and (lid is None or lid in device.lids):
+            yield device, device.lids if lid is None else range(lid, lid + 1)
+
+
+def _exits(device: Device, target: Device, lid: int) -> Iterator[Port]:
+    """Each port that a packet leaves by."""
+    block, entry = divmod(lid, LINEAR_BLOCK)
+    while device is not target:
+        port = device.home
+        if device.is_switch:
+            port = device.ports[device.tables[SmpAttribute.LINEAR_TABLE, block][entry]]
+        yield port
+        assert port.peer, "routes use only links"
+        device = port.peer.device
