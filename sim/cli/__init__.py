@@ -19,7 +19,9 @@ from verbena.sim.errors import InputError, ToolError
 
 COMMANDS = {
     "bench": "Measure goodput, message rate or latency between two HCAs.",
+    "run": "Run a scenario: hosts, switches, traffic and faults.",
     "pcap": "Check a capture, or replay it into an HCA.",
+    "interop": "Run against other people's software: OpenSM.",
     "generate": "Write the Verilog, the C header and the register reference.",
     "synth": "Synthesise with Yosys and report area and path length.",
     "doctor": "Show the tools found, and how to get the missing ones.",

@@ -1,0 +1,184 @@
+"""Connects a scenario's flows, and runs them and its faults until there is nothing to wait for."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from verbena.models.spec.presets import MAX_MTU
+from verbena.sim.scenario.description import Flow, Noise, Operation, Scenario
+from verbena.sim.scenario.results import Outcome
+from verbena.sim.scenario.running.flows import Host, Transfer
+from verbena.sim.scenario.running.network import Network
+from verbena.sim.scenario.running.stalls import Lane, Watch
+from verbena.sim.scenario.units import time_text
+from verbena.sim.testbed import Testbed
+
+LEAST_TIMEOUT_NS = 500_000
+"""With seven retries, it outlasts a manager's takeover and a sweep of a small subnet."""
+
+Progress = Callable[[int, float], None]
+"""Is told how many messages have completed, and the time."""
+
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Ending:
+    outcome: Outcome
+    reason: str | None = None
+    cycle: list[Lane] = field(default_factory=list)
+
+
+class Traffic:
+    def __init__(self, testbed: Testbed, scenario: Scenario, network: Network) -> None:
+        self._testbed, self._scenario, self._network = testbed, scenario, network
+        self._zero_ns = self._stirred_ns = 0.0
+        depths: Counter[str] = Counter()
+        for flow in scenario.flows:
+            depths.update({flow.source: flow.depth, flow.destination: flow.depth})
+        self._hosts = {name: Host(network.nodes[name], depth) for name, depth in depths.items()}
+        self.transfers = [
+            Transfer(flow, self._hosts[flow.source], self._hosts[flow.destination], (scenario.seed, number))
+            for number, flow in enumerate(scenario.flows)
+        ]
+        self._watch = Watch(network, scenario.subnet, self.transfers)
+
+        events = [(each.flow.start_ns, partial(_start, each)) for each in self.transfers]
+        for fault in scenario.faults:
+            events.append((fault.at_ns, partial(network.begin, fault)))
+            if isinstance(fault, Noise) and fault.until_ns < math.inf:
+                events.append((fault.until_ns, partial(network.end, fault)))
+        self._events = deque(sorted(events, key=lambda event: event[0]))
+
+    @property
+    def now_ns(self) -> float:
+        return self._testbed.now_ns - self._zero_ns
+
+    def connect(self) -> None:
+        """Raises WaitError if the manager gives no path."""
+        arrivals: Counter[str] = Counter()
+        usual_ns = self._usual_timeout_ns()
+        for each in self.transfers:
+            # The flows to a host take its LIDs in turn, and so its routes.
+            path_bits = arrivals[each.flow.destination] % (1 << self._scenario.subnet.lmc)
+            arrivals[each.flow.destination] += 1
+            each.connect(path_bits, each.flow.ack_timeout_ns or usual_ns)
+
+    def run(self, progress: Progress) -> Ending:
+        testbed, limit_ns = self._testbed, self._scenario.time_limit_ns
+        self._zero_ns = testbed.now_ns
+        self._network.meters.start(self._zero_ns, self.transfers)
+        # Times are compared on the testbed's clock, so that rounding cannot keep one from coming.
+        look_ns, look_every_ns = self._zero_ns, self._watch.settling_ns
+        while True:
+            while self._events and self._zero_ns + self._events[0][0] <= testbed.now_ns:
+                self._events.popleft()[1]()
+                self._stirred_ns = self.now_ns
+            testbed._resume()
+            changed = self._serve()
+            if changed or testbed.now_ns >= look_ns:
+                progress(sum(each.verified for each in self.transfers), self.now_ns)
+                if all(each.ended for each in self.transfers):
+                    return self._finished()
+            if testbed.now_ns >= self._zero_ns + limit_ns:
+                return self._blamed(Outcome.TIME_LIMIT, f"the time limit of {time_text(limit_ns)} has passed")
+            next_event_ns = self._zero_ns + min(self._events[0][0] if self._events else math.inf, limit_ns)
+            if testbed.now_ns >= look_ns:
+                if not self._events and (ending := self._stuck()):
+                    return ending
+                look_ns = testbed.now_ns + max(look_every_ns, self._quiet_ns / 8)
+            testbed._advance(min(next_event_ns, look_ns))
+
+    def check_buffers(self) -> str | None:
+        """After the run. Tells of any stray access to memory."""
+        self._testbed.run(4 * self._testbed.bus.latency_ns)  # A write that should not be on its way can land.
+        for each in self.transfers:
+            each.finish()
+        strays = (
+            f"{node} made a {node.memory.faults[0]}" for node in self._testbed.nodes if node.memory.faults
+        )
+        return next(strays, None)
+
+    def _serve(self) -> bool:
+        """Tells whether there were completions."""
+        moved = {transfer: None for host in self._hosts.values() for transfer in host.poll(self.now_ns)}
+        for transfer in moved:
+            transfer.post()
+            self._stirred_ns = self.now_ns
+        return bool(moved)
+
+    @property
+    def _quiet_ns(self) -> float:
+        return self.now_ns - max(self._network.meters.moved_ns, self._stirred_ns)
+
+    def _stuck(self) -> Ending | None:
+        quiet_ns = self._quiet_ns
+        if quiet_ns < self._watch.settling_ns:
+            return None
+        # With a lifetime, the switches break a deadlock by themselves.
+        if self._scenario.subnet.hoq_life_ns == math.inf and (cycle := self._watch.deadlock(quiet_ns)):
+            return _deadlocked(cycle)
+        if quiet_ns < self._watch.patience_ns():
+            return None
+        return self._blamed(Outcome.STALLED, f"no packet has moved for {time_text(quiet_ns)}")
+
+    def _finished(self) -> Ending:
+        if all(each.completed for each in self.transfers):
+            return Ending(Outcome.COMPLETED)
+        return self._blamed(Outcome.FAILED, "")
+
+    def _blamed(self, outcome: Outcome, headline: str) -> Ending:
+        """Adds what may explain it."""
+        quiet_ns, wires = self.now_ns - self._network.meters.moved_ns, self._network.wires
+        if cycle := self._watch.deadlock(quiet_ns):
+            return _deadlocked(cycle)
+        facts = {
+            "failed": [f"{each.flow.name} ({each.error})" for each in self.transfers if each.error],
+            "unfinished": [_unfinished(each) for each in self.transfers if not each.ended],
+            "down": [link.name for link, wire in wires.items() if not wire.up],
+            "losing packets": [link.name for link, wire in wires.items() if wire.loss],
+            "without credit": [_lane(lane) for lane in self._watch.starved(quiet_ns)],
+        }
+        parts = [headline, *(f"{what}: {_some(names)}" for what, names in facts.items() if names)]
+        return Ending(outcome, "; ".join(filter(None, parts)))
+
+    def _usual_timeout_ns(self) -> float:
+        """Twice what it takes all that the flows can have on their way to cross the slowest link."""
+        scenario, network = self._scenario, self._network
+        queued = sum(_queued_bytes(flow, scenario.hca.tx_buffer_kib) for flow in scenario.flows)
+        return max(2 * (queued / MAX_MTU * network.packet_ns + 2 * network.crossing_ns), LEAST_TIMEOUT_NS)
+
+
+def _start(transfer: Transfer) -> None:
+    transfer.started = True
+    transfer.post()
+
+
+def _queued_bytes(flow: Flow, tx_buffer_kib: int) -> int:
+    """A READ's timer runs from its request on, however many others its responder has to answer first."""
+    posted = flow.depth * flow.size
+    return posted if flow.operation is Operation.READ else min(posted, 2 * tx_buffer_kib * 1024)
+
+
+def _deadlocked(cycle: list[Lane]) -> Ending:
+    ports = " -> ".join(map(_lane, [*cycle, cycle[0]]))
+    return Ending(Outcome.DEADLOCK, f"credit deadlock, in which each port waits for the next: {ports}", cycle)
+
+
+def _lane(lane: Lane) -> str:
+    return f"{lane[0]} VL{lane[1]}"
+
+
+def _unfinished(transfer: Transfer) -> str:
+    flow = transfer.flow
+    if not transfer.started:
+        return f"{flow.name} (not started)"
+    never = ", with no ACK timeout" if transfer.timeout_ns == math.inf else ""
+    return f"{flow.name} ({transfer.verified} of {flow.count} messages{never})"
+
+
+def _some(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")

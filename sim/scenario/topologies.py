@@ -1,0 +1,72 @@
+"""Makes a topology from a scenario's `[topology]`."""
+
+from pathlib import Path
+
+from verbena.models.spec.rates import LinkRate
+from verbena.sim.scenario import netfile, schema
+from verbena.sim.scenario.description import Topology
+from verbena.sim.scenario.places import Place
+from verbena.sim.scenario.wiring import Cable, Wiring, socket
+
+NS_PER_METRE = 5
+DEFAULT_METRES = 2
+
+
+def topology(table: schema.Topology, place: Place, folder: Path, usual: LinkRate | None) -> Topology:
+    """`folder` is where a file's name starts from, and `usual` is the build's link rate."""
+    cable = _cable(table, place, Cable(usual, DEFAULT_METRES * NS_PER_METRE, place))
+    if isinstance(table, schema.File):
+        try:
+            return netfile.read(folder / table.file, cable, keep_rates=table.rate is None)
+        except (OSError, UnicodeError) as error:
+            raise place.at("file").error(netfile.unreadable(folder / table.file, error)) from None
+    wiring = Wiring(place)
+    match table:
+        case schema.Custom():
+            _custom(table, wiring, cable, place)
+        case schema.Star():
+            _chain(wiring, cable, place.at("hosts"), switches=1, hosts=table.hosts)
+        case schema.Chain():
+            ring = table.kind == "ring"
+            if ring and table.switches < 3:
+                raise place.at("switches").error("a ring needs at least 3")
+            _chain(wiring, cable, place, table.switches, table.hosts_per_switch, table.trunks, ring)
+    return wiring.finish()
+
+
+def _cable(table: schema.Cable, place: Place, default: Cable) -> Cable:
+    if table.length is not None and table.delay is not None:
+        raise place.at("delay").error("give a length or a delay, not both")
+    delay_ns = table.delay if table.length is None else table.length * NS_PER_METRE
+    return Cable(
+        table.rate or default.rate,
+        default.delay_ns if delay_ns is None else delay_ns,
+        place.at("rate") if table.rate else default.rate_place,
+    )
+
+
+def _custom(table: schema.Custom, wiring: Wiring, cable: Cable, place: Place) -> None:
+    for key, names in (("hosts", table.hosts), ("switches", table.switches)):
+        for number, name in enumerate(names):
+            wiring.add(name, place.at(key, number), switch=key == "switches")
+    devices = wiring.hosts | wiring.switches
+    for number, link in enumerate(table.links):
+        here = place.at("links", number)
+        if len(link.ends) != 2:
+            raise here.at("ends").error(f"a link has 2 ends, not {len(link.ends)}")
+        a, b = (socket(end, devices, here.at("ends")) for end in link.ends)
+        wiring.join(a, b, _cable(link, here, cable), here, link.name)
+
+
+def _chain(
+    wiring: Wiring, cable: Cable, place: Place, switches: int, hosts: int, trunks: int = 1, ring: bool = False
+) -> None:
+    """Switches in a row. Each has its hosts on its first ports."""
+    for switch in range(switches):
+        wiring.add(f"s{switch}", place, switch=True)
+        for host in range(switch * hosts, (switch + 1) * hosts):
+            wiring.add(f"h{host}", place, switch=False)
+            wiring.join((f"h{host}", None), (f"s{switch}", None), cable, place)
+    for switch in range(switches - 1 + ring):
+        for _ in range(trunks):
+            wiring.join((f"s{switch}", None), (f"s{(switch + 1) % switches}", None), cable, place)

@@ -1,0 +1,50 @@
+"""Runs `verbena run` as a user would."""
+
+import contextlib
+import io
+import json
+
+from verbena.sim.cli import main
+
+HEAD = 'version = 1\npreset = "ib10"\n'
+STAR = HEAD + '[topology]\nkind = "star"\nhosts = 3\n'
+FLOW = '[[traffic]]\nfrom = "h1"\nto = "h0"\nsize = "8 KiB"\n'
+
+
+def save(folder, text, name="s.toml"):
+    (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return folder / name
+
+
+def run(scenario, *options, engine="model"):
+    """The exit status, standard output and standard error."""
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
+        status = main(["run", str(scenario), "--engine", engine, *map(str, options)])
+    return status, out.getvalue(), err.getvalue()
+
+
+def results(scenario, *options, engine="model", status=0):
+    found, out, err = run(scenario, "--json", *options, engine=engine)
+    assert found == status, err
+    return json.loads(out)
+
+
+def refusal(scenario, *options):
+    """The one line of a run that cannot start."""
+    status, out, err = run(scenario, *options)
+    assert (status, out, err.count("\n")) == (2, "", 1), err
+    return err
+
+
+def expect(result, **values):
+    assert {key: result[key] for key in values} == values, result.get("reason")
+
+
+def way_to(result, receiver):
+    """The direction of a link that ends at that port."""
+    (way,) = (way for link in result["per_link"] for way in link["directions"] if way["receiver"] == receiver)
+    return way
+
+
+def total(result, counter):
+    return sum(port["counters"].get(counter, 0) for port in result["per_port"])
