@@ -30,13 +30,15 @@ class Shared:
         self.params = params
         self.counters: Counter[str] = Counter()
         self.clock = Clock(params.clock_mhz)
-        self.infiniband = InfinibandPort(params, self.clock, self._entered) if params.infiniband else None
+        self.infiniband = InfinibandPort(params, self.clock) if params.infiniband else None
         self.port: Port = self.infiniband or EthernetPort(params)
         self.dma = Dma(memory, self.counters)
         self.regions = Regions(params.regions, self.dma)
         self.events = Events(params.events, self.clock, self.counters)
         self.cqs = CompletionQueues(self.dma, self.events, self.counters)
         self.srqs: dict[int, SharedRing] = {}
+        if self.infiniband:
+            self.infiniband.link.on_state.append(self._entered)
 
     def _entered(self, state: PortState) -> None:
         if state is PortState.DOWN:

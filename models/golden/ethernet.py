@@ -102,6 +102,9 @@ class EthernetPort(Port):
     def route(self, qp: Attributes, path: Path) -> tuple[Header, ...]:
         return _route(self.mac, self.gids[path.sgid_index], path)
 
+    def is_at(self, path: Path) -> bool:
+        return path.dest_mac == self.mac
+
     def reaches_wire(self, packet: Packet) -> bool:
         return is_raw(packet) or packet.eth.dst != self.mac
 

@@ -1,6 +1,5 @@
 """The HCA's InfiniBand port, above its link layer: LIDs, SLs, partitions, QP0 and QP1."""
 
-from collections.abc import Callable
 from functools import lru_cache, partial
 
 from verbena.models.golden.addresses import Path, gids
@@ -13,12 +12,17 @@ from verbena.models.spec import headers as h
 from verbena.models.spec import registers as r
 from verbena.models.spec.codes import QpType
 from verbena.models.spec.headers import LinkNextHeader
-from verbena.models.spec.port import FIRST_MULTICAST_LID, MANAGEMENT_VL, PERMISSIVE_LID, PortState, window
+from verbena.models.spec.port import FIRST_MULTICAST_LID, MANAGEMENT_VL, PERMISSIVE_LID, window
 from verbena.models.spec.presets import MAX_MTU, Parameters
 from verbena.models.spec.register import Register
 from verbena.models.wire import Header, Link, Packet, Verdict, inspect
 
-_ALSO_PORT_ERRORS = ("rx_malformed", "rx_icrc_error", "rx_wrong_address")
+ALSO_PORT_ERRORS = ("rx_malformed", "rx_icrc_error", "rx_wrong_address")
+
+
+def refused_as(link_fault: str) -> str:
+    """The HCA's own counter for a packet that the link layer drops."""
+    return "rx_buffer_overflow" if link_fault in NO_ROOM else "rx_mac_error"
 
 
 def _is_special(qp: Attributes, number: int) -> bool:
@@ -31,9 +35,9 @@ def _is_multicast_lid(lid: int) -> bool:
 
 
 class InfinibandPort(Port):
-    def __init__(self, params: Parameters, clock: Clock, on_state: Callable[[PortState], None]) -> None:
+    def __init__(self, params: Parameters, clock: Clock) -> None:
         super().__init__(params)
-        self.link = LinkLayer(params.lanes, partial(window, params.rx_pool_kib), clock, on_state)
+        self.link = LinkLayer(params.lanes, partial(window, params.rx_pool_kib), clock)
         self.base = self.lmc = 0
         self.sl_to_vl = [0] * r.SL_TO_VL.count
         self.pkeys = [r.P_KEY.reset] + [0] * (r.P_KEY.count - 1)
@@ -71,13 +75,8 @@ class InfinibandPort(Port):
         """The model deals with a packet at once, so it needs its place in the buffer no longer."""
         arrival = self.link.receive(frame, bad)
         self.link.release(arrival)
-        return self.judge_further(frame, arrival.fault)
-
-    def judge_further(self, frame: bytes, link_fault: str | None) -> Packet | str:
-        if link_fault:
-            return "rx_buffer_overflow" if link_fault in NO_ROOM else "rx_mac_error"
-        verdict = self._examine(frame)
-        if isinstance(verdict, str) and verdict in _ALSO_PORT_ERRORS:
+        verdict = refused_as(arrival.fault) if arrival.fault else self.examine(frame)
+        if isinstance(verdict, str) and verdict in ALSO_PORT_ERRORS:
             self.link.counters["port_rcv_errors"] += 1
         return verdict
 
@@ -104,7 +103,8 @@ class InfinibandPort(Port):
         ipv6 = lrh.lnh == LinkNextHeader.IPV6
         return {"slid": lrh.slid, "sl": lrh.sl, "path_bits": self._path_bits(lrh.dlid), "ipv6": ipv6}
 
-    def _examine(self, frame: bytes) -> Packet | str:
+    def examine(self, frame: bytes) -> Packet | str:
+        """The checks that follow those of the link layer."""
         lrh = lrh_of(frame)
         if lrh.lnh < LinkNextHeader.BTH:
             message = frame[h.LRH.size : -h.VCRC_BYTES]
@@ -134,25 +134,28 @@ class InfinibandPort(Port):
     def lane_of(self, qp: Attributes) -> int:
         if _is_special(qp, 0):
             return self.params.lanes
-        return vl if (vl := self._vl(qp, qp)) < self.params.lanes else 0
+        return vl if (vl := self.vl(qp, qp.sl)) < self.params.lanes else 0
 
     def route(self, qp: Attributes, path: Path) -> tuple[Header, ...]:
         slid = self.base - self._path_bits(self.base) + self._path_bits(path.path_bits)
         if _is_special(qp, 0) and path.dlid == PERMISSIVE_LID:
             slid = PERMISSIVE_LID
-        return _route(self._vl(qp, path), slid, self.gids[path.sgid_index].gid, path)
+        return _route(self.vl(qp, path.sl), slid, self.gids[path.sgid_index].gid, path)
 
     def raw_datagram(self, qp: Attributes, path: Path, message: bytes, ipv6: int) -> Packet:
         lnh = LinkNextHeader.IPV6 if ipv6 else LinkNextHeader.RAW
         return raw_packet(message, self.route(qp, path)[0].replace(lnh=lnh))
+
+    def is_at(self, path: Path) -> bool:
+        return self.owns(path.dlid)
 
     def reaches_wire(self, packet: Packet) -> bool:
         return is_raw(packet) or not self.owns(packet.lrh.dlid)
 
     def waits_on(self, qp: Attributes, path: Path) -> int | None:
         """The VL whose turn a packet needs, or None if it will be looped back or kept off the wire."""
-        looped = qp.type != QpType.RAW_PACKET and self.owns(path.dlid)
-        vl = self._vl(qp, path)
+        looped = qp.type != QpType.RAW_PACKET and self.is_at(path)
+        vl = self.vl(qp, path.sl)
         return None if looped or self.refusal(qp, vl) else vl
 
     def refusal(self, qp: Attributes, vl: int, size: int = 0) -> str | None:
@@ -166,10 +169,10 @@ class InfinibandPort(Port):
     def _may_claim(self, pkey: int) -> bool:
         return pkey % FULL_MEMBER != 0 and (pkey in self.pkeys or pkey | FULL_MEMBER in self.pkeys)
 
-    def _vl(self, qp: Attributes, path: Path) -> int:
+    def vl(self, qp: Attributes, sl: int) -> int:
         if _is_special(qp, 0):
             return MANAGEMENT_VL
-        return self.sl_to_vl[path.sl // 8] >> 4 * (path.sl % 8) & 0xF
+        return self.sl_to_vl[sl // 8] >> 4 * (sl % 8) & 0xF
 
 
 @lru_cache(maxsize=4096)

@@ -90,6 +90,10 @@ class Port(ABC):
         """The headers in front of the BTH."""
 
     @abstractmethod
+    def is_at(self, path: Path) -> bool:
+        """Whether a path leads to the port itself."""
+
+    @abstractmethod
     def reaches_wire(self, packet: Packet) -> bool:
         """False if the packet is only for the port itself."""
 

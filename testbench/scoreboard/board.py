@@ -3,6 +3,7 @@
 from collections import deque
 from functools import wraps
 
+from verbena.models.golden.link.packets import is_link_packet
 from verbena.models.spec.codes import Cause, QpState
 from verbena.models.spec.registers import Command
 from verbena.models.spec.trace import TRACE_EVENTS
@@ -11,7 +12,8 @@ from verbena.sim.host.bus import HostBus
 from verbena.testbench.scoreboard.doorbells import Doorbells
 from verbena.testbench.scoreboard.host import Host
 from verbena.testbench.scoreboard.inbound import Inbound
-from verbena.testbench.scoreboard.mismatch import MismatchError, mismatch, require
+from verbena.testbench.scoreboard.mismatch import MismatchError, require
+from verbena.testbench.scoreboard.outbound import Outbound
 from verbena.testbench.scoreboard.world import World
 
 _EVENTS_SHOWN = 12
@@ -38,11 +40,6 @@ def _show(fields):
     return " ".join(f"{name}={value:#x}" for name, value in fields.items())
 
 
-def _require_way(looped, for_the_port):
-    require(looped or not for_the_port, "a packet for the port itself goes to the wire")
-    require(for_the_port or not looped, "a packet for another port is looped back")
-
-
 class Scoreboard(Observer):
     """Give one to `Testbed.add_node`. It raises `MismatchError` at the first thing that is wrong.
 
@@ -52,17 +49,17 @@ class Scoreboard(Observer):
     def __init__(self, name, bus=None):
         self._name, self._bus = name, bus or HostBus()
         self._recent = deque(maxlen=_EVENTS_SHOWN)
-        self._issued = deque()
-        """For each packet on its way to the wire: its QP, and the request due or None for a reply."""
         self._last_activity = 0
 
     def start(self, params, memory):
         self._world = World(params, memory, self._bus)
         self._doorbells, self._inbound = Doorbells(self._world), Inbound(self._world)
+        self._outbound = Outbound(self._world, self._inbound)
         self._host = Host(self._world, self._doorbells)
         self._handlers = {
             "doorbell": self._doorbells.qp,
             "srq": self._srq,
+            "port": self._port,
             "frame": self._inbound.frame,
             "lookup": self._inbound.lookup,
             "request": self._inbound.request,
@@ -81,7 +78,9 @@ class Scoreboard(Observer):
     @property
     def cycles_until_rest(self):
         """How much longer the HCA must stay silent before a register read finds it at rest."""
-        return max(0, self._last_activity + self._world.longest_pause - self._world.cycle)
+        world = self._world
+        quiet_at = world.port.checker.quiet_at if world.port else 0
+        return max(0, self._last_activity + world.longest_pause - world.cycle, quiet_at - world.cycle)
 
     @_observation
     def register_write(self, address, value):
@@ -96,9 +95,18 @@ class Scoreboard(Observer):
         self._host.read(address, value, at_rest)
 
     @_observation
-    def frame_in(self, data, bad):
+    def link(self, up):
         self._active()
-        self._inbound.arrived(data, bad)
+        self._world.port.link(up)
+
+    @_observation
+    def frame_in(self, data, bad):
+        """Link packets never stop, so they are no sign of activity."""
+        port = self._world.port
+        arrival = port and port.frame_in(data, bad)
+        if arrival or not port:
+            self._active()
+            self._inbound.arrived(data, bad, arrival)
 
     @_observation
     def dma_write(self, address, data, ok):
@@ -133,51 +141,32 @@ class Scoreboard(Observer):
 
     @_observation
     def frame_out(self, data, bad):
-        self._active()
-        require(self._issued, "a frame is sent that was not issued")
-        require(not bad, "a frame is sent marked as bad")
-        watch, request = self._issued.popleft()
-        self._world.count("sent_pkts")
-        if request is None:
-            watch.responding.reply(data)
-        elif lines := self._world.differences(request, data):
-            raise mismatch(f"{watch}'s request with PSN {request.packet.bth.psn:#x} differs", lines)
+        world = self._world
+        if world.port:
+            world.port.checker.frame_out(world.cycle, data, bad)
+        if not (world.port and is_link_packet(data)):
+            self._active()
+            self._outbound.sent(data, bad)
 
-    def _issue(self, slot, reply, discarded, psn, probe, looped, echoed, local):
+    def _port(self, state):
+        require(self._world.port, "an Ethernet port enters a state")
+        self._world.port.entered(state)
+
+    def _issue(self, slot, reply, discarded, psn, probe, looped, echoed, local, lost):
         world = self._world
         if discarded:
             qp = world.qps.entries.get(slot)
             if not (reply or local) and qp and qp.attributes.reliable and qp.state >= QpState.RTS:
                 self._watch(slot).sending.issuing.discard(psn)
         elif reply:
-            self._issue_reply(self._watch(slot), psn, looped)
+            self._outbound.reply(self._watch(slot), psn, looped, lost)
         else:
             watch = self._watch(slot)
             watch.sends()
             if local:
                 watch.sending.issuing.local()
             else:
-                self._issue_request(watch, watch.sending.issue(psn, probe), looped, echoed)
-
-    def _issue_reply(self, watch, psn, looped):
-        _require_way(looped, watch.qp.attributes.dest_mac == self._world.shared.port.mac)
-        if looped:
-            self._inbound.looped(watch.responding.looped_reply(psn))
-        else:
-            self._issued.append((watch, None))
-
-    def _issue_request(self, watch, expected, looped, echoed):
-        port = self._world.shared.port
-        _require_way(looped, not port.reaches_wire(expected.packet))
-        if not self._world.unsettled.is_running(Command.SET_ATTACHMENT):
-            due = port.loops_back(expected.packet)
-            require(
-                due == bool(looped or echoed), "a packet for a group is not echoed as its attachments say"
-            )
-        if looped or echoed:
-            self._inbound.looped(self._world.unseen(expected))
-        if not looped:
-            self._issued.append((watch, expected))
+                self._outbound.request(watch, watch.sending.issue(psn, probe), looped, echoed, lost)
 
     def _srq(self, slot, asked, index):
         if asked:
@@ -209,8 +198,8 @@ class Scoreboard(Observer):
 
     def _check_debts(self):
         world = self._world
-        debts = [part.debt() for part in (self._doorbells, self._inbound, world.cqs, world.events)]
-        debts.append(self._issued and "a packet that has been issued")
+        parts = (self._doorbells, self._inbound, world.cqs, world.events, self._outbound, world.port)
+        debts = [part.debt() for part in parts if part]
         debts += [
             f"a CQE of {each.owner}" for each in world.shadow.promises() if each.is_cqe and not each.failed
         ]
@@ -218,3 +207,4 @@ class Scoreboard(Observer):
         for debt in debts:
             require(not debt, f"the HCA has come to rest without {debt}")
         world.atomics.rest()
+        self._inbound.rest()

@@ -16,7 +16,7 @@ def possible_fault(world, qp, work, since):
                 return local_status(error)
     except OverrunError as error:
         return local_status(error)
-    if qp.attributes.type == QpType.UD:
+    if qp.attributes.type == QpType.UD or (world.port and qp.attributes.type == QpType.RAW_PACKET):
         return next(filter(None, world.unsettled.both(lambda: _handle_fault(qp, work))), None)
     return None
 

@@ -3,6 +3,7 @@
 from verbena.models.golden.commands import Commands, Order
 from verbena.models.golden.doorbells import Doorbell
 from verbena.models.golden.registers import Registers, counter_name, decode
+from verbena.models.spec import port
 from verbena.models.spec import registers as r
 from verbena.models.spec.codes import EventKind, QpState
 from verbena.models.spec.counters import COUNTERS
@@ -29,7 +30,9 @@ class Host:
         return self._clearing or self._order is not None
 
     def write(self, address, value):
-        register, _ = decode(address)
+        register, word = decode(address)
+        if self._world.port and self._world.port.write(register, word, value):
+            return
         if self.busy and register in (r.COMMAND, r.MAILBOX):
             return
         match self._registers.write(address, value):
@@ -42,6 +45,9 @@ class Host:
         register, word = decode(address)
         if register is r.STATUS:
             self._status(value)
+            return
+        if self._world.port and register in port.REGISTERS:
+            self._world.port.checker.read(self._world.cycle, register, word, value, at_rest)
             return
         name = counter_name(word) if register is r.COUNTER else register.name if register else hex(address)
         if register is r.COUNTER and (not at_rest or name in TIMING_COUNTERS | self._world.inexact):

@@ -1,18 +1,15 @@
 """Follows frames from the wire to the responder or the completer."""
 
 from collections import defaultdict, deque
+from functools import partial
 
 from verbena.models.golden.queue_pairs import is_response
 from verbena.models.golden.responder import View
 from verbena.models.spec.codes import QpState
 from verbena.models.wire import decode
-from verbena.sim.engines import wire_ns
 from verbena.testbench.scoreboard.mismatch import require
+from verbena.testbench.scoreboard.pools import Pool, VirtualLanes
 from verbena.testbench.scoreboard.world import FEW_CYCLES
-
-_POOL_PAGE = 64
-_SPARE_PAGES = 8
-"""The pool keeps a few pages in hand."""
 
 
 class Inbound:
@@ -20,50 +17,47 @@ class Inbound:
         self._world = world
         self._undecided = deque()
         self._lanes = defaultdict(deque)
-        """The packets committed to each lane, with their pages and cycles. Looped ones are under None."""
+        """The packets committed to each lane, with their frames and cycles. Looped ones are under None."""
         self._copies, self._members = [], []
         """The slots that have had a copy of the multicast packet in hand, and each list that may hold."""
         self._requests, self._responses = deque(), deque()
         self._last_event = defaultdict(int)
-        self._held = 0
-        """Pages of the pool that may be in use."""
-        self._leaving = deque()
+        self._pool = VirtualLanes(world) if world.port else Pool(world)
 
-    def arrived(self, frame, bad):
-        verdicts = self._world.unsettled.both(lambda: self._world.shared.port.judge(frame, bad))
-        self._undecided.append((verdicts, len(frame)))
+    def arrived(self, frame, bad, arrival):
+        """`arrival` is from InfiniBand's link checker."""
+        world = self._world
+        look = (
+            partial(world.shared.port.examine, frame)
+            if arrival
+            else partial(world.shared.port.judge, frame, bad)
+        )
+        self._undecided.append((world.unsettled.both(look), arrival or frame))
 
     def frame(self, committed, lane):
         world = self._world
         require(self._undecided, "a frame is decided on although none has arrived")
-        verdicts, size = self._undecided.popleft()
+        verdicts, frame = self._undecided.popleft()
         packet = next((each for each in verdicts if isinstance(each, str) != committed), verdicts[0])
-        pages = -(-size // _POOL_PAGE)
-        self._free_pages(world.cycle - world.cycles(wire_ns(size, world.params)) - FEW_CYCLES)
-        if isinstance(packet, str):
-            require(not committed, f"a frame is committed that should count as {packet}")
-            world.count(packet)
-        elif committed:
-            due = world.shared.port.lane(packet)
-            require(lane == due, f"a frame of lane {due} is committed to lane {lane}")
-            world.count("rcvd_pkts")
-            self._lanes[lane].append((packet, pages, world.cycle))
-            self._held += pages
-        else:
-            room = world.params.rx_pool_kib * 1024 // _POOL_PAGE - self._held
-            require(
-                room < pages + _SPARE_PAGES, f"a good frame is dropped with {room} pages of the pool free"
-            )
-            world.count("rx_buffer_overflow")
+        counter = packet if isinstance(packet, str) else None
+        if not committed:
+            self._pool.drop(frame, counter)
+            return
+        self._pool.commit(frame)
+        require(not counter, f"a frame is committed that should count as {counter}")
+        due = world.shared.port.lane(packet)
+        require(lane == due, f"a frame of lane {due} is committed to lane {lane}")
+        world.count("rcvd_pkts")
+        self._lanes[lane].append((packet, frame, world.cycle))
 
     def looped(self, frame):
         self._world.count("loopback_pkts")
-        self._lanes[None].append((decode(frame), 0, self._world.cycle))
+        self._lanes[None].append((decode(frame, self._world.link), None, self._world.cycle))
 
     def lookup(self, passed, lane, looped, copy, slot):
-        world, port, queue = self._world, self._world.shared.port, self._lanes[None if looped else lane]
+        port, queue = self._world.shared.port, self._lanes[None if looped else lane]
         require(queue, f"{'the loop' if looped else f'lane {lane}'} is empty, yet a frame is taken from it")
-        packet, pages, committed_at = queue[0]
+        packet, frame, committed_at = queue[0]
         since = self._since("lookup", committed_at)
         if not port.is_multicast(packet):
             require(not copy, "a packet that is not multicast is copied")
@@ -72,7 +66,7 @@ class Inbound:
             return
         queue.popleft()
         if not looped:
-            self._leaving.append((world.cycle, pages))
+            self._pool.looked_up(frame)
 
     def _copy(self, packet, copy, slot, passed, since):
         """False once the multicast packet itself is dropped."""
@@ -141,6 +135,9 @@ class Inbound:
         waiting = self._undecided or self._requests or self._responses or any(self._lanes.values())
         return "the handling of a frame that has arrived" if waiting else None
 
+    def rest(self):
+        self._pool.rest()
+
     def _take(self, queue, slot, stage):
         require(queue, f"the {stage} takes a packet although none was passed to it")
         packet, watch, passed_at = queue.popleft()
@@ -153,8 +150,3 @@ class Inbound:
         """The earliest that a stage can have read its QP. It may then have been blocked for any time."""
         free_at, self._last_event[stage] = self._last_event[stage], self._world.cycle
         return max(free_at, arrived_at) - FEW_CYCLES
-
-    def _free_pages(self, cycle):
-        """A frame has surely left the pool once the next one has been looked up."""
-        while len(self._leaving) > 1 and self._leaving[1][0] < cycle:
-            self._held -= self._leaving.popleft()[1]

@@ -83,6 +83,10 @@ class Owed:
         acks = [ack for ack in self._acks if ack.answer.psn % MODULUS == psn and self._past(ack.reads_before)]
         return acks[0].answer.packet(self._qp).encode() if acks else None
 
+    def doubt(self, psn):
+        """One of the ACKs and NAKs with this PSN has gone, and nothing will show which."""
+        _release(ack for ack in self._acks if ack.answer.psn % MODULUS == psn)
+
     def _unseen_response(self, entry, index):
         """A READ response whose payload the RTL has not been served must have become a NAK."""
         world, read = self._world, entry.answer
@@ -96,7 +100,7 @@ class Owed:
 
     def sent(self, frame):
         try:
-            packet = decode(frame)
+            packet = decode(frame, self._world.link)
         except DecodeError as error:
             raise MismatchError(f"the responder's packet cannot be decoded: {error}") from None
         if packet.bth.opcode != Operation.ACKNOWLEDGE:
@@ -130,7 +134,7 @@ class Owed:
         self._move(places)
 
     def _acknowledge(self, frame):
-        psn = decode(frame).bth.psn
+        psn = decode(frame, self._world.link).bth.psn
         for position, entry in enumerate(self._acks):
             places = self._past(entry.reads_before) if entry.answer.psn % MODULUS == psn else None
             if places and entry.answer.packet(self._qp).encode() == frame:
@@ -176,7 +180,7 @@ class Owed:
         near = [ack for ack in self._acks if ack.answer.psn % MODULUS == packet.bth.psn] or self._acks[-1:]
         if not near:
             return MismatchError(f"{what} is not owed, or comes before its data has landed")
-        lines = difference(near[0].answer.packet(self._qp), frame)
+        lines = difference(near[0].answer.packet(self._qp), frame, self._world.link)
         return mismatch(f"{what} differs", lines or [f"it overtakes {self.debt()}"])
 
     def _next_packets(self):

@@ -184,11 +184,16 @@ class Responding:
                 if not self._explain():
                     raise
 
-    def looped_reply(self, psn):
-        """The answer that the RTL must have sent to the port itself."""
+    def unseen_reply(self, psn):
+        """The answer that the RTL must have sent to the port itself, or kept off the wire."""
         while (frame := self.owed.predict(psn)) is None:
-            require(self._explain(), f"the looped answer with PSN {psn:#x} is not owed")
+            require(self._explain(), f"the unseen answer with PSN {psn:#x} is not owed")
         self.owed.sent(frame)
+        return frame
+
+    def lost_reply(self, psn):
+        frame = self.unseen_reply(psn)
+        self.owed.doubt(psn)
         return frame
 
     def retire(self):
@@ -216,4 +221,5 @@ class Responding:
                 return f"the DMA write of PSN {next(iter(self._placements)).packet.bth.psn:#x}"
         if self._qp.receives.ended and not self._may_flush_ended():
             return "a receive's completion"
-        return None if self._world.is_paused(self._qp) else self.owed.debt()
+        debt = self.owed.debt()
+        return None if not debt or self._world.is_paused(self._qp) else debt

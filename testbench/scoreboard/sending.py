@@ -102,15 +102,18 @@ class Sending:
         self._queue.flush()
 
     def debt(self):
-        completer, requester = self._completer, self._requester
+        completer = self._completer
         if self._qp.state not in SENDING:
             return None
         if completer.can_retire:
             return f"the completion of send {self._queue.retired}"
         if self._overdue():
             return "a timer's expiry"
-        if self._world.is_paused(self._qp) or completer.rnr_wait_ns is not None:
-            return None
+        debt = None if completer.rnr_wait_ns is not None else self._unsent()
+        return None if not debt or self._world.is_paused(self._qp) else debt
+
+    def _unsent(self):
+        completer, requester = self._completer, self._requester
         if self.issuing.retry_due:
             return "a retry"
         if requester.obstacle(completer.unacknowledged):

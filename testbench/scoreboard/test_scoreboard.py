@@ -271,7 +271,7 @@ def events(rig):
     {
         "a looped packet for the wire": (altered("issue", {"looped": 1}, looped=0), "goes to the wire"),
         "a looped payload": (write_of(40, corrupt), "DMA write .* differs"),
-        "a looped answer ahead": (altered("issue", {"reply": 1}, psn=102), "looped answer .* is not owed"),
+        "a looped answer ahead": (altered("issue", {"reply": 1}, psn=102), "unseen answer .* is not owed"),
         "a looped packet taken twice": (twice("lookup", looped=1), "the loop is empty"),
     }
 )

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from verbena.models.golden.context import Shared
 from verbena.models.golden.port import frame_of, is_raw
 from verbena.models.golden.queue_pairs import QueuePairs
-from verbena.models.spec.headers import ICRC_BYTES
-from verbena.models.wire import Packet, difference
+from verbena.models.spec.headers import ICRC_BYTES, VCRC_BYTES
+from verbena.models.wire import Link, Packet, difference
 from verbena.models.wire.compare import bytes_difference
 from verbena.testbench.scoreboard.atomics import Atomics
+from verbena.testbench.scoreboard.infiniband import PortWatch
 from verbena.testbench.scoreboard.queues import WatchedCqs, WatchedEvents
 from verbena.testbench.scoreboard.regions import WatchedRegions
 from verbena.testbench.scoreboard.shadow import Shadow
@@ -42,6 +43,8 @@ class World:
         self.cqs = shared.cqs = WatchedCqs(shadow, shared.dma, self.events, shared.counters)
         self.unsettled = Unsettled(shared.port)
         self.qps = QueuePairs(shared)
+        self.link = Link.INFINIBAND if params.infiniband else Link.ETHERNET
+        self.port = PortWatch(self) if params.infiniband else None
         self.watches = {}
         """By slot."""
         self.inexact = set()
@@ -62,7 +65,7 @@ class World:
         return self.cycle <= cycle + _STRAGGLING_CYCLES
 
     def is_paused(self, qp):
-        return self.shared.port.paused >> qp.attributes.lane & 1
+        return self.shared.port.paused >> qp.lane & 1 or (self.port and self.port.holds_up(qp.lane))
 
     def count(self, counter):
         self.shared.counters[counter] += 1
@@ -91,10 +94,17 @@ class World:
         packet, wanted = expected.packet, frame_of(expected.packet)
         if wanted == frame and expected.current:
             return []
-        end = len(frame) if is_raw(packet) else len(frame) - ICRC_BYTES - -len(packet.payload) % 4
+        end = len(frame) - self._trailer_bytes(packet)
         payload = frame[end - len(packet.payload) : end]
         raced = len(frame) == len(wanted) and frame_of(packet.replace(payload=payload)) == frame
         if raced and expected.spans and self.shadow.was_served(expected.spans, payload, expected.since):
             return []
-        lines = bytes_difference("frame", wanted, frame) if is_raw(packet) else difference(wanted, frame)
+        raw = is_raw(packet)
+        lines = bytes_difference("frame", wanted, frame) if raw else difference(wanted, frame, self.link)
         return lines or ["payload: host memory never gave the RTL these bytes"]
+
+    def _trailer_bytes(self, packet):
+        """What follows the payload."""
+        if is_raw(packet) and not self.port:
+            return 0
+        return -len(packet.payload) % 4 + ICRC_BYTES * (not is_raw(packet)) + VCRC_BYTES * bool(self.port)

@@ -16,6 +16,7 @@ from verbena.models.spec.opcodes import MTU_BYTES
 from verbena.models.spec.port import MANAGEMENT_VL, FlowOp, PortState
 from verbena.models.spec.presets import MAX_MTU
 from verbena.models.spec.register import Register
+from verbena.models.wire import Header
 
 NO_ROOM = ("excessive_buffer_overrun_errors", "VL15_dropped")
 _COUNTER_NAMES = tuple(p.PORT_COUNTERS)
@@ -32,17 +33,39 @@ class Arrival(NamedTuple):
     """The counter of the check that it failed, or "down", which has none."""
 
 
+def first_beat_fault(frame: bytes, state: PortState, vls: int) -> str | None:
+    """The checks that come before the one for room."""
+    vl = lrh_of(frame).vl
+    if state is PortState.DOWN:
+        return "down"
+    if state is PortState.INIT and vl != MANAGEMENT_VL:
+        return "port_rcv_inactive"
+    return None if packets.has_sound_lrh(frame) and (vl < vls or vl == MANAGEMENT_VL) else "port_rcv_errors"
+
+
+def last_beat_fault(frame: bytes, bad: bool) -> str | None:
+    if bad:
+        return "port_rcv_remote_physical_errors"
+    whole = len(frame) == claimed_size(lrh_of(frame))
+    return None if whole and packets.is_sealed(frame) else "port_rcv_errors"
+
+
+def counts_of(frame: bytes, fault: str | None) -> dict[str, int]:
+    """What an arrival adds to the counters."""
+    if fault is None:
+        return {"port_rcv_packets": 1, "port_rcv_data": lrh_of(frame).pkt_len}
+    return {fault: 1} if fault in p.PORT_COUNTERS else {}
+
+
 class LinkLayer:
     """`window` gives each data VL's blocks, for the number of VLs in use."""
 
-    def __init__(
-        self,
-        lanes: int,
-        window: Callable[[int], int],
-        clock: Clock,
-        on_state: Callable[[PortState], None] = lambda state: None,
-    ) -> None:
-        self.lanes, self._window, self._on_state = lanes, window, on_state
+    has_flow_control = True
+
+    def __init__(self, lanes: int, window: Callable[[int], int], clock: Clock) -> None:
+        self.lanes, self._window = lanes, window
+        self.on_state: list[Callable[[PortState], None]] = []
+        """Each is told of every state entered."""
         self.state, self.vls = PortState.DOWN, lanes
         self.control = p.PORT_CONTROL.record.decode(0)
         self.counters: Counter[str] = Counter()
@@ -77,7 +100,8 @@ class LinkLayer:
                 receiver.abr = 0
         self._share_buffer()
         self._schedule.restart(self.vls)
-        self._on_state(state)
+        for tell in self.on_state:
+            tell(state)
 
     def _share_buffer(self) -> None:
         wanted = self.control["vls"]
@@ -93,12 +117,14 @@ class LinkLayer:
     def receive(self, frame: bytes, bad: bool = False) -> Arrival:
         """A data packet arrives. If it is stored, the caller must `release` it."""
         lrh, stored = lrh_of(frame), 0
-        fault = self.first_beat_fault(frame)
+        fault = first_beat_fault(frame, self.state, self.vls)
+        if fault is None and blocks(claimed_size(lrh)) > self.receivers[lrh.vl].free:
+            fault = NO_ROOM[lrh.vl == MANAGEMENT_VL]
         if fault is None:
             stored = blocks(min(len(frame), claimed_size(lrh)))
             self.receivers[lrh.vl].store(stored)
-            fault = self.last_beat_fault(frame, bad)
-        self.count_arrival(frame, fault)
+            fault = last_beat_fault(frame, bad)
+        self.counters.update(counts_of(frame, fault))
         if fault is None and self.state is PortState.ARMED and lrh.vl != MANAGEMENT_VL:
             self.enter(PortState.ACTIVE)
         return Arrival(lrh.vl, stored, fault)
@@ -106,31 +132,6 @@ class LinkLayer:
     def release(self, arrival: Arrival) -> None:
         if arrival.blocks:
             self.receivers[arrival.vl].release(arrival.blocks)
-
-    def first_beat_fault(self, frame: bytes) -> str | None:
-        lrh = lrh_of(frame)
-        management = lrh.vl == MANAGEMENT_VL
-        if self.state is PortState.DOWN:
-            return "down"
-        if self.state is PortState.INIT and not management:
-            return "port_rcv_inactive"
-        if not (packets.has_sound_lrh(frame) and (management or lrh.vl < self.vls)):
-            return "port_rcv_errors"
-        return NO_ROOM[management] if blocks(claimed_size(lrh)) > self.receivers[lrh.vl].free else None
-
-    @staticmethod
-    def last_beat_fault(frame: bytes, bad: bool) -> str | None:
-        if bad:
-            return "port_rcv_remote_physical_errors"
-        whole = len(frame) == claimed_size(lrh_of(frame))
-        return None if whole and packets.is_sealed(frame) else "port_rcv_errors"
-
-    def count_arrival(self, frame: bytes, fault: str | None) -> None:
-        if fault is None:
-            self.counters["port_rcv_packets"] += 1
-            self.counters["port_rcv_data"] += lrh_of(frame).pkt_len
-        elif fault in p.PORT_COUNTERS:
-            self.counters[fault] += 1
 
     # Packets that leave
 
@@ -146,7 +147,7 @@ class LinkLayer:
         return self.state is PortState.ACTIVE and vl < self.vls and size <= self.largest
 
     def has_credit(self, vl: int) -> bool:
-        return self.senders[vl].credits >= blocks(self.largest)
+        return not self.has_flow_control or self.senders[vl].credits >= blocks(self.largest)
 
     def choose(self, waiting: Collection[int]) -> tuple[int, Choice | None] | None:
         """Of the VLs that have a packet, the one that is to send, and the arbiter's part in that."""
@@ -162,25 +163,30 @@ class LinkLayer:
             self.arbiter.charge(choice, size)
         if lrh.vl != MANAGEMENT_VL:
             self.senders[lrh.vl].send(size)
+        self.count_departure(frame)
+
+    def count_departure(self, frame: bytes) -> None:
         self.counters["port_xmit_packets"] += 1
-        self.counters["port_xmit_data"] += lrh.pkt_len
+        self.counters["port_xmit_data"] += lrh_of(frame).pkt_len
 
     # Flow-control packets
 
-    def obey(self, frame: bytes, bad: bool = False) -> None:
-        """A link packet arrives."""
+    def obey(self, frame: bytes, bad: bool = False) -> Header | None:
+        """A link packet arrives. If it is obeyed, these are its fields."""
         if self.state is PortState.DOWN:
-            return
-        packet = None if bad else packets.flow_control_of(frame)
-        if packet is None:
+            return None
+        update = None if bad else packets.flow_control_of(frame)
+        if update is None:
             self.counters["flow_control_errors"] += 1
-        elif packet.vl < self.vls:
-            self.counters["flow_control_received"] += 1
-            self.senders[packet.vl].fccl, self.receivers[packet.vl].abr = packet.fccl, packet.fctbs
+        if update is None or update.vl >= self.vls:
+            return None
+        self.counters["flow_control_received"] += 1
+        self.senders[update.vl].fccl, self.receivers[update.vl].abr = update.fccl, update.fctbs
+        return update
 
     def flow_control(self) -> bytes | None:
         """The flow-control packet that is due, if one is. It goes before any other packet."""
-        vl = None if self.state is PortState.DOWN else self._schedule.take(self._in_use)
+        vl = self._schedule.take(self._in_use) if self._gives_credits else None
         if vl is None:
             return None
         self.counters["flow_control_sent"] += 1
@@ -190,7 +196,11 @@ class LinkLayer:
     @property
     def deadline_ns(self) -> float | None:
         """When a flow-control packet will next fall due, repeats aside."""
-        return None if self.state is PortState.DOWN else self._schedule.deadline_ns(self._in_use)
+        return self._schedule.deadline_ns(self._in_use) if self._gives_credits else None
+
+    @property
+    def _gives_credits(self) -> bool:
+        return self.has_flow_control and self.state is not PortState.DOWN
 
     @property
     def _in_use(self) -> list[CreditReceiver]:

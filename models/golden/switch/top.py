@@ -17,6 +17,8 @@ from verbena.models.spec.registers import TICK
 class ManagementLink(LinkLayer):
     """Port 0 is always Active, needs no credits and gives none."""
 
+    has_flow_control = False
+
     def __init__(self, buffer_kib: int, clock: Clock) -> None:
         super().__init__(1, partial(window, buffer_kib, management_blocks=s.PORT_0_MANAGEMENT_BLOCKS), clock)
         self.receivers[MANAGEMENT_VL].window = s.PORT_0_MANAGEMENT_BLOCKS
@@ -24,12 +26,6 @@ class ManagementLink(LinkLayer):
 
     def enter(self, state: PortState) -> None:
         pass
-
-    def has_credit(self, vl: int) -> bool:
-        return True
-
-    def flow_control(self) -> None:
-        return None
 
 
 class Switch:
@@ -46,10 +42,9 @@ class Switch:
         self._changed = 0
         share = partial(window, params.buffer_kib)
         self.links: list[LinkLayer] = [ManagementLink(params.buffer_kib, self._clock)]
-        self.links += [
-            LinkLayer(params.lanes, share, self._clock, partial(self._entered, port))
-            for port in range(1, params.ports + 1)
-        ]
+        for port in range(1, params.ports + 1):
+            self.links.append(LinkLayer(params.lanes, share, self._clock))
+            self.links[port].on_state.append(partial(self._entered, port))
         self._outputs = [Output(link, self._clock) for link in self.links]
         self._map = _address_map(params.ports)
 
@@ -64,7 +59,7 @@ class Switch:
     def receive(self, port: int, frame: bytes, bad: bool = False, dest: int = 0) -> None:
         """`dest` is port 0's `tdest`."""
         link = self.links[port]
-        if port and is_link_packet(frame):
+        if link.has_flow_control and is_link_packet(frame):
             link.obey(frame, bad)
             self._outputs[port].review()
         elif (arrival := link.receive(frame, bad)).blocks:
@@ -117,7 +112,7 @@ class Switch:
 
     def next_timer_ns(self) -> int | None:
         """How long from now until a packet expires, or a credit limit that has moved is to be told."""
-        return self._clock.until(*self._expiries(), *(link.deadline_ns for link in self.links[1:]))
+        return self._clock.until(*self._expiries(), *(link.deadline_ns for link in self.links))
 
     def _expiries(self) -> list[float | None]:
         return [output.deadline_ns for output in self._outputs]

@@ -17,7 +17,7 @@ def test_a_timer_fires_exactly_on_time_and_follows_the_prescaler():
     with model() as rig:
         end, peer = rig.raw(timeout=3, retry_cnt=0)
         rig.a.driver.write(registers.TICK, cycles=64)
-        hca = rig.a.driver.device.hca
+        hca = rig.a.driver.device.core
         assert hca.next_timer_ns() is None
         end.write(1)
         assert hca.transmit() is not None

@@ -1,0 +1,96 @@
+"""The receive pool on each kind of link: which frames it may turn away, and what they then count as."""
+
+from collections import deque
+
+from verbena.models.golden.infiniband import ALSO_PORT_ERRORS, refused_as
+from verbena.sim.engines import wire_ns
+from verbena.testbench.scoreboard.mismatch import require
+from verbena.testbench.scoreboard.world import FEW_CYCLES
+
+_POOL_PAGE = 64
+_SPARE_PAGES = 8
+"""The pool keeps a few pages in hand."""
+
+
+def _pages(frame):
+    return -(-len(frame) // _POOL_PAGE)
+
+
+class Pool:
+    """Ethernet's, which all lanes share."""
+
+    def __init__(self, world):
+        self._world = world
+        self._held = 0
+        """Pages that may be in use."""
+        self._leaving = deque()
+
+    def commit(self, frame):
+        self._free_pages(frame)
+        self._held += _pages(frame)
+
+    def drop(self, frame, counter):
+        """`counter` is that of the check which the frame fails, if any."""
+        self._free_pages(frame)
+        room = self._world.params.rx_pool_kib * 1024 // _POOL_PAGE - self._held
+        full = room < _pages(frame) + _SPARE_PAGES
+        require(counter or full, f"a good frame is dropped with {room} pages of the pool free")
+        self._world.count(counter or "rx_buffer_overflow")
+
+    def looked_up(self, frame):
+        self._leaving.append((self._world.cycle, _pages(frame)))
+
+    def rest(self):
+        self._held = 0
+        self._leaving.clear()
+
+    def _free_pages(self, arriving):
+        """A frame has surely left the pool once the next one has been looked up."""
+        world = self._world
+        start = world.cycle - world.cycles(wire_ns(len(arriving), world.params)) - FEW_CYCLES
+        while len(self._leaving) > 1 and self._leaving[1][0] < start:
+            self._held -= self._leaving.popleft()[1]
+
+
+class VirtualLanes:
+    """InfiniBand's, which the link checker follows. Its frames are that checker's arrivals."""
+
+    def __init__(self, world):
+        self._world, self._checker = world, world.port.checker
+        self._leaving = None
+
+    def commit(self, arrival):
+        faults = " or ".join(sorted(filter(None, arrival.possible)))
+        require(None in arrival.possible, f"a frame is committed that should count as {faults}")
+        self._checker.decide(arrival, None)
+
+    def drop(self, arrival, counter):
+        world, checker = self._world, self._checker
+        outcomes = {
+            each: refused_as(each) if each else counter for each in arrival.possible if each or counter
+        }
+        require(outcomes, "a good frame is dropped although its VL has room")
+        if len(outcomes) == 1:
+            checker.decide(arrival, *outcomes)
+        counters = sorted(set(outcomes.values()))
+        world.count(counters[0])
+        if len(counters) > 1:
+            world.inexact.update(counters)
+        if None in outcomes and counter in ALSO_PORT_ERRORS:
+            checker.counters["port_rcv_errors"] += 1
+            checker.inexact.update(["port_rcv_errors"] if len(outcomes) > 1 else [])
+        # Its blocks are given back one at a time.
+        checker.release(world.cycle + len(arrival.frame) // world.params.beat_bytes, arrival)
+
+    def looked_up(self, arrival):
+        """A frame has surely left the pool once the next one has been looked up."""
+        if self._leaving:
+            self._checker.release(self._world.cycle, self._leaving)
+        self._leaving = arrival
+
+    def rest(self):
+        world = self._world
+        if self._leaving:
+            self._checker.release(world.cycle - world.longest_pause, self._leaving)
+        self._leaving = None
+        self._checker.rest(world.cycle)
