@@ -11,6 +11,8 @@ from verbena.testbench.hca import cases
 BOTH = ("roce100", "roce10")
 NARROW = ("roce10",)
 TINY = ("tiny",)
+IB_BOTH = ("ib100", "ib10")
+IB_NARROW = ("ib10",)
 
 _SMALL = {"qps": 16, "cqs": 16, "regions": 16, "srqs": 2, "gids": 2, "handles": 2, "attachments": 2}
 
@@ -32,6 +34,7 @@ class Case:
     presets: tuple[str, ...]
     model: bool
     watched: bool
+    infiniband: bool
     tick: int | None
     bus: Mapping = field(default_factory=dict)
 
@@ -39,30 +42,55 @@ class Case:
     def name(self):
         return self.function.__name__
 
+    def builds(self, thorough=False):
+        """Its `presets`, and those on InfiniBand that stand for them.
+
+        Unless `thorough`, one that runs at ib10 runs at ib100 too only if it is short enough for cocotb.
+        """
+        twins = []
+        if self.infiniband and {*NARROW, *TINY} & {*self.presets}:
+            twins.append("ib10")
+        if self.infiniband and "roce100" in self.presets and (thorough or self.cocotb or not twins):
+            twins.append("ib100")
+        return tuple(dict.fromkeys((*self.presets, *twins)))
+
 
 def case(
-    function=None, /, *, cocotb=(), sides="a", presets=BOTH, model=True, watched=True, tick=None, bus=None
+    function=None,
+    /,
+    *,
+    cocotb=(),
+    sides="a",
+    presets=BOTH,
+    infiniband=True,
+    model=True,
+    watched=True,
+    tick=None,
+    bus=None,
 ):
     """Declares `function(rig)` a case.
 
-    cocotb   The presets at which `make sim` runs it.
-    sides    Which of the nodes "a" and "b" cocotb makes the RTL. With "ab" it runs the case twice.
-    presets  The `BUILDS` at which pytest runs it, with every node the model and then with every node the RTL.
-    model    False if it needs something that only the RTL has, such as a pool that can overflow.
-    watched  False if it is too long to run under the scoreboard.
-    tick     A value for every node's TICK register.
-    bus      Fields of `HostBus` that it depends on.
+    cocotb      The presets at which `make sim` runs it.
+    sides       Which of the nodes "a" and "b" cocotb makes the RTL. With "ab" it runs the case twice.
+    presets     The `BUILDS` at which pytest runs it, with every node the model and then every node the RTL.
+    infiniband  False if it needs Ethernet, or the very build that it names. Else see `Case.builds`.
+    model       False if it needs something that only the RTL has, such as a pool that can overflow.
+    watched     False if it is too long to run under the scoreboard.
+    tick        A value for every node's TICK register.
+    bus         Fields of `HostBus` that it depends on.
     """
 
     def declare(function):
-        return Case(function, tuple(cocotb), sides, tuple(presets), model, watched, tick, bus or {})
+        return Case(
+            function, tuple(cocotb), sides, tuple(presets), model, watched, infiniband, tick, bus or {}
+        )
 
     return declare(function) if function else declare
 
 
 def all_cases():
     found = {}
-    for module in pkgutil.iter_modules(cases.__path__, f"{cases.__name__}."):
+    for module in pkgutil.walk_packages(cases.__path__, f"{cases.__name__}."):
         for value in vars(import_module(module.name)).values():
             if isinstance(value, Case) and found.setdefault(value.name, value) is not value:
                 raise ValueError(f"two cases are called {value.name}")

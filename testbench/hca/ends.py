@@ -1,5 +1,7 @@
 """The two ends that a case plays with: a QP with its own region, and the far end of an open wire."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from verbena.models.spec.codes import QpState, QpType, WcStatus, WrOpcode
@@ -11,13 +13,20 @@ from verbena.models.spec.opcodes import (
     Operation,
     Service,
 )
-from verbena.models.wire import Framing, Packet, decode
+from verbena.models.wire import Framing, Link, Packet, decode
 from verbena.sim import verbs
 from verbena.sim.verbs.addresses import gid_number, ip_number, is_ipv4, mac_number
 
 PSNS = 1 << 24
 QKEY = 0x1234ABCD
 _SERVICES = {QpType.UC: Service.UC, QpType.UD: Service.UD}
+
+
+def on_link(params, attrs):
+    """A QP's attributes, with any `lane` given as the link wants it. The rig maps SL n to VL n."""
+    if not params.infiniband:
+        return attrs
+    return {"sl" if name == "lane" else name: value for name, value in attrs.items()}
 
 
 class End:
@@ -47,7 +56,7 @@ class End:
                 self.qp.modify(step)
 
     def aim(self, path, qp_num, qkey):
-        """Says where a UD QP's sends go, unless they say so themselves."""
+        """Says where a QP's datagrams go, unless they say so themselves."""
         self._destination = {"ah": verbs.AH(self.pd, path), "remote_qpn": qp_num, "remote_qkey": qkey}
 
     def word(self, number=0):
@@ -123,18 +132,35 @@ class RawPeer:
     """The far end of an open wire, posing as the peer of one QP. PSNs are taken modulo 2**24.
 
     It speaks the QP's service, in the framing and on the VLAN of the GID entry `sgid_index`. Its own address
-    `ip` is of that entry's family.
+    `ip` is of that entry's family. None means entry 0 on Ethernet, and no GRH on InfiniBand.
     """
 
     MAC, IP, IPV6, QPN = "02:00:00:00:00:fe", "10.0.0.254", "fd00::fe", 0xABCDE
+    LID = 0x7E81
 
-    def __init__(self, end, wire, quiet_ns, sgid_index=0):
+    def __init__(self, end, wire, quiet_ns, sgid_index=None):
         self.end, self.wire, self.quiet_ns = end, wire, quiet_ns
         self.qkey = QKEY
+        self.link = Link.INFINIBAND if end.node.params.infiniband else Link.ETHERNET
         self.use_gid(sgid_index)
 
     def use_gid(self, index):
         """Speaks to this GID entry from now on. `path` is the QP's way back."""
+        if self.link is Link.INFINIBAND:
+            self._use_infiniband(index)
+        else:
+            self._use_ethernet(index or 0)
+
+    def _use_infiniband(self, index):
+        self.framing, self.ip = Framing.IB_LOCAL, self.IPV6
+        self.path = verbs.AHAttr(dlid=self.LID)
+        self._route = {"dlid": self.end.node.lid, "slid": self.LID}
+        if index is not None:
+            self.framing = Framing.IB_GLOBAL
+            self.path = replace(self.path, dgid=self.ip, sgid_index=index)
+            self._route |= {"dgid": self.end.node.query_gid(index).gid, "sgid": gid_number(self.ip)}
+
+    def _use_ethernet(self, index):
         entry = self.end.node.query_gid(index)
         self.framing, self.ip = entry.framing, self.IP if is_ipv4(entry.gid) else self.IPV6
         self.path = verbs.AHAttr(dgid=self.ip, dmac=self.MAC, sgid_index=index)
@@ -148,12 +174,19 @@ class RawPeer:
 
     def connect(self, psn=0, state=QpState.RTS, **attrs):
         """Takes the QP from RESET to `state`. Both directions start at `psn`, and `timeout` defaults to 0."""
-        usual = {"sq_psn": psn}
+        params, usual = self.end.node.params, {"sq_psn": psn}
+        attrs = on_link(params, attrs)
+        if "sl" in attrs:
+            self.path = replace(self.path, sl=attrs["sl"])
+            self._route |= {"sl": self.path.sl, "vl": self.path.sl % params.lanes}
         if self.end.qp_type is QpType.UD:
             usual["qkey"] = self.qkey = attrs.get("qkey", QKEY)
             self.end.aim(self.path, self.QPN, self.qkey)
         elif self.end.qp_type is not QpType.RAW_PACKET:
+            attrs.pop("sl", None)
             usual |= {"ah_attr": self.path, "dest_qp_num": self.QPN, "rq_psn": psn, "timeout": 0}
+        elif params.infiniband:
+            self.end.aim(self.path, 0, 0)
         self.end.bring_up(state, **usual | attrs)
 
     def packet(self, opcode, psn, **fields):
@@ -165,6 +198,10 @@ class RawPeer:
         if "deth" in packet:
             packet = packet.replace(qkey=self.qkey, src_qp=self.QPN)
         return packet.replace(**fields)
+
+    def posing(self, address):
+        """The field that gives a packet of the usual framing another source address."""
+        return {"slid" if self.link is Link.INFINIBAND else "ipv4_src": address}
 
     def reth(self, length, at=0):
         """The fields of a RETH for a part of the QP's region."""
@@ -226,8 +263,8 @@ class RawPeer:
         assert not extra, f"{extra[:8]} are sent where silence is due"
 
     def recv(self):
-        return decode(self.wire.recv().data)
+        return decode(self.wire.recv().data, self.link)
 
     def drain(self):
         """The packets that the node sends until it falls silent."""
-        return [decode(frame.data) for frame in self.wire.drain(self.quiet_ns)]
+        return [decode(frame.data, self.link) for frame in self.wire.drain(self.quiet_ns)]

@@ -19,16 +19,28 @@ from cocotbext.axi import (
     AxiStreamSource,
 )
 
+from verbena.models.spec.port import LINK_PACKET_BYTES
 from verbena.models.spec.trace import TRACE_EVENTS
 from verbena.sim.engines import Device, Engine, Frame, Observer, wire_ns
 from verbena.testbench.hca.bus_models import AxiMemory
 from verbena.testbench.runner import start
 
-_ORDER = ("register_write", "register_read", "frame_in", "dma_write", "dma_read", "trace", "frame_out")
+_ORDER = (
+    "register_write",
+    "register_read",
+    "link",
+    "frame_in",
+    "dma_write",
+    "dma_read",
+    "trace",
+    "frame_out",
+)
 _VALID_BITS = sum(
     1 << sum(each.bits for each in TRACE_EVENTS[:number]) for number in range(len(TRACE_EVENTS))
 )
 _REGISTER_PATIENCE = 100_000
+_BAD, _LINK_PACKET = 1, 2
+"""The bits of `tuser`."""
 
 
 class CocotbDevice(Device):
@@ -38,8 +50,9 @@ class CocotbDevice(Device):
         self._dut, self._params, self._memory, self._observer = dut, params, memory, observer or Observer()
         self._stall, self._random = bus.stall, random.Random(seed)
         self._period_ns = 1000 / params.clock_mhz
-        self._log, self._arrivals = [], Queue()
+        self._log, self._arrivals, self._free_ns = [], Queue(), 0
         self._until_ns, self._woken, self._irq = math.inf, Event(), False
+        self._gbps, self._enabled = params.link_gbps, True
 
         logging.getLogger(f"cocotb.{dut._name}").setLevel(logging.WARNING)
         self._registers = AxiLiteMaster(AxiLiteBus.from_prefix(dut, "s_axil"), dut.clk)
@@ -72,7 +85,17 @@ class CocotbDevice(Device):
         self._call(self._run, until_ns)
 
     def receive(self, data, bad):
-        self._call(self._queue_frame, data, bad)
+        self._call(self._queue, self._feed_frame, data, bad)
+
+    def set_link(self, up):
+        self._call(self._queue_link, up)
+
+    def set_rate(self, gbps):
+        self._gbps = gbps
+
+    @property
+    def link_enabled(self):
+        return self._enabled
 
     @property
     def irq(self):
@@ -108,8 +131,13 @@ class CocotbDevice(Device):
         assert answer.resp == AxiResp.OKAY, f"a register access is answered with {answer.resp}"
         return answer
 
-    async def _queue_frame(self, data, bad):
-        self._arrivals.put_nowait((data, bad))
+    async def _queue(self, action, *arguments):
+        self._arrivals.put_nowait((action, arguments))
+
+    async def _queue_link(self, up):
+        while not (up or self._arrivals.empty()):
+            self._arrivals.get_nowait()
+        await self._queue(self._drive_link, up)
 
     async def _run(self, until_ns):
         self._until_ns = until_ns
@@ -128,27 +156,45 @@ class CocotbDevice(Device):
             in_frame = valid and not (dut.m_axis_tx_tready.value and dut.m_axis_tx_tlast.value)
             for channel in self._channels if self._stall else ():
                 channel.pause = self._random.random() < self._stall
+            if self._params.infiniband and bool(dut.link_enable.value) != self._enabled:
+                self._enabled = not self._enabled
+                self.on_enable(self._enabled)
+                self._woken.set()
             irq, writes = bool(dut.irq.value), self._memory.watched_writes
             if irq > self._irq or writes != completions or get_sim_time("ns") >= self._until_ns:
                 self._woken.set()
             self._irq, completions = irq, writes
 
     async def _feed(self):
-        """Frames start no closer together than the wire allows."""
-        free_ns = 0
         while True:
-            data, bad = await self._arrivals.get()
-            if (early := round((free_ns - get_sim_time("ns")) / self._period_ns)) > 0:
-                await ClockCycles(self._dut.clk, early)
-            free_ns = max(free_ns, get_sim_time("ns") - self._period_ns) + wire_ns(len(data), self._params)
-            self._rx.send_nowait(
-                AxiStreamFrame(data, tuser=self._marks(data, bad), tx_complete=self._arrived(data, bad))
-            )
+            action, arguments = await self._arrivals.get()
+            await action(*arguments)
+
+    async def _feed_frame(self, data, bad):
+        """Frames start no closer together than the wire allows."""
+        if (early := round((self._free_ns - get_sim_time("ns")) / self._period_ns)) > 0:
+            await ClockCycles(self._dut.clk, early)
+        self._free_ns = max(self._free_ns, get_sim_time("ns") - self._period_ns) + self._wire_ns(data)
+        self._rx.send_nowait(
+            AxiStreamFrame(data, tuser=self._marks(data, bad), tx_complete=self._arrived(data, bad))
+        )
+
+    async def _drive_link(self, up):
+        """The bus model cannot cut a frame short, so here the link falls only between frames."""
+        await self._rx.wait()
+        self._dut.link_up.value = up
+        self._report("link", up)
+
+    def _wire_ns(self, data):
+        return wire_ns(len(data), self._params, self._gbps)
+
+    def _kind(self, data):
+        return _LINK_PACKET * (self._params.infiniband and len(data) == LINK_PACKET_BYTES)
 
     def _marks(self, data, bad):
         """`tuser` for each byte: only the last beat says that a frame is bad."""
         last_beat = (len(data) - 1) // self._params.beat_bytes * self._params.beat_bytes
-        return [0] * last_beat + [int(bad)] * (len(data) - last_beat)
+        return [self._kind(data)] * last_beat + [self._kind(data) | _BAD * bad] * (len(data) - last_beat)
 
     def _arrived(self, data, bad):
         return lambda frame: self._report("frame_in", data, bad)
@@ -158,9 +204,11 @@ class CocotbDevice(Device):
             frame = await self._tx.recv(compact=False)
             size = sum(frame.tkeep)
             assert all(frame.tkeep[:size]), f"cycle {self._cycle()}: a transmitted frame has a hole in tkeep"
-            data, bad = bytes(frame.tdata[:size]), bool(frame.tuser[-1])
+            data, bad = bytes(frame.tdata[:size]), bool(frame.tuser[-1] & _BAD)
+            kinds = {marks & _LINK_PACKET for marks in frame.tuser}
+            assert kinds == {self._kind(data)}, f"cycle {self._cycle()}: tuser[1] is wrong on {size} bytes"
             self._report("frame_out", data, bad)
-            self.on_frame(Frame(data, get_sim_time("ns") - wire_ns(size, self._params), bad), False)
+            self.on_frame(Frame(data, get_sim_time("ns") - self._wire_ns(data), bad), False)
             self._woken.set()
 
 
@@ -185,5 +233,7 @@ class CocotbEngine(Engine):
         self._device.run(until_ns)
 
     async def _start(self, params, memory, observer):
+        if params.infiniband:
+            self._dut.link_up.value = 0
         await start(self._dut)
         return CocotbDevice(self._dut, params, memory, observer, self._bus, self._seed)

@@ -9,13 +9,14 @@ import numpy as np
 from verbena.models.spec import registers
 from verbena.models.spec.codes import QpState, QpType
 from verbena.sim import Testbed, verbs
-from verbena.testbench.hca.ends import PSNS, QKEY, End, RawPeer, gist
+from verbena.testbench.hca.ends import PSNS, QKEY, End, RawPeer, gist, on_link
 from verbena.testbench.scoreboard import Scoreboard
 
 __all__ = ["PSNS", "QKEY", "End", "RawPeer", "Rig", "gist", "rigged"]
 
 _QP_OPTIONS = ("qp_type", "srq", "max_send_sge", "max_inline_data", "qp_num", "pd")
 _SETTLING_ROUNDS = 200
+_LIDS = {"a": 0x0A80, "b": 0xB500}
 
 
 def _take_options(attrs):
@@ -24,7 +25,10 @@ def _take_options(attrs):
 
 
 class Rig:
-    """Nodes `a` and `b` come into being when first used. `rtl` names those that are not the model."""
+    """Nodes `a` and `b` come into being when first used. `rtl` names those that are not the model.
+
+    On InfiniBand each has a LID, and maps the SLs to its VLs in turn.
+    """
 
     def __init__(self, testbed, rtl, tick, watched=True):
         self.tb, self.params = testbed, testbed.params
@@ -71,21 +75,30 @@ class Rig:
 
     def join(self, a, b, **attrs):
         """Takes two ends to RTS, each the other's peer. On UD, their sends then go to each other."""
-        a.peer, b.peer = b, a
+        a.peer, b.peer, attrs = b, a, on_link(self.params, attrs)
+        index = attrs.pop("sgid_index", None)
         if a.qp_type is not QpType.UD:
-            verbs.connect(a.qp, b.qp, **attrs)
+            if index is not None and self.params.infiniband:
+                attrs = {"is_global": True} | attrs
+            verbs.connect(a.qp, b.qp, sgid_index=index or 0, **attrs)
             return
-        index, attrs = attrs.pop("sgid_index", 0), {"qkey": QKEY} | attrs
+        attrs = {"qkey": QKEY} | attrs
         for end in (a, b):
             end.bring_up(QpState.RTS, **attrs)
-            there = end.peer.node
-            path = verbs.AHAttr(dgid=there.query_gid(index).address, dmac=there.mac, sgid_index=index)
-            end.aim(path, end.peer.qp.qp_num, attrs["qkey"])
+            end.aim(self.path(end.peer.node, index, attrs.get("sl", 0)), end.peer.qp.qp_num, attrs["qkey"])
 
-    def raw(self, size=1 << 14, depth=32, cq=None, *, context=None, sgid_index=0, **attrs):
+    def path(self, node, sgid_index=None, sl=0):
+        """The way to a node, between the GID entries `sgid_index`, which is as for a `RawPeer`."""
+        index = sgid_index or 0
+        gids = {"dgid": node.query_gid(index).address, "sgid_index": index}
+        if not self.params.infiniband:
+            return verbs.AHAttr(dmac=node.mac, **gids)
+        return verbs.AHAttr(dlid=node.lid, sl=sl, **({} if sgid_index is None else gids))
+
+    def raw(self, size=1 << 14, depth=32, cq=None, *, context=None, wire=None, sgid_index=None, **attrs):
         """A QP on `a`, and its peer. `attrs` are those of `end` and `RawPeer.connect`."""
         end = self.end(context or self.a, size, depth, cq, **_take_options(attrs))
-        peer = RawPeer(end, self.a.wire or self.tb.open_wire(self.a), self.quiet_ns, sgid_index)
+        peer = RawPeer(end, wire or self.a.wire or self.tb.open_wire(self.a), self.quiet_ns, sgid_index)
         peer.connect(**attrs)
         return end, peer
 
@@ -109,6 +122,9 @@ class Rig:
             self.scoreboards[node] = board
         if self._tick:
             node.driver.write(registers.TICK, cycles=self._tick)
+        if self.params.infiniband:
+            node.set_lid(_LIDS[name])
+            node.map_sls([sl % self.params.lanes for sl in range(16)])
         return node
 
 
@@ -121,5 +137,7 @@ def rigged(engine, params, *, rtl, tick=None, watched=True, **options):
         rig.settle()
         for node in rig.scoreboards:
             node.counters()
+            if params.infiniband:
+                node.port.counters()
         for node in testbed.nodes:
             assert not node.memory.faults, f"{node}: {node.memory.faults[0]}"

@@ -6,7 +6,7 @@ from cocotb.task import bridge
 from verbena.hdl.hca import Hca
 from verbena.sim.host.bus import HostBus
 from verbena.sim.toolchain import Design
-from verbena.testbench.hca.case import BOTH, all_cases
+from verbena.testbench.hca.case import BOTH, IB_NARROW, all_cases
 from verbena.testbench.hca.engine import CocotbEngine
 from verbena.testbench.hca.rig import rigged
 from verbena.testbench.runner import Bench, params
@@ -42,5 +42,5 @@ globals().update({f"test_{name}": as_test(case, name, side) for name, (case, sid
 
 BENCHES = [
     Bench(design, preset, only=[name for name, (case, _) in RUNS.items() if preset in case.cocotb])
-    for preset in BOTH
+    for preset in (*BOTH, *IB_NARROW)
 ]

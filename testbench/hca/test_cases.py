@@ -1,6 +1,7 @@
 """Every directed case, with all nodes the model, and with all nodes the RTL under the native harness.
 
-SEED and WAVES=1 in the environment choose the seed and write build/cases/NAME.fst.
+SEED and WAVES=1 in the environment choose the seed and write build/cases/NAME.fst. THOROUGH=1 runs at
+ib100 every case that can, and not only a share.
 """
 
 import os
@@ -13,12 +14,15 @@ from verbena.testbench.hca.case import BUILDS, all_cases
 from verbena.testbench.hca.rig import rigged
 
 SEED = int(os.environ.get("SEED") or 1)
+WAVES, THOROUGH = (os.environ.get(name, "") not in ("", "0") for name in ("WAVES", "THOROUGH"))
 BUS = {"latency_ns": 400, "stall": 0.1, "reorder": True}
 
 
 def runs(cases):
     return [
-        pytest.param(case, preset, id=f"{case.name}-{preset}") for case in cases for preset in case.presets
+        pytest.param(case, preset, id=f"{case.name}-{preset}")
+        for case in cases
+        for preset in case.builds(THOROUGH)
     ]
 
 
@@ -31,14 +35,13 @@ def test_model(case, preset):
 @pytest.mark.parametrize(("case", "preset"), runs(all_cases()))
 def test_rtl(case, preset, request):
     options = {"seed": SEED, "bus": HostBus(**BUS | case.bus), "random_start": True}
-    if os.environ.get("WAVES", "") not in ("", "0"):
+    if WAVES:
         options["waves"] = Path("build/cases") / f"{case.name}-{preset}.fst"
         options["waves"].parent.mkdir(parents=True, exist_ok=True)
     try:
         with rigged("rtl", BUILDS[preset], rtl="ab", tick=case.tick, watched=case.watched, **options) as rig:
             case.function(rig)
     except Exception as error:
-        error.add_note(
-            f"  seed   {SEED}\n  rerun  SEED={SEED} WAVES=1 .venv/bin/pytest '{request.node.nodeid}'"
-        )
+        settings = f"SEED={SEED} WAVES=1{' THOROUGH=1' * THOROUGH}"
+        error.add_note(f"  seed   {SEED}\n  rerun  {settings} .venv/bin/pytest '{request.node.nodeid}'")
         raise

@@ -11,6 +11,7 @@ from verbena.testbench.traffic.tally import Tally
 
 _NOISE_BYTES = 1 << 16
 _LARGEST_BATCH = 6
+_SLS = 16
 _TRIES = 8
 """So many QPs in a row without room end a round of posting."""
 
@@ -26,10 +27,8 @@ class Bench:
         self.largest_buffer = recipe.largest + GRH_AREA_BYTES
         self.srq_size = max(recipe.window, 2 * recipe.connections + 1)
 
-        framings = [*self.params.framings[1:], self.random.choice(self.params.framings)]
-        vlans = [self.random.choice([None, self.random.randrange(1, 4095)]) for _ in framings]
-        networks = [(Framing.ROCE_V2_IPV4, None), *zip(framings, vlans, strict=True)][: self.params.gids]
-        nodes = (rig.a, rig.b)
+        nodes, networks = (rig.a, rig.b), self._networks()
+        self.sls = self._service_levels(nodes) if self.params.infiniband else None
         self.hosts = [Host(self, node, at + 1, networks, self._slots()) for at, node in enumerate(nodes)]
         self.datagram_ends, self._handles = [], {}
         """The UD QPs that are never destroyed."""
@@ -60,15 +59,37 @@ class Bench:
         """A time to wait, from none to a few round trips."""
         return self.random.random() ** 2 * self._rig.quiet_ns
 
-    def handle(self, host, destination, index):
-        if (key := (host, destination, index)) not in self._handles:
-            way = {"dgid": host.addresses[index].group}
-            if destination:
-                way = {"dgid": destination.addresses[index].text, "dmac": destination.node.mac}
-            self._handles[key] = verbs.AH(host.pd, verbs.AHAttr(sgid_index=index, **way))
+    def handle(self, host, destination, address, sl):
+        """From one of a host's addresses to another host or, with None, to that address's group."""
+        if (key := (address, destination, sl)) not in self._handles:
+            path = (
+                self._rig.path(destination.node, address.index, sl) if destination else address.group_path(sl)
+            )
+            self._handles[key] = verbs.AH(host.pd, path)
         return self._handles[key]
 
     # Setting up
+
+    def _networks(self):
+        """The framing and the VLAN of each address."""
+        if self.params.infiniband:
+            return [(Framing.IB_GLOBAL, None)] * 2 + [(Framing.IB_LOCAL, None)] * 2
+        framings = [*self.params.framings[1:], self.random.choice(self.params.framings)]
+        vlans = [self.random.choice([None, self.random.randrange(1, 4095)]) for _ in framings]
+        return [(Framing.ROCE_V2_IPV4, None), *zip(framings, vlans, strict=True)][: self.params.gids]
+
+    def _service_levels(self, nodes):
+        """Gives each node a mapping and arbitration tables of its own, and picks the SLs to use.
+
+        The first SLs keep their VLs, so that the rig can still name a lane.
+        """
+        choose, vls = self.random, range(self.params.lanes)
+        for node in nodes:
+            node.map_sls([*vls, *choose.choices(vls, k=_SLS - len(vls))])
+            low, high = ([(vl, choose.randint(1, 255)) for vl in each] for each in (vls, vls[1::2]))
+            node.port.arbitrate(low, high if choose.random() < 0.5 else [])
+            node.port.configure(high_limit=choose.randrange(3))
+        return choose.sample(range(_SLS), 3)
 
     def _slots(self):
         """A message has up to three buffers. Those that await UC and UD messages may wait to the end."""
@@ -86,7 +107,7 @@ class Bench:
         for end in pair.ends if pair.service is QpType.UD and not pair.mortal else ():
             self.datagram_ends.append(end)
             if len(self.datagram_ends) <= self.params.attachments and self.random.random() < 0.7:
-                end.group = self.random.choice(end.host.addresses).group
+                end.group = self.random.choice([each.group for each in end.host.addresses if each.group])
                 end.qp.attach_mcast(end.group)
         return pair
 

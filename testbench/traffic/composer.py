@@ -101,7 +101,7 @@ class Composer:
         end, choose = self._end, self._random
         members = [other for other in self._bench.datagram_ends if other.group == end.address.group]
         request.remote_qkey = choose.choice([QKEY, 1 << 31 | choose.getrandbits(31)])
-        if members and choose.random() < 0.2:
+        if end.address.group and members and choose.random() < 0.2:
             request.ah, request.remote_qpn = end.handle(None), verbs.MULTICAST_QPN
             return members
         other = choose.choice([end.peer, *self._bench.datagram_ends])

@@ -1,6 +1,7 @@
 """QPs, in pairs: how they are made, used and destroyed."""
 
 from verbena.models.spec.codes import QpState, QpType, WcStatus, WrOpcode
+from verbena.models.spec.headers import Framing
 from verbena.models.spec.rings import MAX_INLINE_BYTES, MAX_SGE
 from verbena.sim import verbs
 from verbena.sim.verbs import EventType
@@ -19,7 +20,7 @@ class End:
     def __init__(self, pair, host, qp_num):
         self.bench, self.host, choose = host.bench, host, host.bench.random
         self.service, self.mtu, self.mortal = pair.service, pair.mtu, pair.mortal
-        self._pair, self.address = pair, host.addresses[pair.sgid_index]
+        self.sl, self.address = pair.sl, host.addresses[pair.network]
         self.wide = choose.random() < 0.6
         srq = choose.choice(host.srqs) if choose.random() < self.bench.recipe.shared else None
         self.qp = verbs.QP(
@@ -52,7 +53,7 @@ class End:
 
     def handle(self, host):
         """The address handle for a host, or with None for this QP's multicast group."""
-        return self.bench.handle(self.host, host, self._pair.sgid_index)
+        return self.bench.handle(self.host, host, self.address, self.sl)
 
     # Traffic
 
@@ -171,7 +172,8 @@ class Pair:
         choose, recipe, params = bench.random, bench.recipe, bench.params
         self.mortal, self.mtu = mortal, choose.choice(recipe.mtus)
         (self.service,) = choose.choices(list(bench.services), list(bench.services.values()))
-        self.sgid_index = choose.randrange(len(bench.hosts[0].addresses))
+        self.network = choose.randrange(len(bench.hosts[0].addresses))
+        self.sl = choose.choice(bench.sls) if params.infiniband else 0
         self._psn = choose.choice([_NUMBERS - choose.randrange(1, 40), choose.randrange(_NUMBERS)])
         if old:
             self._psn = (old._psn + choose.randrange(1 << 20, _NUMBERS - (1 << 20))) % _NUMBERS
@@ -181,7 +183,9 @@ class Pair:
             self.ends = [End(self, host, None) for host in hosts]
         a, b = self.ends
         a.peer, b.peer = b, a
-        self._connect(choose, recipe, choose.randrange(params.lanes))
+        self._connect(
+            choose, recipe, {"sl": self.sl} if params.infiniband else {"lane": choose.randrange(params.lanes)}
+        )
         for end in self.ends:
             end.start()
 
@@ -192,8 +196,8 @@ class Pair:
             return number
         return number + qps if number + 2 * qps < _NUMBERS else number % qps + qps
 
-    def _connect(self, choose, recipe, lane):
-        attrs = {"path_mtu": self.mtu, "lane": lane}
+    def _connect(self, choose, recipe, priority):
+        attrs = {"path_mtu": self.mtu} | priority
         if self.service is QpType.UD:
             for end in self.ends:
                 end.qp.modify(QpState.INIT, qkey=QKEY, sq_psn=self._psn, **attrs)
@@ -203,4 +207,6 @@ class Pair:
         if self.service is QpType.RC:
             reads = choose.choice([1, 2, 16])
             attrs |= {"max_rd_atomic": reads, "max_dest_rd_atomic": reads, "timeout": recipe.timeout}
-        verbs.connect(*(end.qp for end in self.ends), psn=self._psn, sgid_index=self.sgid_index, **attrs)
+        if (address := self.ends[0].address).index is not None:
+            attrs |= {"sgid_index": address.index, "is_global": address.framing is Framing.IB_GLOBAL}
+        verbs.connect(*(end.qp for end in self.ends), psn=self._psn, **attrs)

@@ -14,19 +14,29 @@ _FORMS = {
     Framing.ROCE_V2_IPV4: ("10.{index}.0.{host}", 2, "239.1.1.1"),
     Framing.ROCE_V2_IPV6: ("fd00:{index}::{host}", 2, "ff0e::2"),
     Framing.ROCE_V1: ("fe80::{index}:{host}", 1, "ff0e::1"),
+    Framing.IB_GLOBAL: ("fec0::{index}:{host}", None, "ff12::1"),
+    Framing.IB_LOCAL: (None, None, None),
 }
 """The pattern of a GID, its RoCE version, and a multicast group."""
+_GROUP_LID = 0xC123
 
 
 class Address:
-    """A GID entry. Both nodes have the same framing and VLAN at each index."""
+    """A GID entry, or on InfiniBand also the lack of one. Both nodes have the same kind at each index."""
 
     def __init__(self, node, number, index, framing, vlan):
         pattern, version, self.group = _FORMS[framing]
-        self.framing, self.text = framing, pattern.format(index=index, host=number) if index else node.ip
-        self.packed = ip_address(self.text).packed
-        if index:
-            assert node.add_gid(self.text, version=version, vlan=vlan) == index
+        self.node, self.framing = node, framing
+        self.index = self.packed = None
+        if pattern:
+            self.index, text = index, pattern.format(index=index, host=number) if index else node.ip
+            self.packed = ip_address(text).packed
+            if index:
+                assert node.add_gid(text, version=version, vlan=vlan) == index
+
+    def group_path(self, sl):
+        link = {"dlid": _GROUP_LID, "sl": sl} if self.node.params.infiniband else {}
+        return verbs.AHAttr(dgid=self.group, sgid_index=self.index, **link)
 
 
 class Host:

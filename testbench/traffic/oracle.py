@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from verbena.models.spec.codes import WcOpcode, WcStatus, WrOpcode
+from verbena.models.spec.headers import Framing
 from verbena.models.spec.rings import GRH_AREA_BYTES
 from verbena.testbench.traffic.memory import WORD, Buffer, difference
 
@@ -14,6 +15,8 @@ ATOMICS = (WrOpcode.ATOMIC_CMP_AND_SWP, WrOpcode.ATOMIC_FETCH_AND_ADD)
 RECEIVED = (*SENDS, WrOpcode.RDMA_WRITE_WITH_IMM)
 WORDS = 1 << 8 * WORD
 
+_SOURCE_ADDRESS = {Framing.ROCE_V2_IPV4: (32, 20), Framing.IB_LOCAL: (0, GRH_AREA_BYTES)}
+"""Where a short network header has it in the GRH area, and how much of the area's start is left alone."""
 _COMPLETIONS = {
     **dict.fromkeys(WRITES, WcOpcode.RDMA_WRITE),
     **dict.fromkeys(SENDS, WcOpcode.SEND),
@@ -204,9 +207,13 @@ class UnreliableInbox:
     @staticmethod
     def _check_datagram(message, wc, data, blank):
         sender = message.sender.address
-        at, untouched = (32, 20) if len(sender.packed) == 4 else (8, 0)
+        at, untouched = _SOURCE_ADDRESS.get(sender.framing, (8, 0))
         assert wc.framing == sender.framing, f"{message} is in {sender.framing.name}, and has {wc}"
-        assert data[at:].startswith(sender.packed), f"{message} lacks its source address in the GRH area"
+        assert data[at:].startswith(sender.packed or b""), (
+            f"{message} lacks its source address in the GRH area"
+        )
+        if sender.node.params.infiniband:
+            assert (wc.slid, wc.sl) == (sender.node.lid, message.sender.sl), f"{message} has {wc}"
         outside = slice(untouched), slice(wc.byte_len, None)
         assert all(data[part] == blank[part] for part in outside), f"{message} spills over in its receive"
 

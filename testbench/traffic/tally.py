@@ -14,6 +14,15 @@ _ACCEPTED = {
 _LOSSES = ("out_of_buffer", "rx_buffer_overflow")
 _NEVER = ("bad_doorbell", "cq_overflow", "dma_error", "event_overflow", "rx_wrong_address", "rx_qkey_error")
 
+_NEVER_ON_A_PORT = ("port_xmit_discards", "port_xmit_constraint_errors", "link_downed")
+_NEVER_WITH_CREDITS = (
+    "rx_buffer_overflow",
+    "excessive_buffer_overrun_errors",
+    "port_rcv_errors",
+    "flow_control_errors",
+)
+"""On a sound InfiniBand link. A packet that a wire repeats or delays comes without credit."""
+
 
 class Tally:
     def __init__(self):
@@ -31,9 +40,13 @@ class Tally:
     def finish(self, nodes, ends, faults):
         """`ends` are those that lasted to the end."""
         assert not self.outstanding, f"{self.outstanding} work requests have not completed"
+        never = _NEVER
         for node in nodes:
             self.counters.update(node.counters())
-        for name in _NEVER:
+            if node.params.infiniband:
+                self.counters.update(node.port.counters())
+                never = _NEVER + _NEVER_ON_A_PORT + (() if faults else _NEVER_WITH_CREDITS)
+        for name in never:
             assert not self.counters[name], f"{name} is {self.counters[name]}"
         unreliable = [end for end in ends if end.service is not QpType.RC]
         if not (unreliable or self.remakes):

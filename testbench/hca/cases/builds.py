@@ -31,6 +31,7 @@ from verbena.testbench.hca.cases.services import (
     scatter,
     speaking,
     spread,
+    ways,
 )
 from verbena.testbench.hca.cases.srq import sharers, supply, takes_receive
 from verbena.testbench.hca.cases.support import (
@@ -49,10 +50,6 @@ from verbena.testbench.hca.cases.ud import delivers
 RESPONDER, REQUESTER = ("responder",), ("requester",)
 
 
-def built(rig):
-    return [way for way in WAYS if way.framing in rig.params.framings]
-
-
 def absent_framing(rig):
     """A good packet for the port in the one framing that is left out."""
     (framing,) = {way.framing for way in WAYS} - set(rig.params.framings)
@@ -64,7 +61,9 @@ def the_registers_say_what_is_built(rig):
     params = rig.params
     sizes = {name: getattr(params, name) for name in ("srqs", "gids", "handles", "attachments")}
     due = {f"{name}_log": size.bit_length() - 1 for name, size in sizes.items()}
-    assert rig.a.driver.read(registers.FEATURE) == due | {name: getattr(params, name) for name in FEATURES}
+    assert rig.a.driver.read(registers.FEATURE) == due | {
+        name: getattr(params, name) for name in (*FEATURES, "infiniband")
+    }
     build = rig.a.driver.read(registers.BUILD)
     assert (build["lanes"], 1 << build["width_log"]) == (params.lanes, params.width)
 
@@ -79,7 +78,7 @@ def a_framing_that_is_left_out_is_not_rdma(rig):
 
 @case(presets=RESPONDER)
 def a_responder_alone_serves_rc_in_the_framings_that_it_has(rig):
-    for way in built(rig):
+    for way in ways(rig):
         with speaking(way, rig.a) as index:
             arrivals_end_in_every_lane(rig, sgid_index=index)
             end, peer = rig.raw(sgid_index=index, path_mtu=MTU)
@@ -133,7 +132,7 @@ def without_atomics_an_atomic_is_an_invalid_request(rig):
 
 @case(presets=REQUESTER)
 def a_requester_alone_does_every_operation_in_the_framings_that_it_has(rig):
-    for way in built(rig):
+    for way in ways(rig):
         with speaking(way, rig.a) as index:
             requests_end_in_every_lane(rig, sgid_index=index)
             end, peer = rig.raw(sgid_index=index, path_mtu=MTU, **WIDE)

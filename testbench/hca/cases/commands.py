@@ -2,7 +2,6 @@
 
 from verbena.models.spec import registers
 from verbena.models.spec.codes import QpState, QpType
-from verbena.models.spec.headers import Framing
 from verbena.models.spec.registers import Command, Outcome
 from verbena.sim import verbs
 from verbena.testbench.hca.case import case
@@ -16,7 +15,7 @@ _RECORDS = {
     Command.MODIFY_QP: (registers.QP, {"qpn": 0x800003, "state": QpState.INIT, "sq_log": 4, "rq_log": 4}),
     Command.SET_SRQ: (registers.SRQ, {"size_log": 4}),
     Command.ARM_SRQ: (registers.SRQ, {"size_log": 4}),
-    Command.SET_GID: (registers.GID, {"framing": Framing.ROCE_V2_IPV4}),
+    Command.SET_GID: (registers.GID, {}),
     Command.SET_HANDLE: (registers.HANDLE, {}),
     Command.SET_ATTACHMENT: (registers.ATTACHMENT, {}),
 }
@@ -51,14 +50,15 @@ def an_srq_must_have_a_number_and_a_size_in_range(rig):
 
 
 @case
-def a_gid_must_have_an_index_in_range_and_a_framing_of_roce(rig):
+def a_gid_must_have_an_index_in_range_and_a_framing_that_is_built(rig):
     _, peer = rig.raw()
+    framings = rig.params.framings
     for index in (rig.params.gids, 0x80):
         for valid in (0, 1):
-            refuses(rig, Command.SET_GID, index=index, valid=valid)
-    for framing in set(range(8)) - set(rig.params.framings):
+            refuses(rig, Command.SET_GID, index=index, valid=valid, framing=framings[-1])
+    for framing in set(range(8)) - set(framings):
         refuses(rig, Command.SET_GID, valid=1, framing=framing)
-    for framing in rig.params.framings:
+    for framing in framings:
         accepts(rig, Command.SET_GID, index=rig.params.gids - 1, valid=1, framing=framing)
     still_works(peer)
 

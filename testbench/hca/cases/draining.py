@@ -176,7 +176,7 @@ def a_second_drain_waits_for_what_started_between_the_two(rig):
     drains(rig, end, 2)
 
 
-@case
+@case(infiniband=False)
 def a_drained_qp_may_take_another_path_and_lane(rig):
     end, peer = draining(rig)
     peer.ack(0)

@@ -9,7 +9,7 @@ from verbena.models.wire import Packet, Verdict, inspect, ip_checksum
 from verbena.sim import verbs
 from verbena.sim.verbs.addresses import gid_number, ip_number, mac_number
 from verbena.testbench.hca.case import BOTH, NARROW, case
-from verbena.testbench.hca.cases.support import MTU, counting, payloads, row, train
+from verbena.testbench.hca.cases.support import MTU, admit, counting, payloads, row, train
 
 DROPS = [name for name in COUNTERS if name.startswith("rx_") and not name.endswith(("_requests", "_miss"))]
 IP_START, IP_END = 14, 34
@@ -62,12 +62,12 @@ def payloads_end_in_every_byte_lane_and_no_pad_reaches_memory(rig):
         for at, data in batch:
             peer.read(len(sizes) + len(data), len(data), at)
         for _, data in batch:
-            found = inspect(peer.wire.recv().data)
+            found = inspect(peer.wire.recv().data, peer.link)
             assert found.verdict is Verdict.GOOD
             assert (found.packet.payload, found.packet.padding) == (data, bytes(-len(data) % 4))
 
 
-@case(cocotb=NARROW)
+@case(cocotb=NARROW, infiniband=False)
 def fields_that_change_on_the_way_are_outside_the_icrc(rig):
     end, peer = rig.raw()
     changes = [{"ttl": 1}, {"dscp": 0x2E}, {"ecn": 3}, {"fecn": 1}, {"becn": 1}, {"eth_src": 0x020000000777}]
@@ -97,7 +97,7 @@ def a_frame_has_no_gap_however_host_memory_stalls(rig):
     assert payloads(peer.hears(*train("WRITE", 0, 3))) == bytes(end.data[3:2503])
 
 
-@case(cocotb=NARROW)
+@case(cocotb=NARROW, infiniband=False)
 def a_changed_ip_id_or_payload_bit_fails_the_icrc(rig):
     _, peer = rig.raw()
     packet = peer.writing(0, b"seven b")
@@ -108,7 +108,7 @@ def a_changed_ip_id_or_payload_bit_fails_the_icrc(rig):
     still_works(peer)
 
 
-@case(cocotb=NARROW)
+@case(cocotb=NARROW, infiniband=False)
 def padding_vlan_tags_source_ports_and_mig_req_make_no_difference(rig):
     end, peer = rig.raw()
     end.receive(0)
@@ -123,7 +123,7 @@ def padding_vlan_tags_source_ports_and_mig_req_make_no_difference(rig):
         end.holds((9 * psn, b"fine"))
 
 
-@case
+@case(infiniband=False)
 def ipv6_needs_no_udp_checksum(rig):
     end, peer = rig.raw(sgid_index=rig.a.add_gid("fd00::1"))
     for psn, checksum in enumerate((0, 0xBEEF)):
@@ -132,7 +132,7 @@ def ipv6_needs_no_udp_checksum(rig):
         end.holds((9 * psn, b"fine"))
 
 
-@case
+@case(infiniband=False)
 def the_longest_frame_is_accepted(rig):
     end, peer = rig.raw()
     data = rig.noise(4096)
@@ -143,7 +143,7 @@ def the_longest_frame_is_accepted(rig):
     end.holds((1, data))
 
 
-@case(cocotb=NARROW)
+@case(cocotb=NARROW, infiniband=False)
 def arp_and_other_chatter_is_dropped(rig):
     _, peer = rig.raw()
     good = peer.writing(0, b"data")
@@ -153,7 +153,7 @@ def arp_and_other_chatter_is_dropped(rig):
     still_works(peer)
 
 
-@case(cocotb=NARROW)
+@case(cocotb=NARROW, infiniband=False)
 def runts_fragments_options_and_wrong_lengths_are_malformed(rig):
     _, peer = rig.raw()
     good = peer.writing(0, b"data")
@@ -167,7 +167,7 @@ def runts_fragments_options_and_wrong_lengths_are_malformed(rig):
     still_works(peer)
 
 
-@case
+@case(infiniband=False)
 def frames_for_another_address_or_roce_version_are_dropped(rig):
     _, peer = rig.raw()
     good = peer.writing(0, b"data")
@@ -209,6 +209,7 @@ def partition_keys_must_agree_and_one_be_a_full_member(rig):
         (0x0123, [0x0123], [0x8123]),
         (0x8000, [0x8000, 0], []),
     ):
+        admit(rig.a, 0x8123, 0x8122, 0xC123)
         _, peer = rig.raw(pkey=ours)
         drops(rig, peer, "rx_pkey_error", [peer.writing(0, b"data", pkey=pkey) for pkey in wrong])
         for psn, pkey in enumerate(right):
@@ -216,7 +217,7 @@ def partition_keys_must_agree_and_one_be_a_full_member(rig):
             assert peer.hears(f"ACK {psn}")[0].bth.pkey == ours
 
 
-@case
+@case(infiniband=False)
 def only_the_peer_may_speak_to_a_qp(rig):
     end, peer = rig.raw()
     end.write(0)
@@ -227,7 +228,7 @@ def only_the_peer_may_speak_to_a_qp(rig):
     still_works(peer)
 
 
-@case
+@case(infiniband=False)
 def a_frame_with_several_faults_is_counted_under_the_first(rig):
     _, peer = rig.raw()
     packet = peer.writing(0, b"data")
@@ -257,7 +258,7 @@ def acks_back_to_back_at_line_rate_are_all_taken(rig):
         assert [wc.wr_id for wc in end.succeed(128)] == list(range(128))
 
 
-@case(cocotb=NARROW)
+@case(cocotb=NARROW, infiniband=False)
 def frames_sent_carry_the_path_and_the_fixed_fields(rig):
     path = verbs.AHAttr(
         dgid="10.0.0.254", dmac="0a:1b:2c:3d:4e:5f", traffic_class=0x1B, hop_limit=9, udp_sport=0xDEAD

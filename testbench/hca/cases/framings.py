@@ -1,4 +1,4 @@
-"""RoCE v1, and RoCE v2 over IPv4 and IPv6, each on a VLAN and not."""
+"""RoCE v1 and v2 over IPv4 and IPv6, each on a VLAN and not; and InfiniBand, with a GRH and without."""
 
 from dataclasses import replace
 from itertools import chain
@@ -24,11 +24,12 @@ from verbena.testbench.hca.cases.services import (
     feed,
     message,
     speaking,
+    ways,
 )
 from verbena.testbench.hca.cases.support import MTU, WIDE, counting, row
 from verbena.testbench.hca.ends import QKEY
 
-GLOBAL = [way for way in WAYS if way.framing is not Framing.ROCE_V2_IPV4]
+LONG_HEADED = [way for way in WAYS if way.framing is not Framing.ROCE_V2_IPV4]
 """Those with a header of 40 bytes."""
 PATH = {"traffic_class": 0xA6, "hop_limit": 0x93, "udp_sport": 0xDEAD, "flow_label": 0x9BCDE, "pcp": 6}
 
@@ -66,20 +67,20 @@ def requests_end_in_every_lane(rig, **attrs):
     end.qp.post_send([end.wr(WrOpcode.SEND, len(data), len(data)) for data in due])
     end.qp.post_send([end.listed(WrOpcode.SEND, [data], send_flags=INLINE) for data in inline])
     for data in due + inline:
-        found = inspect(peer.wire.recv().data)
+        found = inspect(peer.wire.recv().data, peer.link)
         assert (found.verdict, found.packet.framing) == (Verdict.GOOD, peer.framing)
         assert (found.packet.payload, found.packet.padding) == (data, bytes(-len(data) % 4))
     end.succeed(len(due + inline))
 
 
 def arrivals_end_in_every_lane(rig, **attrs):
-    """WRITEs of those lengths, with pad bytes that are not 0 and bytes behind the ICRC."""
+    """WRITEs of those lengths, with pad bytes that are not 0 and, on Ethernet, bytes behind the ICRC."""
     end, peer = rig.raw(**attrs)
     written = [(100 * size, bytes(rig.noise(size))) for size in range(rig.params.beat_bytes + 5)]
     for psn, (at, data) in enumerate(written):
         packet = peer.writing(psn, data, at, ack_req=psn == len(written) - 1)
         padded = Packet(packet.headers, data, padding=b"\xee" * (-len(data) % 4))
-        peer.wire.send(padded.encode() + b"\xdd" * (psn % 4))
+        peer.wire.send(padded.encode() + b"\xdd" * (psn % 4) * ("eth" in packet))
     peer.hears(f"ACK {len(written) - 1}")
     end.holds(*written)
 
@@ -87,7 +88,7 @@ def arrivals_end_in_every_lane(rig, **attrs):
 @case
 def every_operation_of_every_service_works_in_every_framing(rig):
     tap = rig.wire.tap()
-    for way in WAYS:
+    for way in ways(rig):
         with speaking(way, rig.a, rig.b) as index:
             for kind in (RC, UC, UD):
                 mtu = 1024 if kind is UD else MTU
@@ -100,7 +101,7 @@ def every_operation_of_every_service_works_in_every_framing(rig):
             tap.frames.clear()
 
 
-@case(cocotb=["roce100"])
+@case(cocotb=["roce100"], infiniband=False)
 def requests_and_answers_carry_every_field_of_their_path_in_every_framing(rig):
     for way in WAYS:
         with speaking(way, rig.a) as index:
@@ -130,7 +131,7 @@ def requests_and_answers_carry_every_field_of_their_path_in_every_framing(rig):
                 assert peer.wire.recv().data == outgoing(peer, way, opcode, psn, msn=psn + 1, **fields)
 
 
-@case
+@case(infiniband=False)
 def datagrams_carry_every_field_of_their_handle_in_every_framing(rig):
     end, peer = rig.raw(qp_type=UD)
     for psn, way in enumerate(WAYS):
@@ -145,7 +146,7 @@ def datagrams_carry_every_field_of_their_handle_in_every_framing(rig):
 
 @case
 def frames_end_in_every_byte_lane_in_every_framing(rig):
-    for way in WAYS:
+    for way in ways(rig):
         with speaking(way, rig.a) as index:
             requests_end_in_every_lane(rig, sgid_index=index)
             arrivals_end_in_every_lane(rig, sgid_index=index)
@@ -153,7 +154,7 @@ def frames_end_in_every_byte_lane_in_every_framing(rig):
 
 @case
 def the_longest_frame_of_every_framing_passes_both_ways(rig):
-    for way in WAYS:
+    for way in ways(rig):
         with speaking(way, rig.a) as index:
             end, peer = rig.raw(sgid_index=index)
             data = rig.noise(MAX_MTU)
@@ -162,11 +163,11 @@ def the_longest_frame_of_every_framing_passes_both_ways(rig):
             end.succeed()
             end.holds((1, data))
             end.write(MAX_MTU, 1, imm_data=1)
-            found = inspect(peer.wire.recv().data)
+            found = inspect(peer.wire.recv().data, peer.link)
             assert (found.verdict, found.packet.payload) == (Verdict.GOOD, bytes(data))
 
 
-@case(cocotb=NARROW)
+@case(cocotb=NARROW, infiniband=False)
 def the_udp_checksum_on_ipv6_may_be_0_or_right_and_is_never_examined(rig):
     with speaking(IPV6, rig.a) as index:
         end, peer = rig.raw(sgid_index=index)
@@ -180,9 +181,9 @@ def the_udp_checksum_on_ipv6_may_be_0_or_right_and_is_never_examined(rig):
             end.holds((10 * psn, packet.payload))
 
 
-@case
+@case(infiniband=False)
 def only_the_variant_fields_of_a_grh_or_an_ipv6_header_may_change_on_the_way(rig):
-    for way in GLOBAL:
+    for way in LONG_HEADED:
         with speaking(way, rig.a) as index:
             end, peer = rig.raw(sgid_index=index)
             v1 = way.framing is Framing.ROCE_V1
@@ -200,9 +201,9 @@ def only_the_variant_fields_of_a_grh_or_an_ipv6_header_may_change_on_the_way(rig
             still_works(peer, len(changes))
 
 
-@case
+@case(infiniband=False)
 def a_grh_or_an_ipv6_header_with_a_wrong_version_or_length_is_malformed(rig):
-    for way in GLOBAL:
+    for way in LONG_HEADED:
         with speaking(way, rig.a) as index:
             _, peer = rig.raw(sgid_index=index)
             good = peer.writing(0, b"data")
@@ -223,10 +224,10 @@ def a_grh_or_an_ipv6_header_with_a_wrong_version_or_length_is_malformed(rig):
             still_works(peer)
 
 
-@case
+@case(infiniband=False)
 def framings_alternate_back_to_back_both_ways(rig):
-    ways = [WAYS[3], IPV6, V1._replace(vlan=1)]
-    links = [rig.raw(path_mtu=MTU, sgid_index=index) for index in (0, *(way.add_to(rig.a) for way in ways))]
+    others = [WAYS[3], IPV6, V1._replace(vlan=1)]
+    links = [rig.raw(path_mtu=MTU, sgid_index=index) for index in (0, *(way.add_to(rig.a) for way in others))]
     data = [rig.noise(6 * MTU + number) for number in range(1, len(links) + 1)]
     for end, _ in links:
         end.write(4 * MTU, at=4000)

@@ -16,7 +16,7 @@ def flips(packet, name):
     return [packet.replace(**{name: packet.fields()[name] ^ 1 << bit}) for bit in GID_BITS]
 
 
-@case
+@case(infiniband=False)
 def every_entry_of_a_full_gid_table_serves_its_own_qp(rig):
     for index in range(1, rig.params.gids):
         address, version = ((f"fe80::{index}", 1), (f"fd00::{index}", 2), (f"10.0.{index}.1", 2))[index % 3]
@@ -36,7 +36,7 @@ def every_entry_of_a_full_gid_table_serves_its_own_qp(rig):
             end.holds((0, b"data"))
 
 
-@case
+@case(infiniband=False)
 def all_128_bits_of_both_addresses_count(rig):
     for way, source, destination in ((IPV6, "ipv6_src", "ipv6_dst"), (V1, "grh_sgid", "grh_dgid")):
         with speaking(way, rig.a) as index:
@@ -48,7 +48,7 @@ def all_128_bits_of_both_addresses_count(rig):
             still_works(peer)
 
 
-@case
+@case(infiniband=False)
 def an_entry_on_a_vlan_needs_its_tag_and_any_other_takes_all(rig):
     for way in WAYS:
         with speaking(way._replace(vlan=None), rig.a) as index:
@@ -65,7 +65,7 @@ def an_entry_on_a_vlan_needs_its_tag_and_any_other_takes_all(rig):
             still_works(bare)
 
 
-@case
+@case(infiniband=False)
 def a_frame_in_a_version_that_its_gid_lacks_is_counted_so(rig):
     for address in ("10.0.1.1", "fd00::1"):
         for ours, theirs in ((1, 2), (2, 1)):
@@ -83,7 +83,7 @@ def a_frame_in_a_version_that_its_gid_lacks_is_counted_so(rig):
             rig.a.del_gid(index)
 
 
-@case
+@case(infiniband=False)
 def a_connected_qp_takes_only_its_own_framing_and_gid_and_ud_takes_all(rig):
     others = {
         rig.a.add_gid(rig.a.ip, version=1): "rx_qp_wrong_version",
@@ -111,7 +111,7 @@ def a_connected_qp_takes_only_its_own_framing_and_gid_and_ud_takes_all(rig):
         still_works(peer)
 
 
-@case(tick=8)
+@case(tick=8, infiniband=False)
 def nodes_of_mixed_versions_give_up_and_the_counter_says_why(rig):
     assert rig.wire
     v1 = rig.a.add_gid(rig.a.ip, version=1)
@@ -129,7 +129,7 @@ def nodes_of_mixed_versions_give_up_and_the_counter_says_why(rig):
             rig.b.add_gid(rig.b.ip, version=1)
 
 
-@case
+@case(infiniband=False)
 def a_gid_that_is_deleted_receives_nothing_until_it_is_back(rig):
     index = IPV6.add_to(rig.a)
     (_, peer), (_, other) = rig.raw(sgid_index=index), rig.raw()

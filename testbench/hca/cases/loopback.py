@@ -18,11 +18,11 @@ from verbena.testbench.hca.cases.services import (
     UD,
     UNTAGGED,
     V1,
-    WAYS,
     completes,
     every_operation,
     neighbours,
     speaking,
+    ways,
 )
 from verbena.testbench.hca.cases.support import (
     MTU,
@@ -57,7 +57,7 @@ def a_looped_packet_counts_once_and_never_reaches_the_wire(rig):
 
 @case
 def every_operation_of_every_service_loops_back_in_every_framing(rig):
-    for way in WAYS:
+    for way in ways(rig):
         with speaking(way, rig.a) as index, counting(rig.a, retransmitted_pkts=0, **OFF_THE_WIRE):
             for kind in (RC, UC, UD):
                 with row(kind.name):
@@ -68,7 +68,7 @@ def every_operation_of_every_service_loops_back_in_every_framing(rig):
 def a_qp_may_be_its_own_peer(rig):
     for kind in (RC, UC, UD):
         end = rig.end(rig.a, qp_type=kind)
-        path, room = verbs.AHAttr(dgid=rig.a.ip), GRH * (kind is UD)
+        path, room = rig.path(rig.a), GRH * (kind is UD)
         if kind is UD:
             end.bring_up(QpState.RTS, qkey=QKEY)
             end.aim(path, end.qp.qp_num, QKEY)
@@ -81,7 +81,7 @@ def a_qp_may_be_its_own_peer(rig):
             assert bytes(end.data[2000:3000]) == bytes(end.data[:1000])
 
 
-@case
+@case(infiniband=False)
 def a_looped_datagram_has_a_whole_network_header(rig):
     for way in UNTAGGED:
         with speaking(way, rig.a) as index:
@@ -103,7 +103,12 @@ def a_looped_datagram_has_a_whole_network_header(rig):
 
 @case
 def a_looped_packet_is_checked_from_its_qp_on(rig):
-    ipv6 = IPV6.add_to(rig.a)
+    if rig.params.infiniband:
+        rig.a.set_lid(rig.a.lid, lmc=1)
+        framed, stray = rig.path(rig.a, 0), verbs.AHAttr(dlid=rig.a.lid + 1)
+    else:
+        framed = verbs.AHAttr(dgid="fd00::9", dmac=rig.a.mac, sgid_index=IPV6.add_to(rig.a))
+        stray = verbs.AHAttr(dgid="10.0.0.99", dmac=rig.a.mac)
     a, b = neighbours(rig, qp_type=UC)
     usual = {"ah_attr": a.qp.query().ah_attr, "dest_qp_num": b.qp.qp_num, "pkey": 0xFFFF}
     datagrams, _ = neighbours(rig, qp_type=UD)
@@ -111,8 +116,8 @@ def a_looped_packet_is_checked_from_its_qp_on(rig):
         ("rx_unknown_qp", {"dest_qp_num": b.qp.qp_num ^ 1 << 23}),
         ("rx_bad_header", {"dest_qp_num": datagrams.qp.qp_num}),
         ("rx_pkey_error", {"pkey": 0x8001}),
-        ("rx_qp_wrong_version", {"ah_attr": verbs.AHAttr(dgid="fd00::9", dmac=rig.a.mac, sgid_index=ipv6)}),
-        ("rx_wrong_peer", {"ah_attr": verbs.AHAttr(dgid="10.0.0.99", dmac=rig.a.mac)}),
+        ("rx_qp_wrong_version", {"ah_attr": framed}),
+        ("rx_wrong_peer", {"ah_attr": stray}),
     ):
         a.qp.modify(QpState.RESET)
         a.bring_up(QpState.RTS, **usual | fault)

@@ -9,13 +9,13 @@ from verbena.sim.verbs.addresses import gid_number, mac_number
 from verbena.testbench.hca.case import NARROW, case
 from verbena.testbench.hca.cases.frames import drops
 from verbena.testbench.hca.cases.services import (
+    GLOBAL,
     GRH,
     IPV4,
     IPV6,
     OK,
     UD,
     V1,
-    WAYS,
     completes,
     datagram,
     feed,
@@ -23,6 +23,7 @@ from verbena.testbench.hca.cases.services import (
     placed,
     speaking,
     unanswered,
+    ways,
 )
 from verbena.testbench.hca.cases.support import MTU, counting, raw_bystander
 from verbena.testbench.hca.ends import QKEY
@@ -30,30 +31,47 @@ from verbena.testbench.hca.ends import QKEY
 
 class Group(NamedTuple):
     gid: str
-    mac: str
+    mac: str | None = None
+    lid: int | None = None
 
 
-GROUP, OTHER = Group("239.129.2.3", "01:00:5e:01:02:03"), Group("239.1.2.3", "01:00:5e:01:02:03")
-"""Two groups with one MAC address."""
+GROUP = Group("239.129.2.3", "01:00:5e:01:02:03")
 GROUPS = {
     IPV4.framing: GROUP,
     IPV6.framing: Group("ff0e::a:b0c:d0e", "33:33:0b:0c:0d:0e"),
     V1.framing: Group("ff12:401b::7", "33:33:00:00:00:07"),
+    GLOBAL.framing: Group("ff12:601b:ffff::1:2", lid=0xFFFE),
 }
 
 
-def to_group(peer, payload=b"", group=GROUP, **fields):
+def groups(node):
+    """Three groups of the usual framing. The first two have one MAC address, or one LID."""
+    if node.params.infiniband:
+        return [Group(f"ff12:401b::{number}", lid=0xC000 + number // 2) for number in range(3)]
+    return GROUP, GROUP._replace(gid="239.1.2.3"), Group("239.0.0.9", "01:00:5e:00:00:09")
+
+
+def group_ways(rig):
+    return [way for way in ways(rig) if way.framing in GROUPS]
+
+
+def to_group(peer, payload=b"", group=None, **fields):
+    group = group or groups(peer.end.node)[0]
     packet, number = datagram(peer, payload, dest_qp=MULTICAST_QPN), gid_number(group.gid)
     if "ipv4" in packet:
         address = {"ipv4_dst": number & 0xFFFFFFFF}
     else:
         address = {"ipv6_dst" if "ipv6" in packet else "dgid": number}
-    return packet.replace(**{"eth_dst": mac_number(group.mac)} | address | fields)
+    return packet.replace(**link_address(group) | address | fields)
 
 
-def members(rig, count, group=GROUP, **attrs):
-    """UD QPs on one CQ, attached in order, and a peer."""
-    cq = verbs.CQ(rig.a, 256)
+def link_address(group):
+    return {"lrh_dlid": group.lid} if group.lid else {"eth_dst": mac_number(group.mac)}
+
+
+def members(rig, count, group=None, **attrs):
+    """UD QPs on one CQ, attached in order, and a peer that can speak to a group."""
+    cq, group, attrs = verbs.CQ(rig.a, 256), group or groups(rig.a)[0], {"sgid_index": 0} | attrs
     ends, peers = zip(*(rig.raw(qp_type=UD, cq=cq, **attrs) for _ in range(count)), strict=True)
     for end in ends:
         end.qp.attach_mcast(group.gid)
@@ -71,8 +89,9 @@ def reaches(peer, packet, ends):
         end.holds(*placed(packet))
 
 
-def aim_at(end, group=GROUP, sgid_index=0):
-    end.aim(verbs.AHAttr(dgid=group.gid, sgid_index=sgid_index), MULTICAST_QPN, QKEY)
+def aim_at(end, group=None, sgid_index=0):
+    group = group or groups(end.node)[0]
+    end.aim(verbs.AHAttr(dgid=group.gid, dlid=group.lid, sgid_index=sgid_index), MULTICAST_QPN, QKEY)
 
 
 @case(cocotb=NARROW)
@@ -81,13 +100,13 @@ def each_attached_qp_gets_a_copy_until_it_detaches(rig):
     with counting(rig.a, rcvd_pkts=4, rx_send_requests=6, rx_no_group=1, out_of_buffer=0):
         reaches(peer, to_group(peer, rig.noise(70)), ends)
         for leaving, staying in ((1, ends[::2]), (0, ends[2:]), (2, [])):
-            ends[leaving].qp.detach_mcast(GROUP.gid)
+            ends[leaving].qp.detach_mcast(groups(rig.a)[0].gid)
             reaches(peer, to_group(peer, rig.noise(9)), staying)
 
 
 @case
 def a_group_is_known_by_its_whole_gid_in_every_framing(rig):
-    for way in WAYS:
+    for way in group_ways(rig):
         group = GROUPS[way.framing]
         with speaking(way, rig.a) as index:
             ends, peer = members(rig, 2, group, sgid_index=index)
@@ -101,7 +120,7 @@ def a_group_is_known_by_its_whole_gid_in_every_framing(rig):
                 end.qp.detach_mcast(group.gid)
 
 
-@case
+@case(infiniband=False)
 def multicast_skips_the_gid_checks_only_with_a_group_mac_address(rig):
     group = GROUPS[IPV6.framing]
     with speaking(IPV6, rig.a) as index:
@@ -144,8 +163,8 @@ def packets_back_to_back_reach_the_members_of_their_own_groups(rig):
     (one, both), peer = members(rig, 2)
     other, _ = rig.raw(qp_type=UD)
     for end in (other, both):
-        end.qp.attach_mcast(OTHER.gid)
-    audiences = {GROUP: (one, both), OTHER: (other, both), Group("239.0.0.9", "01:00:5e:00:00:09"): ()}
+        end.qp.attach_mcast(groups(rig.a)[1].gid)
+    audiences = dict(zip(groups(rig.a), ((one, both), (other, both), ()), strict=True))
     packets, due = [], {one: [], both: [], other: []}
     for number in range(30):
         group, payload = rig.random.choice([*audiences, None]), rig.noise(rig.random.choice([0, 1, 90, 400]))
@@ -177,7 +196,7 @@ def a_qp_may_detach_and_go_while_its_group_is_busy(rig):
     feed(peer, [to_group(peer, bytes(400), src_qp=number) for number in range(30)])
     rig.tb.run_until(lambda: stayer.cq.pending)
     with counting(rig.a, rx_unknown_qp=0, rx_no_group=0):
-        leaver.qp.detach_mcast(GROUP.gid)
+        leaver.qp.detach_mcast(groups(rig.a)[0].gid)
         leaver.qp.close()
         leaver.mr.close()
         assert [(wc.qp_num, wc.src_qp) for wc in stayer.succeed(30)] == [
@@ -187,7 +206,7 @@ def a_qp_may_detach_and_go_while_its_group_is_busy(rig):
 
 @case
 def a_send_to_a_group_goes_to_the_wire_and_to_the_ports_own_members(rig):
-    for way in WAYS:
+    for way in group_ways(rig):
         group = GROUPS[way.framing]
         with speaking(way, rig.a) as index:
             sender, peer = rig.raw(qp_type=UD)
@@ -199,7 +218,7 @@ def a_send_to_a_group_goes_to_the_wire_and_to_the_ports_own_members(rig):
             with counting(rig.a, sent_pkts=1, loopback_pkts=1, rcvd_pkts=0, rx_send_requests=2):
                 sender.send(77, imm_data=5, send_flags=0)
                 (packet,) = peer.hears_only("UD_SEND_ONLY_IMM 0")
-            assert (packet.eth.dst, packet.bth.dest_qp) == (mac_number(group.mac), MULTICAST_QPN)
+            assert packet == packet.replace(dest_qp=MULTICAST_QPN, **link_address(group))
             assert packet.payload == bytes(sender.data[:77])
             for end in (sender, member):
                 (wc,) = completes(end, (1, OK))
@@ -214,7 +233,7 @@ def a_send_to_a_group_is_looped_back_only_while_something_is_attached(rig):
     aim_at(end)
     for psn, (step, looped) in enumerate(((None, 0), (end.qp.attach_mcast, 1), (end.qp.detach_mcast, 0))):
         if step:
-            step(OTHER.gid)
+            step(groups(rig.a)[1].gid)
         with counting(rig.a, sent_pkts=1, loopback_pkts=looped, rx_no_group=looped):
             end.send(4)
             peer.hears_only(f"UD_SEND_ONLY {psn}")
@@ -228,7 +247,7 @@ def a_burst_to_a_group_reaches_members_on_both_nodes_in_order(rig):
     near, _ = rig.pair(qp_type=UD)
     aim_at(sender)
     for end in (near, far):
-        end.qp.attach_mcast(GROUP.gid)
+        end.qp.attach_mcast(groups(rig.a)[0].gid)
         for number in range(24):
             end.receive(400, 400 * number)
     sender.qp.post_send([sender.wr(WrOpcode.SEND_WITH_IMM, 15 * n, n, imm_data=n) for n in range(24)])

@@ -75,7 +75,7 @@ def leaves(peer, data):
     assert peer.wire.recv().data == bytes(data).ljust(MIN_FRAME_BYTES, b"\0")
 
 
-@case(cocotb=NARROW)
+@case(cocotb=NARROW, infiniband=False)
 def a_raw_frame_is_one_message_each_way(rig):
     end, peer = steered(rig)
     takes(peer, [ethernet(rig, length) for length in (ETH.size, 60, 61, 203)])
@@ -86,7 +86,7 @@ def a_raw_frame_is_one_message_each_way(rig):
         assert [wc.opcode for wc in end.succeed(3)] == [WcOpcode.SEND] * 3
 
 
-@case
+@case(infiniband=False)
 def raw_frames_end_in_every_byte_lane_up_to_the_longest(rig):
     end, peer = steered(rig)
     short = range(ETH.size, MIN_FRAME_BYTES + 2 * rig.params.beat_bytes + 2)
@@ -99,7 +99,7 @@ def raw_frames_end_in_every_byte_lane_up_to_the_longest(rig):
         end.succeed(len(lengths))
 
 
-@case
+@case(infiniband=False)
 def the_limits_on_an_arriving_raw_frame_are_fixed_whatever_the_mtu(rig):
     end, peer = steered(rig, path_mtu=1024)
     end.receive(wr_id=1)
@@ -111,7 +111,7 @@ def the_limits_on_an_arriving_raw_frame_are_fixed_whatever_the_mtu(rig):
     end.holds((0, frame))
 
 
-@case
+@case(infiniband=False)
 def a_raw_send_must_hold_a_header_and_fit_the_mtu(rig):
     for mtu, length in ((MAX_MTU, 0), (MAX_MTU, ETH.size - 1), (MAX_MTU, MAX_MTU + 1), (MTU, MTU + 1)):
         end, peer = rig.raw(qp_type=RAW, path_mtu=mtu)
@@ -123,7 +123,7 @@ def a_raw_send_must_hold_a_header_and_fit_the_mtu(rig):
             is_in_sqe(end)
 
 
-@case
+@case(infiniband=False)
 def raw_frames_may_be_inline_gathered_and_scattered(rig):
     end, peer = steered(rig, **WIDE)
     for length in (ETH.size, 61, 64):
@@ -138,7 +138,7 @@ def raw_frames_may_be_inline_gathered_and_scattered(rig):
     end.holds(*spread(SPANS, (0, frame)))
 
 
-@case
+@case(infiniband=False)
 def a_raw_send_goes_to_the_wire_as_it_is_whatever_it_holds(rig):
     """Neither a wrong ICRC is mended, nor a frame for the port itself looped back."""
     victim, speaker = rig.raw()
@@ -155,7 +155,7 @@ def a_raw_send_goes_to_the_wire_as_it_is_whatever_it_holds(rig):
     victim.untouched()
 
 
-@case
+@case(infiniband=False)
 def the_raw_qp_takes_group_frames_and_those_of_others_only_if_promiscuous(rig):
     end, peer = steered(rig)
     near_misses = [(mac_number(rig.a.mac) ^ 1 << bit).to_bytes(6).hex(":") for bit in (0, 31, 32, 47)]
@@ -169,7 +169,7 @@ def the_raw_qp_takes_group_frames_and_those_of_others_only_if_promiscuous(rig):
     drops(rig, peer, "rx_not_rdma", foreign + ours)
 
 
-@case
+@case(infiniband=False)
 def the_raw_qp_takes_ip_that_is_not_visibly_roce_and_no_roce_however_bad(rig):
     end, peer = rig.raw(qp_type=RAW)
     rig.a.steer_raw(end.qp, promiscuous=True)
@@ -192,7 +192,7 @@ def the_raw_qp_takes_ip_that_is_not_visibly_roce_and_no_roce_however_bad(rig):
     speaker.end.untouched()
 
 
-@case
+@case(infiniband=False)
 def raw_frames_for_a_qp_that_is_not_a_receiving_raw_one_are_dropped(rig):
     end, peer = rig.raw(qp_type=RAW, state=QpState.INIT)
     others = [rig.raw()[0], rig.raw(qp_type=UD)[0], rig.raw(qp_type=RAW)[0]]
@@ -211,7 +211,7 @@ def raw_frames_for_a_qp_that_is_not_a_receiving_raw_one_are_dropped(rig):
     assert rig.a.get_async_event() is None
 
 
-@case
+@case(infiniband=False)
 def a_raw_frame_with_no_receive_or_too_short_a_one_costs_only_itself(rig):
     end, peer = steered(rig)
     with counting(rig.a, out_of_buffer=40, rcvd_pkts=41, resp_cqe_error=1):
@@ -223,7 +223,7 @@ def a_raw_frame_with_no_receive_or_too_short_a_one_costs_only_itself(rig):
     is_unharmed(end)
 
 
-@case
+@case(infiniband=False)
 def a_refused_buffer_fails_the_raw_qp(rig):
     end, peer = steered(rig)
     end.qp.post_recv(verbs.RecvWR([verbs.SGE(end.mr.addr - 1, 100, end.mr.lkey)], wr_id=1))
@@ -234,7 +234,7 @@ def a_refused_buffer_fails_the_raw_qp(rig):
     drops(rig, peer, "rx_unknown_qp", [ethernet(rig, 60)])
 
 
-@case
+@case(infiniband=False)
 def raw_frames_pass_between_the_packets_of_rdma_messages_both_ways(rig):
     end, peer = steered(rig)
     reliable, speaker = rig.raw(path_mtu=MTU)
@@ -274,11 +274,11 @@ def finds_its_peer(rig, way, ethertype):
         assert {packet.eth.dst for packet in tap.packets} == {mac_number(rig.b.mac)}
 
 
-@case
+@case(infiniband=False)
 def an_rc_connection_finds_its_peers_mac_address_by_arp(rig):
     finds_its_peer(rig, IPV4, ARP)
 
 
-@case
+@case(infiniband=False)
 def an_rc_connection_finds_its_peers_mac_address_by_neighbour_discovery(rig):
     finds_its_peer(rig, IPV6, EtherType.IPV6)

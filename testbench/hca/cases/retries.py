@@ -30,7 +30,7 @@ def resends_after(rig, peer, due, wait_ns):
     """The next packet comes no sooner than `wait_ns` from now, and not much later."""
     start = rig.tb.now_ns
     frame = peer.wire.recv(timeout_ns=wait_ns * 1.01 + 3 * rig.quiet_ns)
-    assert gist(decode(frame.data)) == due
+    assert gist(decode(frame.data, peer.link)) == due
     assert frame.time_ns - start >= wait_ns
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from verbena.models.spec import rings
 from verbena.models.spec.codes import Cause, QpState, QpType, WcStatus, WrOpcode
-from verbena.models.spec.headers import ETH, VLAN, Framing
+from verbena.models.spec.headers import ETH, LRH, VLAN, Framing
 from verbena.models.spec.opcodes import Operation
 from verbena.sim import verbs
 from verbena.testbench.hca.cases.support import MTU, WIDE, events, push, row, train, word
@@ -27,13 +27,23 @@ class Way(NamedTuple):
     vlan: int | None = None
 
     def add_to(self, node):
-        """Gives a node a GID of this kind, and returns its index."""
+        """Gives a node a GID of this kind, and returns its index, or None if it has no GIDs."""
+        if self.framing is Framing.IB_LOCAL:
+            return None
+        if self.framing is Framing.IB_GLOBAL:
+            return node.add_gid(f"fec0::{node.lid:x}")
         address = f"{_PREFIXES[self.framing]}{int(node.mac[-2:], 16)}"
         return node.add_gid(address, version=1 if self.framing is Framing.ROCE_V1 else 2, vlan=self.vlan)
 
 
 IPV4, IPV6, V1 = UNTAGGED = [Way(framing) for framing in _PREFIXES]
 WAYS = UNTAGGED + [Way(framing, 0xA51 + framing) for framing in _PREFIXES]
+LOCAL, GLOBAL = Way(Framing.IB_LOCAL), Way(Framing.IB_GLOBAL)
+
+
+def ways(rig, among=WAYS):
+    """Those of some RoCE ways that are built, or else both of InfiniBand's."""
+    return [way for way in (*among, LOCAL, GLOBAL) if way.framing in rig.params.framings]
 
 
 @contextmanager
@@ -42,7 +52,7 @@ def speaking(way, *nodes):
     (index,) = {way.add_to(node) for node in nodes}
     with row(way):
         yield index
-    for node in nodes:
+    for node in () if index is None else nodes:
         node.del_gid(index)
 
 
@@ -78,8 +88,8 @@ def unanswered(peer, frames):
 
 def placed(packet, at=0):
     """What a datagram changes in a receive that starts at offset `at`, as for `End.holds`."""
-    start = ETH.size + VLAN.size * ("vlan" in packet)
-    skip = IPV4_IN_GRH * ("ipv4" in packet)
+    start = LRH.size if "lrh" in packet else ETH.size + VLAN.size * ("vlan" in packet)
+    skip = GRH if packet.framing is Framing.IB_LOCAL else IPV4_IN_GRH * ("ipv4" in packet)
     return (at + skip, packet.encode()[start : start + GRH - skip]), (at + GRH, packet.payload)
 
 

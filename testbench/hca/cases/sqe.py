@@ -2,8 +2,10 @@
 
 from verbena.models.spec import rings
 from verbena.models.spec.codes import WR_OPCODES, Cause, QpState, WcStatus, WrOpcode
+from verbena.models.spec.headers import LRH, VCRC_BYTES
 from verbena.sim import verbs
 from verbena.testbench.hca.case import NARROW, case
+from verbena.testbench.hca.cases.infiniband.support import raw_datagram
 from verbena.testbench.hca.cases.raw import ethernet
 from verbena.testbench.hca.cases.services import (
     GRH,
@@ -49,13 +51,22 @@ def enter_sqe(end):
     is_in_sqe(end)
 
 
+def raw_frame(rig):
+    return raw_datagram(rig, rig.noise(LENGTH)) if rig.params.infiniband else ethernet(rig, LENGTH)
+
+
+def raw_message(peer):
+    frame = peer.wire.recv().data
+    return frame[LRH.size : -VCRC_BYTES] if peer.end.node.params.infiniband else frame
+
+
 def resumes(peer, psn):
     """The QP moves back to RTS, and its next send is the only one that leaves."""
     end = peer.end
     end.qp.modify(QpState.RTS, sq_psn=psn)
     end.send(LENGTH, 7, wr_id=99)
     if end.qp_type is RAW:
-        assert peer.wire.recv().data == bytes(end.data[7 : 7 + LENGTH])
+        assert raw_message(peer) == bytes(end.data[7 : 7 + LENGTH])
     else:
         (packet,) = peer.hears(f"{end.qp_type.name}_SEND_ONLY {psn}")
         assert packet.payload == bytes(end.data[7 : 7 + LENGTH])
@@ -93,7 +104,7 @@ def every_service_takes_new_receives_and_fills_them_in_sqe(rig):
         end, peer = rig.raw(qp_type=kind)
         if kind is RAW:
             rig.a.steer_raw(end.qp)
-        frame = ethernet(rig, LENGTH) if kind is RAW else datagram(peer, rig.noise(LENGTH))
+        frame = raw_frame(rig) if kind is RAW else datagram(peer, rig.noise(LENGTH))
         with row(kind.name):
             enter_sqe(end)
             end.receive(wr_id=1)

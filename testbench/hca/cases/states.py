@@ -75,7 +75,7 @@ def a_refused_command_names_its_fault_and_changes_nothing(rig):
     out_of_range = {
         "send_cq": params.cqs,
         "recv_cq": params.cqs,
-        "lane": params.lanes,
+        **({} if params.infiniband else {"lane": params.lanes}),
         "sq_log": 3,
         "rq_log": 3,
     }
@@ -93,15 +93,19 @@ def a_refused_command_names_its_fault_and_changes_nothing(rig):
 
 @case
 def the_mtu_is_fixed_from_rtr_and_the_lane_while_sends_may_be_under_way(rig):
-    """A zeroed WQE is an empty WRITE, which nobody acknowledges."""
-    wire, ring = rig.tb.open_wire(rig.a), {"sq_ring": rig.a.memory.allocate(PAGE).bus_address()}
+    """A zeroed WQE is an empty WRITE, which nobody acknowledges. InfiniBand has no `lane` to set."""
+    wire, ring = (
+        rig.tb.open_wire(rig.a),
+        {"sq_ring": rig.a.memory.allocate(PAGE).bus_address(), "pkey": 0xFFFF},
+    )
+    changes = [{"mtu": 2}] if rig.params.infiniband else [{"lane": 1}, {"mtu": 2}]
     for step in WAY_TO[RTS]:
         assert modify(rig, step, **ring) == (Outcome.OK, step)
     rig.a.driver.ring(registers.SEND_DOORBELL, QPN, 1)
     wire.recv()
     for start in (RTS, SQD):
         assert modify(rig, start, **ring) == (Outcome.OK, start)
-        for target, change in product((RTS, SQD), ({"lane": 1}, {"mtu": 2})):
+        for target, change in product((RTS, SQD), changes):
             with row(f"{start.name} to {target.name}, {change}"):
                 assert modify(rig, target, **ring | change) == (Outcome.BAD_ARGUMENT, start)
 

@@ -34,7 +34,7 @@ def row(name):
 
 @contextmanager
 def counting(node, **rises):
-    """Checks that these counters rise by exactly so much."""
+    """Checks that these counters of a node or a port rise by exactly so much."""
     before = node.counters(*rises)
     yield
     risen = {name: value - before[name] for name, value in node.counters(*rises).items()}
@@ -64,6 +64,12 @@ def hold(node, *lanes):
 
 def release(node):
     hold(node)
+
+
+def admit(node, *pkeys):
+    """On InfiniBand, puts the port in these partitions as well as the default one."""
+    if node.params.infiniband:
+        node.set_pkeys([0xFFFF, *pkeys])
 
 
 def events(node):

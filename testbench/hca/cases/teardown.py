@@ -70,7 +70,7 @@ def failing_after(successes):
 @case(tick=32)
 def on_a_dead_wire_the_first_request_of_any_kind_runs_out_of_retries_and_the_rest_are_flushed(rig):
     """A LOCAL_INV needs no wire, so it succeeds if it is first."""
-    rig.wire.loss = 1
+    rig.wire.drop(count=None)
     for first in range(KINDS):
         a, b = pair(rig, timeout=4, retry_cnt=2)
         wrs = every_kind(a)

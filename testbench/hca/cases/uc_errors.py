@@ -174,6 +174,6 @@ def uc_takes_only_its_own_opcodes_from_its_own_peer(rig):
     end.receive(wr_id=1)
     others = (0x04, 0x0A, 0x0C, 0x11, 0x2C, 0x30, 0x31, 0x33, 0x37, 0x3F, 0x44, 0x64)
     drops(rig, peer, "rx_bad_header", [peer.packet(code, 0, payload=bytes(32)) for code in others])
-    drops(rig, peer, "rx_wrong_peer", [peer.writing(0, b"data", ipv4_src=1)])
+    drops(rig, peer, "rx_wrong_peer", [peer.writing(0, b"data", **peer.posing(1))])
     drops(rig, peer, "rx_pkey_error", [peer.writing(0, b"data", pkey=0x8001)])
     takes_the_next_message(peer, 1)

@@ -15,7 +15,6 @@ from verbena.testbench.hca.cases.services import (
     SOLICITED,
     UD,
     UNTAGGED,
-    WAYS,
     completes,
     datagram,
     feed,
@@ -27,10 +26,12 @@ from verbena.testbench.hca.cases.services import (
     speaking,
     spread,
     unanswered,
+    ways,
 )
 from verbena.testbench.hca.cases.support import (
     FLUSHED,
     MTU,
+    admit,
     counting,
     events,
     has_failed,
@@ -60,6 +61,7 @@ def delivers(peer, packet, at=0):
 
 @case
 def a_datagram_carries_its_destination_its_source_and_the_next_psn(rig):
+    admit(rig.a, 0x8765)
     end, peer = ud(rig, psn=PSNS - 1, pkey=0x8765, timeout=1, retry_cnt=0)
     end.send(5, remote_qpn=0xFEDCBA, remote_qkey=0x7EADBEEF)
     end.send(0, remote_qpn=2, imm_data=0x11223344, send_flags=SOLICITED)
@@ -87,7 +89,7 @@ def a_q_key_with_its_top_bit_set_stands_for_the_qps_own(rig):
     assert peer.recv().deth.qkey == 6
 
 
-@case(cocotb=["roce100"])
+@case(cocotb=["roce100"], infiniband=False)
 def each_datagram_of_a_burst_takes_the_path_of_its_own_handle(rig):
     end, peer = ud(rig)
     paths = [
@@ -143,7 +145,7 @@ def a_handle_that_is_not_valid_or_of_another_pd_fails_its_send(rig):
             is_in_sqe(end)
 
 
-@case
+@case(infiniband=False)
 def a_handle_that_is_set_again_leads_the_new_way_at_once(rig):
     end, peer = ud(rig)
     handle = verbs.AH(end.pd, peer.path)
@@ -182,19 +184,19 @@ def a_datagram_may_be_as_long_as_the_mtu_and_no_longer_either_way(rig):
 @case(cocotb=NARROW)
 def the_grh_area_holds_the_network_header_as_it_arrived_in_every_framing(rig):
     end, peer = ud(rig)
-    for number, way in enumerate(WAYS):
+    for number, way in enumerate(ways(rig)):
         with speaking(way, rig.a) as index:
             peer.use_gid(index)
             packet = datagram(peer, rig.noise(11 * number), src_qp=0x800001 << number & 0xFFFFFF)
-            hops = "ttl" if "ipv4" in packet else "hop_limit"
-            delivers(peer, in_transit(packet, **{hops: 3}), at=201 * number)
+            hops = {name: 3 for name in packet.fields() if name.endswith(("ttl", "hop_limit"))}
+            delivers(peer, in_transit(packet, **hops), at=201 * number)
     is_unharmed(end)
 
 
 @case
 def the_grh_area_may_lie_across_the_entries_of_a_list(rig):
     end, peer = ud(rig)
-    for way in (IPV4, IPV6):
+    for way in ways(rig, (IPV4, IPV6)):
         with speaking(way, rig.a) as index:
             peer.use_gid(index)
             for lengths in (
@@ -218,7 +220,7 @@ def the_grh_area_may_lie_across_the_entries_of_a_list(rig):
 @case
 def a_datagram_that_overruns_fails_its_receive_and_not_the_qp(rig):
     end, peer = ud(rig)
-    for way in UNTAGGED:
+    for way in ways(rig, UNTAGGED):
         with speaking(way, rig.a) as index:
             peer.use_gid(index)
             for room, length in ((0, 0), (GRH - 1, 0), (GRH - 1, 8), (GRH, 1), (GRH + 99, 100)):
@@ -248,7 +250,7 @@ def a_refused_buffer_fails_a_ud_qp_once_the_grh_area_has_moved(rig):
 def ud_takes_any_psn_from_anyone_and_answers_nobody(rig):
     end, peer = ud(rig, state=QpState.RTR)
     packets = [
-        datagram(peer, rig.noise(number), psn, ipv4_src=number, src_qp=number, ack_req=1)
+        datagram(peer, rig.noise(number), psn, src_qp=number, ack_req=1, **peer.posing(number))
         for number, psn in enumerate([5, 5, 4, PSNS - 1, 1 << 23, 0] * 5)
     ]
     for number in range(len(packets)):
@@ -271,6 +273,7 @@ def a_datagram_that_finds_no_receive_is_dropped(rig):
 
 @case
 def a_datagram_needs_the_qps_opcodes_p_key_and_q_key_in_that_order(rig):
+    admit(rig.a, 0x8123, 0x8124)
     end, peer = ud(rig, pkey=0x0123, path_mtu=MTU)
     end.receive(wr_id=1)
     good = datagram(peer, b"data", pkey=0x8123)
@@ -290,7 +293,8 @@ def a_datagram_needs_the_qps_opcodes_p_key_and_q_key_in_that_order(rig):
 def qp1_is_a_ud_qp_like_any_other(rig):
     end, peer = ud(rig, qp_num=1, qkey=QP1_QKEY)
     mad = datagram(peer, rig.noise(256), src_qp=1)
-    drops(rig, peer, "rx_unknown_qp", [mad.replace(dest_qp=number) for number in (0, 1 + rig.params.qps)])
+    drops(rig, peer, "rx_unknown_qp", [mad.replace(dest_qp=1 + rig.params.qps)])
+    drops(rig, peer, "rx_malformed" if rig.params.infiniband else "rx_unknown_qp", [mad.replace(dest_qp=0)])
     drops(rig, peer, "rx_qkey_error", [mad.replace(qkey=QKEY)])
     delivers(peer, mad)
     end.send(256, GRH, remote_qpn=1, remote_qkey=QP1_QKEY)

@@ -1,0 +1,1 @@
+"""Cases for the rules of docs/infiniband.md."""
