@@ -10,7 +10,7 @@ from cocotb.clock import Clock
 from cocotb.triggers import ClockCycles
 
 from verbena.models.spec import presets
-from verbena.models.spec.switch import SWITCH_PRESETS, SwitchParameters, switch_preset
+from verbena.models.spec.switch import SwitchParameters, switch_preset
 from verbena.sim.toolchain import Design
 
 Parameters = presets.Parameters | SwitchParameters
@@ -46,7 +46,9 @@ class Bench:
         return {_PARAMS_VARIABLE: json.dumps([self.switch, asdict(self.params)])}
 
     def moves_to(self, preset: str) -> bool:
-        return not self.overrides and (preset in SWITCH_PRESETS or not self.switch)
+        """A bench stays on its link layer, and one with overrides on its own preset."""
+        here, there = (presets.preset(name).infiniband for name in (self.preset, preset))
+        return here == there and not self.overrides
 
     def runs(self, test: str) -> bool:
         return matches(test, self.only) and not matches(test, self.skip)

@@ -36,8 +36,8 @@ class Case:
 def discover(package: str, preset: str | None = None) -> list[Case]:
     """Every case under `package`.
 
-    A `preset` moves the benches to it. Those with overrides belong to their own preset, and are kept only if
-    that is the one. A switch's are left out if there is no such switch.
+    A `preset` moves the benches of its link layer to it. Those with overrides belong to their own preset, and
+    are kept only if that is the one.
     """
     if preset:
         presets.preset(preset)
