@@ -6,10 +6,13 @@ from verbena.models.spec.headers import LRH, RWH
 from verbena.models.spec.opcodes import MULTICAST_QPN
 from verbena.models.spec.presets import preset
 from verbena.models.wire import Framing, Header, Link, Packet, inspect
+from verbena.sim import Testbed
 from verbena.sim.bench.plan import Operation, Plan
 from verbena.sim.bench.run import run as run_bench
 from verbena.sim.host.memory import HostMemory
+from verbena.sim.subnet.manager import SubnetManager, query_path
 from verbena.testbench.models.wire.outside import read, sample
+from verbena.testbench.sim.pair import Pair
 from verbena.testbench.sim.pcap.command import ack, engines, expect, report, write
 from verbena.testbench.sim.pcap.stories import FAULTY, SOUND, C, datagram, put, send
 
@@ -157,3 +160,18 @@ def test_a_lossy_benchmarks_capture_is_checked_and_replayed(tmp_path, engine, op
     result = report("replay", path, engine, "--preset", "ib10")
     expect(result, mismatches=0, skipped=0, warnings=[], **{done: 40})
     assert result["compared"] > 0
+
+
+@engines
+def test_a_link_of_a_managed_fabric_is_replayed(tmp_path, engine):
+    with Testbed("model", "ib10") as testbed:
+        a, b, switch = testbed.add_node(), testbed.add_node(), testbed.add_switch()
+        testbed.connect(a, switch.port(1)).tap(path := tmp_path / "a.pcap")
+        testbed.connect(b, switch.port(2))
+        SubnetManager(a, lmc=1).wait_until_up()
+        Pair(testbed, sl=query_path(b, dlid=a.lid).sl + 1, is_global=True, path_mtu=256).transfer(1000)
+    packets = [inspect(frame.data, frame.link).packet for frame in read(path)]
+    mads = sum("deth" in packet for packet in packets)
+    result = report("replay", path, engine, "--preset", "ib10")
+    expect(result, mismatches=0, skipped=0, warnings=[], messages=1, bytes=1000, compared=1, management=mads)
+    assert mads > 20
