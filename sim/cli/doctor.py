@@ -8,6 +8,7 @@ from importlib import metadata
 from typing import NamedTuple
 
 from verbena.sim.cli.common import JsonOption, print_json, print_table
+from verbena.sim.interop import programs
 from verbena.sim.toolchain import tools
 from verbena.sim.toolchain.cache import cache_root
 
@@ -46,6 +47,13 @@ def _optional(name: str, purpose: str, remedy: str) -> Finding:
     return Finding(name, purpose, path=path, remedy=None if path else remedy)
 
 
+def _for_opensm(name: str) -> Finding:
+    # These are not run: even `--version` may look for an adapter.
+    if path := programs.find(name):
+        return Finding(name, "interop opensm", path=str(path))
+    return Finding(name, "interop opensm", remedy=programs.remedy(name))
+
+
 def _findings() -> Iterator[Finding]:
     yield Finding("python", "everything", platform.python_version())
     yield _package("amaranth", "the RTL")
@@ -55,6 +63,7 @@ def _findings() -> Iterator[Finding]:
     yield _optional("tshark", "some tests", "install the system package tshark")
     yield _optional("surfer", "make waves", "see surfer-project.org, or use GTKWave")
     yield _optional("gtkwave", "make waves", "install the system package gtkwave, or use Surfer")
+    yield from map(_for_opensm, programs.PACKAGES)
 
 
 def command(as_json: JsonOption = False) -> None:
