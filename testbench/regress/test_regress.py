@@ -24,8 +24,9 @@ SMALL = [
 ]
 
 
-def test_every_run_is_done_and_listed(capsys):
-    assert main(SMALL) is Status.GOOD
+@pytest.mark.parametrize("preset", ["roce10", "ib10"])
+def test_every_run_is_done_and_listed(capsys, preset):
+    assert main([*SMALL, "--preset", preset]) is Status.GOOD
     out, err = capsys.readouterr()
     assert [line.split()[:3] for line in out.splitlines()[2:-1]] == [
         ["random", "1", "passed"],

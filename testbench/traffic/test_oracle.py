@@ -19,11 +19,11 @@ NOT_THE_NEXT = "is due|in its receive|LOC_LEN_ERR"
 """How a receive that gets the wrong message shows, by their lengths."""
 
 
-def run(service, opcode, fault):
+def run(service, opcode, fault, build="roce10"):
     """Messages of one packet and one kind. `fault` is given the wire and a choice of one packet on it."""
     calm = dict.fromkeys(("shared", "loopback", "late", "pauses", "remakes"), 0)
     kind = {"services": {service: 1}, "operations": {opcode: 1}, "mtus": [4096], "largest": 900}
-    with rigged("model", BUILDS["roce10"], rtl="", seed=1) as rig:
+    with rigged("model", BUILDS[build], rtl="", seed=1) as rig:
         bench = Bench(rig, Recipe(connections=1, messages=60, window=8, **kind, **calm))
         fault(rig.wire, {"sender": rig.a, "skip": 5})
         bench.run()
@@ -97,6 +97,17 @@ def test_a_message_that_is_carried_out_twice(opcode, complaint, monkeypatch):
 def test_an_unreliable_message_that_is_repeated_with_no_cause(service):
     with pytest.raises(AssertionError, match="arrives twice"):
         run(service, SEND, lambda wire, choice: wire.duplicate(**choice))
+
+
+@pytest.mark.parametrize("field", ["lrh_slid", "lrh_sl"])
+def test_a_datagram_that_is_announced_with_another_lid_or_sl(field):
+    with pytest.raises(AssertionError, match="has WC"):
+        run(UD, SEND, forge(lambda packet: packet.replace(**{field: packet.fields()[field] ^ 1})), "ib10")
+
+
+def test_a_packet_that_an_infiniband_port_drops_on_a_sound_wire():
+    with pytest.raises(AssertionError, match="port_rcv_errors is 1"):
+        run(RC, SEND, lambda wire, choice: wire.corrupt(**choice), "ib10")
 
 
 def test_an_atomic_that_is_carried_out_twice():
