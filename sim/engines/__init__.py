@@ -54,6 +54,9 @@ class Observer:
     def start(self, params: Parameters, memory: HostMemory) -> None:
         """The node has been made and is about to leave reset."""
 
+    def link(self, cycle: int, up: bool) -> None:
+        """`link_up` has changed. It starts low."""
+
     def dma_write(self, cycle: int, address: int, data: bytes, ok: bool) -> None:
         """A run of strobed bytes landed, or was refused."""
 
@@ -62,9 +65,6 @@ class Observer:
 
     def register_read(self, cycle: int, address: int, value: int) -> None:
         """The HCA has answered."""
-
-    def link(self, cycle: int, up: bool) -> None:
-        """`link_up` has changed. It starts low."""
 
     def frame_in(self, cycle: int, data: bytes, bad: bool) -> None:
         """The last beat went in."""
@@ -102,14 +102,14 @@ class SwitchObserver:
     def start(self, params: SwitchParameters) -> None:
         """The switch has been made and is about to leave reset."""
 
+    def link(self, cycle: int, port: int, up: bool) -> None:
+        """A port's `link_up` has changed. It starts low."""
+
     def register_write(self, cycle: int, address: int, value: int) -> None:
         """The switch has taken both the address and the data."""
 
     def register_read(self, cycle: int, address: int, value: int) -> None:
         """The switch has answered."""
-
-    def link(self, cycle: int, port: int, up: bool) -> None:
-        """A port's `link_up` has changed. It starts low."""
 
     def frame_in(self, passage: Passage) -> None:
         """The last beat went in."""

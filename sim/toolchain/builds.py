@@ -1,6 +1,7 @@
 """Compiles a design and its C++ harness with Verilator, once for each distinct input."""
 
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -77,6 +78,29 @@ def build(
         str(tool.path), tool.version, optimize, *map(str, libraries), *arguments, *files, *files.values()
     )
     return cached("builds", f"{design.name}-{key}", make) / product
+
+
+def build_library(name: str, sources: Sequence[Path], generated: Mapping[str, str]) -> Path:
+    """The path of a library for ctypes that has no design in it, made by the compiler that Verilator uses."""
+    tool = verilator()
+    files = {source.name: source.read_text() for source in sources} | dict(generated)
+    arguments = ["-std=c++17", "-O1", *_COMPILE, *_LINK_SHARED, "-o", f"{name}.so"]
+    arguments += [file for file in files if file.endswith(".cpp")]
+
+    def make(folder: Path) -> None:
+        progress(f"compiling the {name}")
+        for file, text in files.items():
+            (folder / file).write_text(text)
+        _step(tool, [*_compiler(tool), *arguments], folder)
+
+    key = digest(str(tool.path), tool.version, *arguments, *files, *files.values())
+    return cached("builds", f"{name}-{key}", make) / f"{name}.so"
+
+
+def _compiler(tool: Tool) -> list[str]:
+    makefile = Path(tool.run("--getenv", "VERILATOR_ROOT").stdout.strip(), "include", "verilated.mk")
+    chosen = re.search(r"^CXX = (.+)$", makefile.read_text(), re.MULTILINE)
+    return chosen[1].split() if chosen else ["c++"]
 
 
 def _link_with(libraries: Sequence[Path], folder: Path) -> Iterator[str]:

@@ -1,4 +1,4 @@
-// What the parts of the harness share. Each part has `drive`, which sets the HCA's inputs for a cycle, and
+// What the parts of the harness share. Each part has `drive`, which sets a chip's inputs for a cycle, and
 // `sample`, which reads its settled outputs just before the clock rises.
 #pragma once
 
@@ -11,25 +11,67 @@
 #include <string>
 #include <vector>
 
-#include "Vtop.h"
 #include "config.h"
+#include "top.h"
 
 using Bytes = std::vector<uint8_t>;
 using BeatData = std::array<uint8_t, BEAT>;
 
 constexpr uint64_t ALL_LANES = ~0ull >> (64 - BEAT);
 
-// Verilator keeps a port of any width as little-endian bytes.
-template <class Port> void put(Port& port, const uint8_t* data) { std::memcpy(static_cast<void*>(&port), data, BEAT); }
-
-template <class Port> BeatData get(const Port& port) {
-    BeatData data;
-    std::memcpy(data.data(), static_cast<const void*>(&port), BEAT);
-    return data;
-}
-
 struct Violation : std::runtime_error {
     using std::runtime_error::runtime_error;
+};
+
+// One port of a design. Up to 64 bits it reads and is set like a number.
+class Pin {
+  public:
+    Pin() = default;  // A port that is not there reads as 0.
+    Pin(void* place, size_t size) : place(place), size(size) {}
+    Pin(const Pin&) = default;
+
+    operator uint64_t() const {
+        switch (size) {
+        case 0: return 0;
+        case 1: return *static_cast<uint8_t*>(place);
+        case 2: return *static_cast<uint16_t*>(place);
+        case 4: return *static_cast<uint32_t*>(place);
+        default: return *static_cast<uint64_t*>(place);
+        }
+    }
+
+    void operator=(uint64_t value) {
+        if (size == 1) *static_cast<uint8_t*>(place) = value;
+        else if (size) std::memcpy(place, &value, size);
+    }
+
+    void put(const uint8_t* beat) { std::memcpy(place, beat, BEAT); }
+
+    BeatData get() const {
+        BeatData beat;
+        std::memcpy(beat.data(), place, BEAT);
+        return beat;
+    }
+
+    void* const place = nullptr;
+    const size_t size = 0;
+};
+
+// Finds the ports whose names start with `prefix`.
+struct Pins {
+    const Design* design;
+    Vtop* top;
+    std::string prefix;
+
+    Pins operator+(const std::string& more) const { return {design, top, prefix + more}; }
+
+    Pin operator()(const std::string& name, bool built = true) const {
+        if (!built) return {};
+        size_t size;
+        void* place = design->pin(top, (prefix + name).c_str(), &size);
+        if (!place) throw Violation("the design has no port " + prefix + name);
+        return {place, size};
+    }
 };
 
 // Filled in by Python, in this order.
@@ -37,40 +79,39 @@ struct Settings {
     uint64_t seed, read_latency, write_latency, reads_outstanding;
     uint64_t stall;  // A chance, out of 2^32.
     uint64_t reorder, random_start;
-    uint64_t cycle_ticks, byte_ticks;  // Wire time is in ticks, so that neither is ever rounded.
+    uint64_t cycle_ticks, byte_ticks;  // Wire time is in ticks, so that neither is rounded at the build's rate.
     uint64_t cycle_ps;
 };
 
-// What one node's parts know of the simulation, and their way back to Python.
+// What one chip's parts know of the simulation, and their way back to Python.
 struct Context {
     const Settings& settings;
     const uint64_t& cycle;
     Bytes& log;
     bool& wake;
-    uint32_t node;
+    uint32_t chip;
+    std::string name;
     bool observed;
     std::mt19937_64 random;
 
     bool stalls() { return settings.stall && random() >> 32 < settings.stall; }
 
-    void report(Event kind, uint64_t number, uint32_t flags, const void* data = nullptr, size_t size = 0) {
+    void report(Event kind, uint64_t number, uint32_t flags, const void* data = nullptr, size_t size = 0,
+                uint32_t port = 0, uint32_t tag = 0) {
         struct {
-            uint32_t kind, node;
             uint64_t cycle, number;
-            uint32_t flags, size;
-        } head{uint32_t(kind), node, cycle, number, flags, uint32_t(size)};
+            uint32_t kind, chip, flags, size, port, tag;
+        } head{cycle, number, uint32_t(kind), chip, flags, uint32_t(size), port, tag};
         append(&head, sizeof head);
         append(data, size);
     }
 
-    void observe(Event kind, uint64_t number, uint32_t flags, const void* data = nullptr, size_t size = 0) {
-        if (observed) report(kind, number, flags, data, size);
+    template <class... Details> void observe(Details... details) {
+        if (observed) report(details...);
     }
 
-    void require(bool rule, const char* channel, const char* breach) const {
-        if (!rule)
-            throw Violation("RTL node " + std::to_string(node) + ", cycle " + std::to_string(cycle) + ": " + channel +
-                            " " + breach);
+    void require(bool rule, const std::string& channel, const char* breach) const {
+        if (!rule) throw Violation("RTL " + name + ", cycle " + std::to_string(cycle) + ": " + channel + " " + breach);
     }
 
   private:
@@ -80,10 +121,10 @@ struct Context {
     }
 };
 
-// A channel that the HCA drives. Once valid, it must keep its payload until that is taken.
+// A channel that the chip drives. Once valid, it must keep its payload until that is taken.
 template <class Payload> class Handshake {
   public:
-    explicit Handshake(const char* name) : name(name) {}
+    explicit Handshake(std::string name) : name(std::move(name)) {}
 
     template <class Read> bool fires(const Context& context, bool valid, bool ready, Read read) {
         context.require(valid || !waiting, name, "dropped valid before ready");
@@ -95,7 +136,7 @@ template <class Payload> class Handshake {
         return ready;
     }
 
-    const char* const name;
+    const std::string name;
     Payload payload{};
 
   private:
@@ -107,9 +148,14 @@ struct Beat {
     BeatData data;
     uint64_t lanes;
     bool last, bad;
+    bool link_packet = false;
+    uint8_t tag = 0;  // tdest or tid
+
+    size_t size() const { return __builtin_popcountll(lanes); }
 
     bool operator==(const Beat& other) const {
         if (lanes != other.lanes || last != other.last || bad != other.bad) return false;
+        if (link_packet != other.link_packet || tag != other.tag) return false;
         for (unsigned lane = 0; lane < BEAT; lane++)
             if (lanes >> lane & 1 && data[lane] != other.data[lane]) return false;
         return true;

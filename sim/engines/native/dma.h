@@ -8,8 +8,7 @@
 constexpr uint8_t OKAY = 0, SLVERR = 2;
 
 struct Request {
-    uint64_t address;
-    uint8_t id, length, size, kind;
+    uint64_t address, id, length, size, kind;
 
     unsigned beats() const { return length + 1u; }
 
@@ -18,11 +17,33 @@ struct Request {
                std::tie(other.address, other.id, other.length, other.size, other.kind);
     }
 
-    void check(const Context& context, const char* channel) const {
+    void check(const Context& context, const std::string& channel) const {
         context.require(kind == 1 && 1u << size == BEAT, channel, "asked for a burst that is not INCR at full width");
         context.require(address % BEAT == 0, channel, "gave an address that is not aligned to a beat");
         context.require(address % 4096 + beats() * BEAT <= 4096, channel, "asked for a burst across 4 KiB");
     }
+};
+
+// AR or AW.
+class Requests {
+  public:
+    Requests(const Pins& pins, const char* name) : pins(pins), ready(pins("ready")), channel(name) {}
+
+    bool fires(const Context& context) {
+        if (!channel.fires(context, valid, ready, [&] { return Request{address, id, length, size, kind}; })) return false;
+        request().check(context, channel.name);
+        return true;
+    }
+
+    const Request& request() const { return channel.payload; }
+
+    const Pins pins;
+    Pin ready;
+
+  private:
+    Pin valid = pins("valid"), address = pins("addr"), id = pins("id"), length = pins("len");
+    Pin size = pins("size"), kind = pins("burst");
+    Handshake<Request> channel;
 };
 
 // Bursts that await their answer: in one queue, or with reordering in one for each ID.
@@ -60,26 +81,25 @@ template <class Burst> class Answers {
 
 class ReadSlave {
   public:
-    void drive(Vtop& top, Context& context) {
-        top.m_axi_arready = answers.size < context.settings.reads_outstanding && !context.stalls();
+    explicit ReadSlave(const Pins& top) : pins(top + "m_axi_") { rvalid = 0; }
+
+    void drive(Context& context) {
+        ar.ready = answers.size < context.settings.reads_outstanding && !context.stalls();
         if (!shown && (shown = answers.choose(context))) {
-            put(top.m_axi_rdata, &shown->data[shown->sent * BEAT]);
-            top.m_axi_rid = shown->request.id;
-            top.m_axi_rresp = shown->ok[shown->sent] ? OKAY : SLVERR;
-            top.m_axi_rlast = shown->sent == shown->request.length;
+            rdata.put(&shown->data[shown->sent * BEAT]);
+            rid = shown->request.id;
+            rresp = shown->ok[shown->sent] ? OKAY : SLVERR;
+            rlast = shown->sent == shown->request.length;
         }
-        top.m_axi_rvalid = shown != nullptr;
+        rvalid = shown != nullptr;
     }
 
-    void sample(const Vtop& top, Context& context, Memory& memory) {
-        if (shown && top.m_axi_rready) {
+    void sample(Context& context, Memory& memory) {
+        if (shown && rready) {
             if (++shown->sent == shown->request.beats()) answers.remove_chosen();
             shown = nullptr;
         }
-        auto request = [&] {
-            return Request{top.m_axi_araddr, top.m_axi_arid, top.m_axi_arlen, top.m_axi_arsize, top.m_axi_arburst};
-        };
-        if (ar.fires(context, top.m_axi_arvalid, top.m_axi_arready, request)) take(context, memory, ar.payload);
+        if (ar.fires(context)) take(context, memory, ar.request());
     }
 
   private:
@@ -90,7 +110,6 @@ class ReadSlave {
     };
 
     void take(Context& context, Memory& memory, const Request& request) {
-        request.check(context, ar.name);
         Burst burst{request, Bytes(request.beats() * BEAT), Bytes(request.beats()), 0};
         // Only a range that was told to fail can make the beats of one burst differ.
         unsigned step = memory.failures.empty() ? request.beats() : 1;
@@ -103,37 +122,36 @@ class ReadSlave {
         answers.add(context, std::move(burst), context.settings.read_latency);
     }
 
-    Handshake<Request> ar{"m_axi AR"};
+    Pins pins;
+    Pin rid = pins("rid"), rdata = pins("rdata"), rresp = pins("rresp"), rlast = pins("rlast");
+    Pin rvalid = pins("rvalid"), rready = pins("rready");
+    Requests ar{pins + "ar", "m_axi AR"};
     Answers<Burst> answers;
     Burst* shown = nullptr;
 };
 
 class WriteSlave {
   public:
-    void drive(Vtop& top, Context& context, Memory& memory) {
-        top.m_axi_awready = !context.stalls();
-        top.m_axi_wready = !context.stalls();
+    explicit WriteSlave(const Pins& top) : pins(top + "m_axi_") { bvalid = 0; }
+
+    void drive(Context& context, Memory& memory) {
+        aw.ready = !context.stalls();
+        wready = !context.stalls();
         if (!shown && (shown = answers.choose(context))) {
-            top.m_axi_bid = shown->request.id;
-            top.m_axi_bresp = land(context, memory, *shown) ? OKAY : SLVERR;
+            bid = shown->request.id;
+            bresp = land(context, memory, *shown) ? OKAY : SLVERR;
         }
-        top.m_axi_bvalid = shown != nullptr;
+        bvalid = shown != nullptr;
     }
 
-    void sample(const Vtop& top, Context& context) {
-        if (shown && top.m_axi_bready) {
+    void sample(Context& context) {
+        if (shown && bready) {
             answers.remove_chosen();
             shown = nullptr;
         }
-        auto request = [&] {
-            return Request{top.m_axi_awaddr, top.m_axi_awid, top.m_axi_awlen, top.m_axi_awsize, top.m_axi_awburst};
-        };
-        if (aw.fires(context, top.m_axi_awvalid, top.m_axi_awready, request)) {
-            aw.payload.check(context, aw.name);
-            open.push_back({aw.payload, {}, {}});
-        }
-        auto beat = [&] { return Beat{get(top.m_axi_wdata), top.m_axi_wstrb, bool(top.m_axi_wlast), false}; };
-        if (w.fires(context, top.m_axi_wvalid, top.m_axi_wready, beat)) early.push_back(w.payload);
+        if (aw.fires(context)) open.push_back({aw.request(), {}, {}});
+        auto beat = [&] { return Beat{wdata.get(), wstrb, bool(wlast), false}; };
+        if (w.fires(context, wvalid, wready, beat)) early.push_back(w.payload);
         for (; !open.empty() && !early.empty(); early.pop_front()) fill(context, early.front());
     }
 
@@ -170,7 +188,10 @@ class WriteSlave {
         return all_ok;
     }
 
-    Handshake<Request> aw{"m_axi AW"};
+    Pins pins;
+    Pin wdata = pins("wdata"), wstrb = pins("wstrb"), wlast = pins("wlast"), wvalid = pins("wvalid"), wready = pins("wready");
+    Pin bid = pins("bid"), bresp = pins("bresp"), bvalid = pins("bvalid"), bready = pins("bready");
+    Requests aw{pins + "aw", "m_axi AW"};
     Handshake<Beat> w{"m_axi W"};
     std::deque<Burst> open;  // Addresses that still lack data.
     std::deque<Beat> early;  // Data that still lacks an address.

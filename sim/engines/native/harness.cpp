@@ -1,211 +1,155 @@
-// Any number of HCAs on one clock, and the functions that Python calls.
-#include <memory>
+// Any number of HCAs and switches on one clock, and the functions that Python calls.
+#include "chips.h"
 
-#include "dma.h"
-#include "link.h"
-#include "registers.h"
-#if VM_TRACE
-#include "verilated_fst_c.h"
-#endif
-
-constexpr int RESET_CYCLES = 4;
 constexpr uint64_t READ_PATIENCE = 1'000'000;
 
-struct Node {
-    Context context;
-    Vtop top;
-    Memory memory;
-    RegisterMaster registers;
-    ReadSlave reads;
-    WriteSlave writes;
-    Receiver receiver;
-    Transmitter transmitter;
-    bool irq = false;
-
-    Node(Context given, VerilatedContext* verilator, const char* name) : context(given), top(verilator, name) {
-        top.s_axil_awvalid = top.s_axil_wvalid = top.s_axil_arvalid = top.s_axil_awprot = top.s_axil_arprot = 0;
-        top.m_axi_rvalid = top.m_axi_bvalid = top.s_axis_rx_tvalid = 0;
-        top.rst = 1;
-        for (int cycle = 0; cycle < RESET_CYCLES; cycle++) {
-            clock(0);
-            clock(1);
-        }
-        top.rst = 0;
-    }
-
-    void clock(bool level) {
-        top.clk = level;
-        top.eval();
-    }
-
-    void drive() {
-        registers.drive(top, context);
-        reads.drive(top, context);
-        writes.drive(top, context, memory);
-        receiver.drive(top, context);
-        transmitter.drive(top, context);
-    }
-
-    void sample() {
-        registers.sample(top, context);
-        receiver.sample(top, context);
-        writes.sample(top, context);
-        reads.sample(top, context, memory);
-        if (context.observed) sample_trace();
-        transmitter.sample(top, context);
-        context.wake |= top.irq && !irq;
-        irq = top.irq;
-    }
-
-    void sample_trace() {
-        const uint32_t* words = top.trace_events.data();
-        for (unsigned bit : TRACE_VALID_BITS)
-            if (words[bit / 32] >> bit % 32 & 1) return context.report(Event::TRACE, 0, 0, words, sizeof top.trace_events);
-    }
-};
-
-struct Harness {
-    Settings settings;
-    VerilatedContext verilator;
-    std::vector<std::unique_ptr<Node>> nodes;
-    uint64_t cycle = 0;
-    bool wake = false;
-    Bytes log, handed_over;
-    std::string error;  // After a violation nothing runs again.
-
-#if VM_TRACE
-    std::unique_ptr<VerilatedFstC> waves;
-
-    // Inputs are shown changing with the rising edge, as they would from registers.
-    void dump() {
-        for (bool level : {true, false}) {
-            for (auto& node : nodes) node->clock(level);
-            waves->dump(cycle * settings.cycle_ps + (level ? 0 : settings.cycle_ps / 2));
-        }
-    }
-#endif
-
-    // Two evaluations a cycle: one settles the new inputs, and one is the edge.
-    void step() {
-        for (auto& node : nodes) node->drive();
-#if VM_TRACE
-        if (waves) dump();
-#endif
-        for (auto& node : nodes) {
-            node->clock(0);
-            node->sample();
-            node->clock(1);
-        }
-        cycle++;
-    }
-
-    template <class Going> void run(Going going) {
-        wake = false;
-        try {
-            while (error.empty() && going()) step();
-        } catch (const Violation& violation) {
-            error = violation.what();
-        }
-    }
-};
-
-extern "C" {
-
-Harness* harness_open(const Settings* settings) {
-    auto harness = new Harness{*settings};
-    harness->verilator.threads(1);
-    harness->verilator.traceEverOn(VM_TRACE);
-    return harness;
-}
-
-void harness_close(Harness* harness) {
-    Verilated::threadContextp(&harness->verilator);
-#if VM_TRACE
-    harness->waves.reset();
-#endif
-    for (auto& node : harness->nodes) node->top.final();
-    delete harness;
-}
-
-Node* harness_add(Harness* harness, uint64_t gather, uint64_t observed) {
-    uint32_t number = harness->nodes.size();
-    std::mt19937_64 random(harness->settings.seed + number);
-    Verilated::threadContextp(&harness->verilator);
-    harness->verilator.randReset(harness->settings.random_start ? 2 : 0);
-    harness->verilator.randSeed(1 + random() % 0x7FFFFFFE);
-    Context context{harness->settings, harness->cycle, harness->log, harness->wake, number, bool(observed), random};
-    std::string name = "node" + std::to_string(number);
-    harness->nodes.push_back(std::make_unique<Node>(context, &harness->verilator, name.c_str()));
-    harness->nodes.back()->memory.gather = gather;
-    return harness->nodes.back().get();
-}
-
-// Starts a file with every node so far, and ends the one before it.
-void harness_record(Harness* harness, const char* path) {
-#if VM_TRACE
-    harness->waves.reset();
-    harness->waves = std::make_unique<VerilatedFstC>();
-    harness->verilator.trace(harness->waves.get(), 99);
-    harness->waves->open(path);
-#endif
-}
-
-void harness_run(Harness* harness, uint64_t until) {
-    harness->run([&] { return harness->cycle < until && !harness->wake; });
-}
-
-uint64_t harness_read(Harness* harness, Node* node, uint64_t address) {
-    uint64_t deadline = harness->cycle + READ_PATIENCE;
-    node->registers.start_read(address);
-    harness->run([&] {
-        node->context.require(harness->cycle < deadline, "s_axil", "has stopped answering");
-        return node->registers.reading();
-    });
-    return node->registers.read_value();
-}
-
-// The state after a run. The log is valid until the next call.
+// The state after a call that may have run. The log is valid until the next one.
 struct Status {
     uint64_t cycle, log_size;
     const uint8_t* log;
     const char* error;
 };
 
-void harness_status(Harness* harness, Status* status) {
-    harness->handed_over.clear();
-    harness->handed_over.swap(harness->log);
-    *status = {harness->cycle, harness->handed_over.size(), harness->handed_over.data(), harness->error.c_str()};
+struct Harness {
+    Settings settings;
+    Status& status;
+    std::map<const Design*, Family*> families;
+    std::vector<std::unique_ptr<Chip>> chips;
+    uint64_t cycle = 0;
+    bool wake = false, recording = false;
+    Bytes log, handed_over;
+    std::string error;  // After a violation nothing runs again.
+
+    template <class Kind, class... More> Kind* add(const Design* design, std::string kind, uint64_t observed, More... more) {
+        uint32_t index = chips.size();
+        auto is_kind = [](auto& chip) { return dynamic_cast<Kind*>(chip.get()); };
+        std::string number = std::to_string(std::count_if(chips.begin(), chips.end(), is_kind));
+        std::mt19937_64 random(settings.seed + index);
+        int noise = 1 + random() % 0x7FFFFFFE;
+        if (!families.count(design)) families[design] = design->open();
+        Pins pins{design, design->add(families[design], (kind + number).c_str(), settings.random_start ? noise : 0)};
+        Context context{settings, cycle, log, wake, index, kind + " " + number, bool(observed), random};
+        Kind* chip = nullptr;
+        guard([&] {
+            chips.emplace_back(chip = new Kind(context, pins, more...));
+            chip->reset();
+        });
+        return chip;
+    }
+
+    // Inputs are shown changing with the rising edge, as they would from registers.
+    void dump() {
+        for (bool level : {true, false}) {
+            for (auto& chip : chips) chip->clock(level);
+            for (auto [design, family] : families)
+                design->dump(family, cycle * settings.cycle_ps + (level ? 0 : settings.cycle_ps / 2));
+        }
+    }
+
+    // Two evaluations a cycle: one settles the new inputs, and one is the edge.
+    void step() {
+        for (auto& chip : chips) chip->drive();
+        if (recording) dump();
+        for (auto& chip : chips) {
+            chip->clock(0);
+            chip->sample();
+            chip->clock(1);
+        }
+        cycle++;
+    }
+
+    template <class Going> void run(Going going) {
+        wake = false;
+        guard([&] {
+            while (error.empty() && going()) step();
+        });
+    }
+
+    template <class Action> void guard(Action action) {
+        try {
+            action();
+        } catch (const Violation& violation) {
+            error = violation.what();
+        }
+        handed_over.clear();
+        handed_over.swap(log);
+        status = {cycle, handed_over.size(), handed_over.data(), error.c_str()};
+    }
+};
+
+extern "C" {
+
+Harness* harness_open(const Settings* settings, Status* status) { return new Harness{*settings, *status}; }
+
+void harness_close(Harness* harness) {
+    for (auto [design, family] : harness->families) design->close(family);
+    delete harness;
 }
 
-void node_write(Node* node, uint64_t address, uint64_t value) { node->registers.write(address, value); }
-uint64_t node_irq(Node* node) { return node->top.irq; }
-uint64_t node_writes(Node* node) { return node->memory.writes; }
-uint64_t node_watched_writes(Node* node) { return node->memory.watched_writes; }
-
-void node_receive(Node* node, const uint8_t* data, uint64_t size, uint64_t bad) {
-    node->receiver.inject(Bytes(data, data + size), bad);
+Chip* harness_add_hca(Harness* harness, const Design* design, uint64_t observed, uint64_t gather) {
+    Hca* hca = harness->add<Hca>(design, "node", observed);
+    if (hca) hca->memory.gather = gather;
+    return hca;
 }
 
-void node_route(Node* node, Node* peer, uint64_t delay, uint64_t report) {
-    node->transmitter.route = {peer ? &peer->receiver : nullptr, delay, bool(report)};
+Chip* harness_add_switch(Harness* harness, const Design* design, uint64_t observed, uint64_t ports) {
+    return harness->add<Switch>(design, "switch", observed, ports);
 }
 
-void node_map(Node* node, uint64_t low, uint64_t start, uint64_t end, uint64_t high, uint8_t* data,
-              uint64_t writable, uint64_t watched) {
-    node->memory.mappings[low] = {start, end, high, data, bool(writable), bool(watched)};
+void harness_record(Harness* harness, const Design* design, const char* path) {
+    design->record(harness->families[design], path);
+    harness->recording = true;
 }
 
-void node_unmap(Node* node, uint64_t low) { node->memory.mappings.erase(low); }
-
-void node_fail(Node* node, uint64_t start, uint64_t end, uint64_t reads, uint64_t writes) {
-    node->memory.failures.push_back({start, end, bool(reads), bool(writes)});
+void harness_run(Harness* harness, uint64_t until) {
+    harness->run([&] { return harness->cycle < until && !harness->wake; });
 }
 
-void node_landed(Node* node, uint64_t low, uint64_t* result) {
-    const Memory::Mapping& mapping = node->memory.mappings[low];
+uint64_t harness_read(Harness* harness, Chip* chip, uint64_t address) {
+    uint64_t deadline = harness->cycle + READ_PATIENCE;
+    chip->registers.start_read(address);
+    harness->run([&] {
+        if (harness->cycle == deadline) chip->context.require(false, "s_axil", "has stopped answering");
+        return chip->registers.reading();
+    });
+    return chip->registers.read_value();
+}
+
+void chip_write(Chip* chip, uint64_t address, uint64_t value) { chip->registers.write(address, value); }
+uint64_t chip_irq(Chip* chip) { return chip->irq_pin; }
+Phy* chip_phy(Chip* chip, uint64_t port) { return &chip->phys[port]; }
+
+void phy_receive(Phy* phy, const uint8_t* data, uint64_t size, uint64_t bad, uint64_t dest) {
+    phy->receiver.inject(Bytes(data, data + size), bad, dest);
+}
+
+void phy_route(Phy* phy, Phy* peer, uint64_t delay, uint64_t report) {
+    phy->transmitter.route = {peer ? &peer->receiver : nullptr, delay, bool(report)};
+}
+
+void phy_set_link(Phy* phy, uint64_t up) { phy->set_link(up); }
+void phy_set_rate(Phy* phy, uint64_t ticks) { phy->receiver.line.byte_ticks = phy->transmitter.line.byte_ticks = ticks; }
+void phy_pause(Phy* phy, uint64_t paused) { phy->transmitter.paused = paused; }
+
+Memory* hca_memory(Chip* chip) { return &static_cast<Hca*>(chip)->memory; }
+void* memory_writes(Memory* memory) { return &memory->writes; }
+
+void memory_map(Memory* memory, uint64_t low, uint64_t start, uint64_t end, uint64_t high, uint8_t* data,
+                uint64_t writable, uint64_t watched) {
+    memory->mappings[low] = {start, end, high, data, bool(writable), bool(watched)};
+}
+
+void memory_unmap(Memory* memory, uint64_t low) { memory->mappings.erase(low); }
+
+void memory_fail(Memory* memory, uint64_t start, uint64_t end, uint64_t reads, uint64_t writes) {
+    memory->failures.push_back({start, end, bool(reads), bool(writes)});
+}
+
+void memory_landed(Memory* memory, uint64_t low, uint64_t* result) {
+    const Memory::Mapping& mapping = memory->mappings[low];
     result[0] = mapping.landed_cycle;
     result[1] = mapping.landed_bytes;
 }
 
-void node_heal(Node* node) { node->memory.failures.clear(); }
+void memory_heal(Memory* memory) { memory->failures.clear(); }
 }

@@ -1,19 +1,21 @@
-"""Builds the harness around an HCA, and declares its functions to ctypes."""
+"""Builds the harness and, apart from it, each design. Declares their functions to ctypes."""
 
 import ctypes
 import re
 from ctypes import c_char_p, c_uint64, c_void_p
 from enum import IntEnum, auto
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from verbena.models.spec.presets import MAX_FRAME_BYTES, Parameters
+from verbena.models.spec.switch import SwitchParameters
 from verbena.models.spec.trace import TRACE_EVENTS
 from verbena.sim.host import memory
-from verbena.sim.toolchain import Design, build
+from verbena.sim.toolchain import Design, build, build_library
 
+_FOLDER = Path(__file__).parent
 _ZERO_AT_START = re.compile(
     r"^(  reg [^=\n]*) = \d+'[hd]0+(?=;$)|^  initial begin : clear_.*?^  end$", re.MULTILINE | re.DOTALL
 )
@@ -24,6 +26,8 @@ class Event(IntEnum):
 
     SENT = auto()
     CARRIED = auto()
+    ENABLE = auto()
+    LINK = auto()
     STRAY_READ = auto()
     STRAY_WRITE = auto()
     REGISTER_WRITE = auto()
@@ -51,24 +55,28 @@ class Status(ctypes.Structure):
 
 _P, _N = c_void_p, c_uint64
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
-    "harness_open": (_P, _P),
+    "harness_open": (_P, _P, _P),
     "harness_close": (None, _P),
-    "harness_add": (_P, _P, _N, _N),
-    "harness_record": (None, _P, c_char_p),
+    "harness_add_hca": (_P, _P, _P, _N, _N),
+    "harness_add_switch": (_P, _P, _P, _N, _N),
+    "harness_record": (None, _P, _P, c_char_p),
     "harness_run": (None, _P, _N),
     "harness_read": (_N, _P, _P, _N),
-    "harness_status": (None, _P, _P),
-    "node_write": (None, _P, _N, _N),
-    "node_irq": (_N, _P),
-    "node_writes": (_N, _P),
-    "node_watched_writes": (_N, _P),
-    "node_receive": (None, _P, c_char_p, _N, _N),
-    "node_route": (None, _P, _P, _N, _N),
-    "node_map": (None, _P, _N, _N, _N, _N, _P, _N, _N),
-    "node_unmap": (None, _P, _N),
-    "node_fail": (None, _P, _N, _N, _N, _N),
-    "node_landed": (None, _P, _N, _P),
-    "node_heal": (None, _P),
+    "chip_write": (None, _P, _N, _N),
+    "chip_irq": (_N, _P),
+    "chip_phy": (_P, _P, _N),
+    "phy_receive": (None, _P, c_char_p, _N, _N, _N),
+    "phy_route": (None, _P, _P, _N, _N),
+    "phy_set_link": (None, _P, _N),
+    "phy_set_rate": (None, _P, _N),
+    "phy_pause": (None, _P, _N),
+    "hca_memory": (_P, _P),
+    "memory_writes": (_P, _P),
+    "memory_map": (None, _P, _N, _N, _N, _N, _P, _N, _N),
+    "memory_unmap": (None, _P, _N),
+    "memory_fail": (None, _P, _N, _N, _N, _N),
+    "memory_landed": (None, _P, _N, _P),
+    "memory_heal": (None, _P),
 }
 """The result's type, then the arguments'."""
 
@@ -77,37 +85,57 @@ class _Uninitialised(Design):
     """Leaves what would start at 0 to Verilator, so that one build can start with zeros or with noise."""
 
     def verilog(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         return _ZERO_AT_START.sub(lambda match: match[1] or "", super().verilog())
 
 
-def _config(params: Parameters) -> str:
+@cache
+def load_harness(beat_bytes: int, infiniband: bool) -> ctypes.CDLL:
     valid_bits = list(accumulate((event.bits for event in TRACE_EVENTS[:-1]), initial=0))
-    return f"""#pragma once
+    config = f"""#pragma once
 enum class Event {{ {", ".join(f"{event.name} = {event.value}" for event in Event)} }};
-constexpr unsigned BEAT = {params.beat_bytes}, MAX_FRAME = {MAX_FRAME_BYTES};
+constexpr bool INFINIBAND = {infiniband:d};
+constexpr unsigned BEAT = {beat_bytes}, MAX_FRAME = {MAX_FRAME_BYTES};
 constexpr unsigned FILLER = {memory.FILLER}, SPACE_SHIFT = {memory.SPACE_SHIFT};
 constexpr unsigned PAGE_SHIFTS[] = {{{", ".join(map(str, memory.SHIFTS))}}};
 constexpr unsigned TRACE_VALID_BITS[] = {{{", ".join(map(str, valid_bits))}}};
 """
-
-
-@cache
-def load(params: Parameters, waves: bool, top: Any = None) -> ctypes.CDLL:
-    """The harness around the HCA, or around another component `top` with its ports and arguments."""
-    if top is None:
-        from verbena.hdl.hca import Hca as top  # noqa: N813
-
-    folder = Path(__file__).parent
-    path = build(
-        _Uninitialised("verbena_hca", top, params, trace=True),
-        [folder / "harness.cpp", *sorted(folder.glob("*.h"))],
-        generated={"config.h": _config(params)},
-        shared=True,
-        waves=waves,
-        flags=["--x-initial", "unique"],
-    )
-    library = ctypes.CDLL(str(path))
+    sources = [_FOLDER / "harness.cpp", *sorted(_FOLDER.glob("*.h"))]
+    library = ctypes.CDLL(str(build_library("harness", sources, {"config.h": config})))
     for name, (result, *arguments) in _FUNCTIONS.items():
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments
     return library
+
+
+@cache
+def load_hca(params: Parameters, waves: bool, top: Any = None) -> int:
+    """The `Design` of top.h for the HCA, or for another component `top` with its ports and arguments."""
+    if top is None:
+        from verbena.hdl.hca import Hca as top  # noqa: N813
+
+    return _load(_Uninitialised("verbena_hca", top, params, trace=True), waves)
+
+
+@cache
+def load_switch(params: SwitchParameters, waves: bool, top: Any = None) -> int:
+    if top is None:
+        from verbena.hdl.switch.top import Switch as top  # noqa: N813
+
+    return _load(_Uninitialised("verbena_switch", top, params), waves)
+
+
+def _load(design: Design, waves: bool) -> int:
+    ports = design.verilog().partition(f"module {design.name}(")[2].partition(");")[0]
+    path = build(
+        design,
+        [_FOLDER / "top.cpp", _FOLDER / "top.h"],
+        generated={"pins.h": "".join(f"PIN({port.strip()})\n" for port in ports.split(","))},
+        shared=True,
+        waves=waves,
+        flags=["--x-initial", "unique"],
+    )
+    return int(ctypes.CFUNCTYPE(c_void_p)(("design", ctypes.CDLL(str(path))))())

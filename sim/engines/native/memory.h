@@ -21,7 +21,10 @@ class Memory {
 
     std::map<uint64_t, Mapping> mappings;  // By the linear address of their first page.
     std::vector<Failure> failures;
-    uint64_t gather = 1, writes = 0, watched_writes = 0;
+    uint64_t gather = 1;
+    struct {
+        uint64_t all, watched;
+    } writes{};  // Python reads these in place.
 
     // Neither access may cross a page. Each returns false for a bus error.
     bool read(Context& context, uint64_t address, uint8_t* data, size_t size) {
@@ -44,8 +47,8 @@ class Memory {
         std::memcpy(mapping->data + (start - mapping->start), data, size);
         mapping->landed_bytes += size;
         mapping->landed_cycle = context.cycle;
-        writes++;
-        watched_writes += mapping->watched;
+        writes.all++;
+        writes.watched += mapping->watched;
         context.wake |= mapping->watched;
         return true;
     }

@@ -7,24 +7,27 @@ from amaranth.lib.wiring import In, Out
 from verbena.models.spec.trace import TRACE_BITS
 
 
-def _ports(prefix, flow, **widths):
+def ports(prefix, flow, **widths):
     return {f"{prefix}_{name}": flow(width) for name, width in widths.items()}
 
 
 def _request(channel):
-    return _ports(f"m_axi_{channel}", Out, id=3, addr=64, len=8, size=3, burst=2, valid=1).items()
+    return ports(f"m_axi_{channel}", Out, id=3, addr=64, len=8, size=3, burst=2, valid=1).items()
 
 
+REGISTER_PORTS = {
+    **ports("s_axil", In, awaddr=20, awprot=3, awvalid=1, wdata=32, wstrb=4, wvalid=1, bready=1),
+    **ports("s_axil", In, araddr=20, arprot=3, arvalid=1, rready=1),
+    **ports("s_axil", Out, awready=1, wready=1, bresp=2, bvalid=1, arready=1, rdata=32, rresp=2, rvalid=1),
+}
 _MEMBERS = {
-    **_ports("s_axil", In, awaddr=20, awprot=3, awvalid=1, wdata=32, wstrb=4, wvalid=1, bready=1),
-    **_ports("s_axil", In, araddr=20, arprot=3, arvalid=1, rready=1),
-    **_ports("s_axil", Out, awready=1, wready=1, bresp=2, bvalid=1, arready=1, rdata=32, rresp=2, rvalid=1),
+    **REGISTER_PORTS,
     **{name.replace("w_", "w").replace("r_", "r"): port for name, port in (*_request("aw"), *_request("ar"))},
-    **_ports("m_axi", Out, wdata=64, wstrb=8, wlast=1, wvalid=1, bready=1, rready=1),
-    **_ports("m_axi", In, awready=1, wready=1, bid=3, bresp=2, bvalid=1, arready=1),
-    **_ports("m_axi", In, rid=3, rdata=64, rresp=2, rlast=1, rvalid=1),
-    **_ports("s_axis_rx", In, tdata=64, tkeep=8, tlast=1, tuser=1, tvalid=1),
-    **_ports("m_axis_tx", Out, tdata=64, tkeep=8, tlast=1, tuser=1, tvalid=1),
+    **ports("m_axi", Out, wdata=64, wstrb=8, wlast=1, wvalid=1, bready=1, rready=1),
+    **ports("m_axi", In, awready=1, wready=1, bid=3, bresp=2, bvalid=1, arready=1),
+    **ports("m_axi", In, rid=3, rdata=64, rresp=2, rlast=1, rvalid=1),
+    **ports("s_axis_rx", In, tdata=64, tkeep=8, tlast=1, tuser=1, tvalid=1),
+    **ports("m_axis_tx", Out, tdata=64, tkeep=8, tlast=1, tuser=1, tvalid=1),
     "m_axis_tx_tready": In(1),
     "irq": Out(1),
     "trace_events": Out(TRACE_BITS),
@@ -55,9 +58,8 @@ class Puppet(wiring.Component):
                 m.d.sync += getattr(self, f"m_axi_{channel}valid").eq(0)
         self._watch_memory(m, own)
         self._send_frames(m, own)
-        self._serve_registers(
-            m, {name: own[name] if name in own else getattr(self, name) for name in ADDRESSES}
-        )
+        signals = {at: own[name] if name in own else getattr(self, name) for name, at in ADDRESSES.items()}
+        serve_registers(m, self, signals)
         return m
 
     def _watch_memory(self, m, own):
@@ -83,17 +85,19 @@ class Puppet(wiring.Component):
             m.d.sync += beat.eq(Mux(self.m_axis_tx_tlast, 0, beat + 1))
             m.d.sync += own["frames"].eq(own["frames"] - self.m_axis_tx_tlast)
 
-    def _serve_registers(self, m, signals):
-        write = self.s_axil_awvalid & self.s_axil_wvalid & (~self.s_axil_bvalid | self.s_axil_bready)
-        m.d.comb += [self.s_axil_awready.eq(write), self.s_axil_wready.eq(write), self.s_axil_arready.eq(1)]
-        m.d.sync += self.s_axil_bvalid.eq(write | self.s_axil_bvalid & ~self.s_axil_bready)
-        m.d.sync += self.s_axil_rvalid.eq(self.s_axil_arvalid | self.s_axil_rvalid & ~self.s_axil_rready)
-        with m.If(self.s_axil_arvalid):
-            m.d.sync += self.s_axil_rdata.eq(0)
-        for name, signal in signals.items():
-            for low in range(0, len(signal), 32):
-                address, word = ADDRESSES[name] + low // 8, signal[low : low + 32]
-                with m.If(write & (self.s_axil_awaddr == address)):
-                    m.d.sync += word.eq(self.s_axil_wdata)
-                with m.If(self.s_axil_arvalid & (self.s_axil_araddr == address)):
-                    m.d.sync += self.s_axil_rdata.eq(word)
+
+def serve_registers(m, top, signals):
+    """`signals` are by address. One of more than 32 bits goes on in the next word."""
+    write = top.s_axil_awvalid & top.s_axil_wvalid & (~top.s_axil_bvalid | top.s_axil_bready)
+    m.d.comb += [top.s_axil_awready.eq(write), top.s_axil_wready.eq(write), top.s_axil_arready.eq(1)]
+    m.d.sync += top.s_axil_bvalid.eq(write | top.s_axil_bvalid & ~top.s_axil_bready)
+    m.d.sync += top.s_axil_rvalid.eq(top.s_axil_arvalid | top.s_axil_rvalid & ~top.s_axil_rready)
+    with m.If(top.s_axil_arvalid):
+        m.d.sync += top.s_axil_rdata.eq(0)
+    for first, signal in signals.items():
+        for low in range(0, len(signal), 32):
+            address, word = first + low // 8, signal[low : low + 32]
+            with m.If(write & (top.s_axil_awaddr == address)):
+                m.d.sync += word.eq(top.s_axil_wdata)
+            with m.If(top.s_axil_arvalid & (top.s_axil_araddr == address)):
+                m.d.sync += top.s_axil_rdata.eq(word)

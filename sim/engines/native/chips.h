@@ -1,0 +1,96 @@
+// An HCA and a switch, each with all that surrounds it.
+#pragma once
+
+#include <memory>
+
+#include "dma.h"
+#include "link.h"
+#include "registers.h"
+
+constexpr int RESET_CYCLES = 4;
+
+class Chip {
+  public:
+    Context context;
+    const Pins pins;
+    RegisterMaster registers{pins};
+    std::deque<Phy> phys;
+    bool irq = false;
+
+    Chip(Context given, const Pins& pins) : context(given), pins(pins) {}
+    virtual ~Chip() = default;
+
+    void reset() {
+        pins("rst") = 1;
+        for (int cycle = 0; cycle < RESET_CYCLES; cycle++) {
+            clock(0);
+            clock(1);
+        }
+        pins("rst") = 0;
+    }
+
+    void clock(bool level) {
+        clk = level;
+        pins.design->eval(pins.top);
+    }
+
+    void drive() {
+        registers.drive(context);
+        drive_host();
+        for (Phy& phy : phys) phy.drive();
+    }
+
+    void sample() {
+        registers.sample(context);
+        for (Phy& phy : phys) phy.receiver.sample();
+        sample_host();
+        for (Phy& phy : phys) phy.sample_output();
+        context.wake |= irq_pin && !irq;
+        irq = irq_pin;
+    }
+
+    Pin irq_pin = pins("irq");
+
+  private:
+    virtual void drive_host() {}
+    virtual void sample_host() {}
+
+    Pin clk = pins("clk");
+};
+
+class Hca : public Chip {
+  public:
+    Memory memory;
+
+    Hca(Context given, const Pins& pins) : Chip(given, pins) { phys.emplace_back(pins, "", context, Role::HCA, 0); }
+
+  private:
+    void drive_host() override {
+        reads.drive(context);
+        writes.drive(context, memory);
+    }
+
+    void sample_host() override {
+        writes.sample(context);
+        reads.sample(context, memory);
+        if (context.observed) sample_trace();
+    }
+
+    void sample_trace() {
+        auto words = static_cast<const uint32_t*>(trace.place);
+        for (unsigned bit : TRACE_VALID_BITS)
+            if (words[bit / 32] >> bit % 32 & 1) return context.report(Event::TRACE, 0, 0, words, trace.size);
+    }
+
+    ReadSlave reads{pins};
+    WriteSlave writes{pins};
+    Pin trace = pins("trace_events");
+};
+
+class Switch : public Chip {
+  public:
+    Switch(Context given, const Pins& pins, uint32_t ports) : Chip(given, pins) {
+        for (uint32_t port = 0; port <= ports; port++)
+            phys.emplace_back(pins, std::to_string(port), context, port ? Role::SWITCH : Role::MANAGEMENT, port);
+    }
+};
