@@ -1,0 +1,171 @@
+"""Holds an RTL switch to the golden one, and each of its ports to the link layer's rules.
+
+It records what crosses the switch's ports and judges it at the end, when it knows what has become of every
+packet. A packet may be missing only if its input can have dropped it or its output can have discarded it, and
+the counters must then say so. One for which both hold is taken to be discarded.
+"""
+
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from verbena.models import golden
+from verbena.models.golden.link.packets import is_link_packet
+from verbena.models.spec import port as p
+from verbena.models.spec import switch as s
+from verbena.models.spec.headers import LRH
+from verbena.sim.engines import SwitchObserver
+from verbena.testbench.scoreboard.link import LinkChecker
+from verbena.testbench.scoreboard.link.timing import LAG_CYCLES
+from verbena.testbench.scoreboard.mismatch import MismatchError, require
+from verbena.testbench.switch.forwarding import Forwarding, describe
+
+
+class Event(NamedTuple):
+    cycle: int
+    kind: str
+    details: Any = None
+
+
+class Scoreboard(SwitchObserver):
+    def start(self, params):
+        self.params, self.events = params, []
+
+    def register_write(self, cycle, address, value):
+        self.events.append(Event(cycle, "write", (address, value)))
+
+    def register_read(self, cycle, address, value):
+        self.events.append(Event(cycle, "read", (address, value)))
+
+    def link(self, cycle, port, up):
+        self.events.append(Event(cycle, "link", (port, up)))
+
+    def frame_in(self, passage):
+        self.events.append(Event(passage.last_cycle, "in", passage))
+
+    def frame_out(self, passage):
+        self.events.append(Event(passage.last_cycle, "out", passage))
+
+    def rest(self):
+        """The traffic is over for good. Counters that are read from now on must be exact."""
+        self.events.append(Event(self.events[-1].cycle, "rest"))
+
+    def finish(self):
+        judge(self.params, self.events)
+
+
+def judge(params, events):
+    require(any(event.kind == "rest" for event in events), "the switch has not been brought to rest")
+    _Judgement(params, events).check_ports()
+
+
+def _decode(address):
+    """The register at an address, which of its words that is, and its port if it has one."""
+    page, offset = divmod(address, s.PORT_PAGE_BYTES)
+    for register in s.PORT_REGISTERS if page else s.REGISTERS:
+        if 0 <= offset - register.offset < 4 * register.count:
+            return register, (offset - register.offset) // 4, page - 1 if page else None
+    return None, 0, None
+
+
+class _Judgement:
+    def __init__(self, params, events):
+        self._forwarding = Forwarding(params)
+        self._checkers = [LinkChecker(link, params.clock_mhz) for link in golden.Switch(params).links]
+        self._journeys, self._arrivals = {}, {}
+        """Both by the passage that came in."""
+        self._at_rest = False
+        self._forward(events)
+        self._events = sorted([*map(self._matched, events), *self._releases()], key=lambda event: event.cycle)
+
+    # What should leave, and what did
+
+    def _forward(self, events):
+        """A packet's way is settled at its first beat."""
+        for event in sorted(events, key=lambda e: e.details.first_cycle if e.kind == "in" else e.cycle):
+            match event:
+                case cycle, "write", (address, value):
+                    register, _, port = _decode(address)
+                    self._forwarding.write(cycle, address, value, register, port)
+                case cycle, "link", (port, up):
+                    self._forwarding.link(cycle, port, up)
+                case _, "in", passage if not (passage.port and is_link_packet(passage.data)):
+                    self._journeys[passage] = self._forwarding.arrive(passage)
+
+    def _matched(self, event):
+        passage = event.details
+        if event.kind != "out" or (is_link_packet(passage.data) and passage.port and not passage.bad):
+            return event
+        came = self._forwarding.depart(passage).journey.passage
+        if is_link_packet(passage.data):  # It is none, and its port's checker needs the rest of its LRH.
+            return event._replace(details=replace(passage, data=passage.data[:4] + came.data[4 : LRH.size]))
+        return event
+
+    def _releases(self):
+        """Only at rest is it sure that a packet with a copy missing has left its buffer."""
+        for passage, journey in self._journeys.items():
+            if all(copy.sent for copy in journey.copies):
+                left = [copy.sent.last_cycle for copy in journey.copies] or [passage.last_cycle + LAG_CYCLES]
+                yield Event(max(passage.last_cycle, *left), "release", passage)
+
+    # Each port
+
+    def check_ports(self):
+        for event in self._events:
+            match event:
+                case cycle, "write" | "read" as kind, (address, value):
+                    register, word, port = _decode(address)
+                    if register in p.REGISTERS:
+                        with self._checker(port, cycle) as checker:
+                            if kind == "write":
+                                checker.write(cycle, register, word, value)
+                            else:
+                                checker.read(cycle, register, word, value, self._at_rest)
+                case cycle, "link", (port, up):
+                    self._checkers[port].link(cycle, up)
+                case cycle, "in", passage:
+                    with self._checker(passage.port, cycle) as checker:
+                        arrival = checker.frame_in(cycle, passage.data, passage.bad, passage.first_cycle)
+                    if arrival:
+                        self._arrivals[passage] = arrival
+                case cycle, "out", passage:
+                    with self._checker(passage.port, cycle) as checker:
+                        checker.frame_out(cycle, passage.data, passage.bad, passage.first_cycle)
+                case cycle, "release", passage:
+                    self._checkers[passage.port].release(cycle, self._arrivals[passage])
+                case cycle, "rest", _:
+                    self._rest(cycle)
+
+    def _rest(self, cycle):
+        self._at_rest = True
+        for passage, journey in self._journeys.items():
+            with self._checker(passage.port, passage.last_cycle) as checker:
+                self._account(checker, journey, self._arrivals[passage])
+                checker.release(cycle, self._arrivals[passage])
+        for port in range(len(self._checkers)):
+            with self._checker(port, cycle) as checker:
+                checker.rest(cycle)
+
+    def _account(self, checker, journey, arrival):
+        missing = [copy for copy in journey.copies if not copy.sent]
+        unexplained = [copy for copy in missing if not self._forwarding.may_discard(copy)]
+        if unexplained:
+            dropped = arrival.drops and missing == journey.copies
+            require(dropped, f"port {unexplained[0].port} has not sent {describe(journey.passage)}")
+            arrival.may_be_stored = False
+            return
+        if journey.copies:
+            checker.decide(arrival, arrival.if_stored)
+        for (port, name), count in journey.counts.items():
+            self._checkers[port].counters[name] += count
+            if len(arrival.possible) > 1:
+                self._checkers[port].inexact.add(name)
+        for copy in missing:
+            self._checkers[copy.port].counters["port_xmit_discards"] += 1
+
+    @contextmanager
+    def _checker(self, port, cycle):
+        try:
+            yield self._checkers[port]
+        except MismatchError as error:
+            raise MismatchError(f"port {port}, cycle {cycle}: {error}") from None
