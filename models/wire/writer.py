@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from verbena.models.spec.headers import LRH
+from verbena.models.spec.headers import BTH, GRH, LRH
 from verbena.models.wire import formats as f
 from verbena.models.wire.parse import LINK_PACKET_BYTES, Link
 
@@ -53,8 +53,9 @@ class CaptureWriter:
 
 def _erf(frame: bytes, time_ns: int) -> bytes:
     kind = f.Erf.INFINIBAND
-    if len(frame) == LINK_PACKET_BYTES:  # Wireshark calls it malformed unless it is as long as an LRH.
-        kind, frame = f.Erf.INFINIBAND_LINK, frame.ljust(LRH.size, b"\0")
+    if len(frame) == LINK_PACKET_BYTES:
+        # Wireshark first reads it as a data packet, and calls it malformed if it ends inside the headers.
+        kind, frame = f.Erf.INFINIBAND_LINK, frame.ljust(LRH.size + GRH.size + BTH.size, b"\0")
     # ERF counts binary fractions of a second. Rounding up makes the nanosecond read back the same.
     time = ((time_ns << 32) + 10**9 - 1) // 10**9
     sizes = (f.ERF_HEADER_BYTES + len(frame), 0, len(frame))

@@ -9,7 +9,7 @@ from scapy.layers.l2 import Ether
 
 from verbena.models.spec.opcodes import OPCODES, Operation, Service
 from verbena.models.wire import CaptureWriter, Framing, Link, Verdict, inspect
-from verbena.testbench.models.wire.crafted import FLOW_CONTROL, craft, link_of
+from verbena.testbench.models.wire.crafted import FLOW_CONTROL, RAW, RAW_IPV6, craft, link_of
 from verbena.testbench.models.wire.outside import read, samples, tshark
 
 TSHARK_FIELDS = {
@@ -99,8 +99,20 @@ def test_tshark_reads_the_same_fields_and_times(tmp_path, link, suffix):
         assert {name: int(row[f"infiniband.{TSHARK_FIELDS[name]}"], 0) for name in ours} == ours, packet
 
 
-def test_tshark_reads_a_flow_control_packet(tmp_path):
+def test_tshark_reads_both_kinds_of_raw_datagram(tmp_path):
+    with CaptureWriter(path := tmp_path / "raw.pcap", Link.INFINIBAND) as writer:
+        for packet in (RAW, RAW_IPV6):
+            writer.write(packet.encode())
+    raw, ipv6 = tshark(path, "infiniband.rwh.etype", "ipv6.nxt", "ipv6.plen")
+    assert int(raw["infiniband.rwh.etype"], 0) == 0x88B5
+    assert (ipv6["ipv6.nxt"], ipv6["ipv6.plen"]) == ("59", "3")
+
+
+def test_tshark_reads_flow_control_packets_and_calls_none_malformed(tmp_path):
+    values = [(fctbs, fctbs % 15, fctbs * 37 % 4096) for fctbs in range(4096)]
     with CaptureWriter(path := tmp_path / "link.pcap", Link.INFINIBAND) as writer:
-        writer.write(FLOW_CONTROL.encode())
-    (row,) = tshark(path, *(f"infiniband_link.{field}" for field in ("fctbs", "vl", "fccl")))
-    assert [int(value, 0) for value in row.values()] == [0x10D, 5, 0x21B]
+        for fctbs, vl, fccl in values:
+            writer.write(FLOW_CONTROL.replace(op=fctbs // 4 % 2, fctbs=fctbs, vl=vl, fccl=fccl).encode())
+    rows = tshark(path, "_ws.malformed", *(f"infiniband_link.{field}" for field in ("fctbs", "vl", "fccl")))
+    assert not any(row.pop("_ws.malformed") for row in rows)
+    assert [tuple(int(value, 0) for value in row.values()) for row in rows] == values
