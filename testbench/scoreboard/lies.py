@@ -1,16 +1,41 @@
 """Ways to mislead a scoreboard about what an RTL node did."""
 
+import pytest
+
 from verbena.models.spec.rings import CQE
 from verbena.models.spec.trace import TRACE_EVENTS
-from verbena.models.wire import decode
+from verbena.models.wire import Link, inspect
 from verbena.testbench.hca import rig as rigs
-from verbena.testbench.scoreboard import Scoreboard
+from verbena.testbench.scoreboard import MismatchError, Scoreboard
 
 EVENTS = {event.name: (event, 64 * number) for number, event in enumerate(TRACE_EVENTS)}
 OBSERVATIONS = ("register_write", "register_read", "frame_in", "dma_write", "dma_read", "trace", "frame_out")
 
 
-def run(monkeypatch, scenario, lie):
+class Scenarios:
+    """Runs on one preset, each with its lies and the complaint that each must draw. Node `a` is the RTL."""
+
+    def __init__(self, preset):
+        self.preset, self.truths, self.lies = preset, {}, {}
+
+    def refuses(self, lies):
+        def declare(scenario):
+            self.truths[scenario.__name__] = scenario
+            self.lies |= {name: (scenario, *lie) for name, lie in lies.items()}
+            return scenario
+
+        return declare
+
+    def tell_truth(self, monkeypatch, name):
+        _run(monkeypatch, self.preset, self.truths[name], lambda *_: None)
+
+    def tell_lie(self, monkeypatch, name):
+        scenario, lie, complaint = self.lies[name]
+        with pytest.raises(MismatchError, match=rf"(?s)node a, cycle \d+: .*({complaint})"):
+            _run(monkeypatch, self.preset, scenario, lie)
+
+
+def _run(monkeypatch, preset, scenario, lie):
     """`lie` takes an observation's name and details, and gives a list to report instead, or None. Once."""
     told = []
 
@@ -26,13 +51,18 @@ def run(monkeypatch, scenario, lie):
     monkeypatch.setattr(
         rigs, "Scoreboard", type("Misled", (Scoreboard,), {n: relay(n) for n in OBSERVATIONS})
     )
-    with rigs.rigged("rtl", "roce10", rtl="a") as rig:
+    with rigs.rigged("rtl", preset, rtl="a") as rig:
         scenario(rig)
+
+
+def _packet_in(frame):
+    return inspect(frame).packet or inspect(frame, Link.INFINIBAND).packet
 
 
 def packet_with(operation, **fields):
     def lie(name, *details):
-        if name == "frame_out" and (packet := decode(details[0])).bth.opcode == operation:
+        packet = _packet_in(details[0]) if name == "frame_out" else None
+        if packet and "bth" in packet and packet.bth.opcode == operation:
             changed = {key: value(packet) if callable(value) else value for key, value in fields.items()}
             return [(name, packet.replace(**changed).encode(), False)]
         return None

@@ -11,8 +11,8 @@ from verbena.models.spec.registers import COUNTER, EVENT, STATUS
 from verbena.models.spec.rings import CQE
 from verbena.sim import verbs
 from verbena.testbench.hca.ends import QKEY
-from verbena.testbench.scoreboard import MismatchError
 from verbena.testbench.scoreboard.lies import (
+    Scenarios,
     altered,
     cqe_with,
     flipped,
@@ -21,22 +21,13 @@ from verbena.testbench.scoreboard.lies import (
     lost,
     packet_with,
     register_with,
-    run,
     twice,
     write_of,
 )
 
-SCENARIOS, LIES = [], {}
+scenarios = Scenarios("roce10")
+refuses = scenarios.refuses
 REQUEST = {"reply": 0}
-
-
-def refuses(lies):
-    def declare(scenario):
-        SCENARIOS.append(scenario)
-        LIES.update({name: (scenario, *lie) for name, lie in lies.items()})
-        return scenario
-
-    return declare
 
 
 def other_payload(packet):
@@ -318,13 +309,11 @@ def raw_frames(rig):
     end.succeed()
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.__name__)
-def test_the_truth_passes(monkeypatch, scenario):
-    run(monkeypatch, scenario, lambda *_: None)
+@pytest.mark.parametrize("name", scenarios.truths)
+def test_the_truth_passes(monkeypatch, name):
+    scenarios.tell_truth(monkeypatch, name)
 
 
-@pytest.mark.parametrize("name", LIES)
+@pytest.mark.parametrize("name", scenarios.lies)
 def test_a_lie_is_caught(monkeypatch, name):
-    scenario, lie, complaint = LIES[name]
-    with pytest.raises(MismatchError, match=rf"(?s)node a, cycle \d+: .*({complaint})"):
-        run(monkeypatch, scenario, lie)
+    scenarios.tell_lie(monkeypatch, name)
