@@ -286,7 +286,7 @@ class Testbed:
         """False means that nothing more can happen."""
         alive = self._timeline.advance(limit_ns)
         self._timeline.run_firmware()
-        return alive or self._timeline.sync() < math.inf
+        return alive or not self._timeline.is_idle()
 
     def _step(self) -> None:
         self._resume()

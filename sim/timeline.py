@@ -66,6 +66,10 @@ class Timeline:
             self.sync()
         return due < math.inf
 
+    def is_idle(self) -> bool:
+        """Whether nothing outside the engine is waiting to happen."""
+        return self.sync() == math.inf and not self._jobs
+
     def run_firmware(self) -> None:
         """Gives each action that is due, and then each poll, a turn, unless one of them is the caller."""
         if self.in_firmware or not (self.polls or self._jobs):

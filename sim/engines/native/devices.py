@@ -39,7 +39,7 @@ class _Part:
 
     def call(self, function: str, *arguments: object) -> int:
         self._engine.check_open()
-        return getattr(self._engine.library, function)(self._pointer, *arguments)  # type: ignore[no-any-return]
+        return getattr(self._engine.library, function)(self._pointer, *arguments)
 
 
 class NativePhy(Phy):

@@ -30,7 +30,8 @@ class Requests {
     Requests(const Pins& pins, const char* name) : pins(pins), ready(pins("ready")), channel(name) {}
 
     bool fires(const Context& context) {
-        if (!channel.fires(context, valid, ready, [&] { return Request{address, id, length, size, kind}; })) return false;
+        if (!channel.fires(context, valid, ready, [&] { return Request{address, id, length, size, kind}; }))
+            return false;
         request().check(context, channel.name);
         return true;
     }
@@ -178,7 +179,8 @@ class WriteSlave {
         auto strobed = [&](size_t at) { return at < burst.data.size() && burst.strobes[at / BEAT] >> at % BEAT & 1; };
         bool all_ok = true;
         for (size_t start = 0, end; start < burst.data.size(); start = end + 1) {
-            for (end = start; strobed(end);) end += end % BEAT == 0 && burst.strobes[end / BEAT] == ALL_LANES ? BEAT : 1;
+            for (end = start; strobed(end);)
+                end += end % BEAT == 0 && burst.strobes[end / BEAT] == ALL_LANES ? BEAT : 1;
             if (end == start) continue;
             uint64_t address = burst.request.address + start;
             bool ok = memory.write(context, address, &burst.data[start], end - start);
@@ -189,7 +191,8 @@ class WriteSlave {
     }
 
     Pins pins;
-    Pin wdata = pins("wdata"), wstrb = pins("wstrb"), wlast = pins("wlast"), wvalid = pins("wvalid"), wready = pins("wready");
+    Pin wdata = pins("wdata"), wstrb = pins("wstrb"), wlast = pins("wlast");
+    Pin wvalid = pins("wvalid"), wready = pins("wready");
     Pin bid = pins("bid"), bresp = pins("bresp"), bvalid = pins("bvalid"), bready = pins("bready");
     Requests aw{pins + "aw", "m_axi AW"};
     Handshake<Beat> w{"m_axi W"};

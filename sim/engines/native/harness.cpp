@@ -20,7 +20,8 @@ struct Harness {
     Bytes log, handed_over;
     std::string error;  // After a violation nothing runs again.
 
-    template <class Kind, class... More> Kind* add(const Design* design, std::string kind, uint64_t observed, More... more) {
+    template <class Kind, class... More>
+    Kind* add(const Design* design, std::string kind, uint64_t observed, More... more) {
         uint32_t index = chips.size();
         auto is_kind = [](auto& chip) { return dynamic_cast<Kind*>(chip.get()); };
         std::string number = std::to_string(std::count_if(chips.begin(), chips.end(), is_kind));
@@ -128,7 +129,11 @@ void phy_route(Phy* phy, Phy* peer, uint64_t delay, uint64_t report) {
 }
 
 void phy_set_link(Phy* phy, uint64_t up) { phy->set_link(up); }
-void phy_set_rate(Phy* phy, uint64_t ticks) { phy->receiver.line.byte_ticks = phy->transmitter.line.byte_ticks = ticks; }
+
+void phy_set_rate(Phy* phy, uint64_t byte_ticks) {
+    phy->receiver.line.byte_ticks = phy->transmitter.line.byte_ticks = byte_ticks;
+}
+
 void phy_pause(Phy* phy, uint64_t paused) { phy->transmitter.paused = paused; }
 
 Memory* hca_memory(Chip* chip) { return &static_cast<Hca*>(chip)->memory; }

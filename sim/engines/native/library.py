@@ -115,16 +115,18 @@ constexpr unsigned TRACE_VALID_BITS[] = {{{", ".join(map(str, valid_bits))}}};
 def load_hca(params: Parameters, waves: bool, top: Any = None) -> int:
     """The `Design` of top.h for the HCA, or for another component `top` with its ports and arguments."""
     if top is None:
-        from verbena.hdl.hca import Hca as top  # noqa: N813
+        from verbena.hdl.hca import Hca
 
+        top = Hca
     return _load(_Uninitialised("verbena_hca", top, params, trace=True), waves)
 
 
 @cache
 def load_switch(params: SwitchParameters, waves: bool, top: Any = None) -> int:
     if top is None:
-        from verbena.hdl.switch.top import Switch as top  # noqa: N813
+        from verbena.hdl.switch.top import Switch
 
+        top = Switch
     return _load(_Uninitialised("verbena_switch", top, params), waves)
 
 

@@ -60,7 +60,8 @@ struct Stream {
 
 class Receiver : public Stream {
   public:
-    Receiver(const Pins& pins, Context& context, Role role, uint32_t port) : Stream(pins, "tdest", context, role, port) {
+    Receiver(const Pins& pins, Context& context, Role role, uint32_t port)
+        : Stream(pins, "tdest", context, role, port) {
         tvalid = 0;
     }
 
@@ -130,7 +131,8 @@ class Transmitter : public Stream {
     } route;
     bool paused = false;
 
-    Transmitter(const Pins& pins, Context& context, Role role, uint32_t port) : Stream(pins, "tid", context, role, port) {}
+    Transmitter(const Pins& pins, Context& context, Role role, uint32_t port)
+        : Stream(pins, "tid", context, role, port) {}
 
     // Loses the frame that is leaving.
     void cut() { lost = true; }
@@ -153,7 +155,8 @@ class Transmitter : public Stream {
     void check_gap() const {
         context.require(role != Role::HCA, tx.name, "left a gap inside a frame");
         if (role == Role::MANAGEMENT || context.settings.stall) return;
-        context.require(now() < line.free + slack(), tx.name, "fell behind the wire inside a packet");
+        uint64_t soonest = now() + context.settings.cycle_ticks;
+        context.require(soonest <= line.free + slack(), tx.name, "fell behind the wire inside a packet");
     }
 
     void check(const Beat& beat) const {

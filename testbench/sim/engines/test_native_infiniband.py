@@ -61,7 +61,7 @@ def chain(delay_ns=0, gbps=8, report=True):
     return first, second
 
 
-@pytest.mark.parametrize(("size", "gbps"), [(14, 8), (26, 2), (282, 8), (282, 14.0625 * 64 / 66 / 2)])
+@pytest.mark.parametrize(("size", "gbps"), [(14, 8), (26, 2), (286, 8), (282, 14.0625 * 64 / 66 / 2)])
 def test_frames_are_not_padded_and_cost_two_more_bytes_at_the_wires_rate(size, gbps):
     first, second = chain(gbps=gbps)
     frames = [bytes([number]) * size for number in range(101)]
