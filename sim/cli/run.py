@@ -160,9 +160,8 @@ def _print(results: Results) -> None:
     )
     if window := results.window:
         part = "the steady window" if window.steady else "all the traffic, which has no steady window"
-        typer.echo(
-            f"Links are measured over {part}: {time_text(window.start_ns)} to {time_text(window.end_ns)}."
-        )
+        span = time_text(window.end_ns - window.start_ns)
+        typer.echo(f"Links are measured over {part}: {span} from {time_text(window.start_ns)} on.")
     if results.engine == common.Engine.MODEL:
         typer.echo("In the model only wires and timers take time.")
 

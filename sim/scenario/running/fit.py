@@ -15,6 +15,8 @@ MAX_SWITCHES = 48
 MAX_FLOWS = 4096
 MAX_PACKETS = 10**7
 MAX_BUFFER_BYTES = 4 << 30
+MAX_CROSSING_NS = 150_000
+"""The answer to a path query must come back before its retries run out."""
 FIRMWARE_QPS, FIRMWARE_REGIONS = 2, 1
 LIFE_UNIT_NS = 4096
 
@@ -38,6 +40,11 @@ def fit(scenario: Scenario) -> Fit:
             raise topology.place.error(
                 f"it has {count:,} {what}, and the model and the RTL take up to {most}"
             )
+    if (delay_ns := crossing_ns(topology)) > MAX_CROSSING_NS:
+        raise topology.place.error(
+            f"its {len(topology.switches) + 1} longest links, which one path might take, add up to "
+            f"{time_text(delay_ns)}; the limit is {time_text(MAX_CROSSING_NS)}, or 30 km"
+        )
     _check_rates(scenario)
     _check_subnet(scenario)
     _check_traffic(scenario)

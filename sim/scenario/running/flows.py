@@ -77,12 +77,12 @@ class Transfer:
         flow = self.flow
         timeout = _timeout_code(timeout_ns)
         self.timeout_ns = ACK_TIMEOUT_UNIT_NS << timeout if timeout else math.inf
-        path = query_path(self.source.node, dlid=self.destination.node.lid + path_bits)
+        path = query_path(self.source.node, dlid=self.destination.node.lid + path_bits, sl=flow.sl)
         self.lids = {self.source: path.slid | path_bits, self.destination: path.dlid}
         for near, far in ((self.source, self.destination), (self.destination, self.source)):
             self.qps[near].modify(
                 verbs.QpState.INIT,
-                ah_attr=verbs.AHAttr(dlid=self.lids[far], sl=flow.sl, src_path_bits=path_bits),
+                ah_attr=verbs.AHAttr(dlid=self.lids[far], sl=path.sl, src_path_bits=path_bits),
                 dest_qp_num=self.qps[far].qp_num,
                 pkey=path.pkey,
                 path_mtu=min(flow.mtu, path.mtu),

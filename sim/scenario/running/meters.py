@@ -101,6 +101,7 @@ class Meters:
         """When a packet on a data VL last reached the end of a link."""
         self._params = params
         self._by_address: dict[tuple[int, int], Stream] = {}
+        self._cuts: dict[Link, list[float]] = defaultdict(list)
         self._zero_ns: float | None = None
 
     def start(self, now_ns: float, transfers: Sequence[Transfer]) -> None:
@@ -142,6 +143,18 @@ class Meters:
             stream.leave(bth["psn"])
         if link.far(sender).device == stream.flow.destination:
             stream.arrive(bth["psn"], start_ns, end_ns, payload_bytes)
+
+    def cut(self, link: Link, now_ns: float) -> None:
+        self._cuts[link].append(now_ns - (self._zero_ns or 0))
+
+    def cut_off(self, link: Link) -> int:
+        """The packets that were on a link when it went down."""
+        return sum(
+            int(((np.array(each.starts) <= at_ns) & (np.array(each.ends) + link.delay_ns > at_ns)).sum())
+            for at_ns in self._cuts[link]
+            for end in link.ends
+            for each in self.channels[end].busy.values()
+        )
 
     def window(self) -> Window | None:
         """The time in which every flow was delivering, after a warm-up. Failing that, all the traffic's."""

@@ -26,7 +26,7 @@ _SWITCH_PARAMETERS = ("ports", "lanes", "buffer_kib", "lids", "groups")
 
 class Network:
     def __init__(self, testbed: Testbed, scenario: Scenario, fit: Fit, captures: Mapping[Link, Path]) -> None:
-        topology, self._subnet = scenario.topology, scenario.subnet
+        topology, self._subnet, self._testbed = scenario.topology, scenario.subnet, testbed
         self.meters = Meters(topology.links, scenario.hca)
         self.managers: dict[str, SubnetManager] = {}
         self.crossing_ns = crossing_ns(topology)
@@ -86,8 +86,11 @@ class Network:
 
     def begin(self, fault: Fault) -> None:
         match fault:
-            case LinkChange(link=link, up=up):
-                (self.wires[link].mend if up else self.wires[link].cut)()
+            case LinkChange(link=link, up=True):
+                self.wires[link].mend()
+            case LinkChange(link=link):
+                self.wires[link].cut()
+                self.meters.cut(link, self._testbed.now_ns)
             case ManagerKill(host=host):
                 self.managers[host].kill()
             case Noise(corrupts=True):

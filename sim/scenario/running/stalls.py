@@ -6,12 +6,15 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from verbena.models.spec.port import REPEAT_NS
-from verbena.sim.scenario.description import End, Subnet
+from verbena.sim.scenario.description import End, Scenario
 from verbena.sim.scenario.running.flows import Transfer
 from verbena.sim.scenario.running.network import Network
 
 Lane = tuple[End, int]
 """A VL of a port that sends."""
+
+AWAITED_LIFE_NS = 2e6
+"""Without a time limit, no longer head-of-queue lifetime is sat out: each could take hours to simulate."""
 
 _DOUBT = 1e-9
 """The chance that is allowed of taking lost flow-control packets for a deadlock."""
@@ -20,8 +23,11 @@ _LONGEST_TIMEOUTS = 4
 
 
 class Watch:
-    def __init__(self, network: Network, subnet: Subnet, transfers: Sequence[Transfer]) -> None:
-        self._network, self._subnet, self._transfers = network, subnet, transfers
+    def __init__(self, network: Network, scenario: Scenario, transfers: Sequence[Transfer]) -> None:
+        self._network, self._subnet, self._transfers = network, scenario.subnet, transfers
+        limit_ns, life_ns = scenario.time_limit_ns, scenario.subnet.hoq_life_ns
+        self.awaits_lifetime = life_ns <= (limit_ns if limit_ns < math.inf else AWAITED_LIFE_NS)
+        """Whether the switches are given the time to break a deadlock by themselves."""
         self.settling_ns = 2 * (REPEAT_NS + network.crossing_ns + network.packet_ns)
         """Once wires that lose nothing have been quiet so long, each port knows its true credits."""
 
@@ -32,7 +38,7 @@ class Watch:
             for each in self._transfers
             if not each.ended
         ]
-        timers += [2 * self._subnet.hoq_life_ns]
+        timers += [2 * self._subnet.hoq_life_ns] if self.awaits_lifetime else []
         timers += [self._recovery_ns(wire.loss) for wire in self._network.wires.values()]
         return self.settling_ns + max(filter(math.isfinite, timers), default=0)
 

@@ -82,8 +82,8 @@ def ports(results: Results, network: Network, before: Counts) -> None:
 
 def links(results: Results, network: Network, captures: Mapping[Link, Path]) -> None:
     for link, wire in network.wires.items():
-        results.drops += wire.lost
-        channels = network.meters.channels
+        channels, lost = network.meters.channels, wire.lost + network.meters.cut_off(link)
+        results.drops += lost
         results.per_link.append(
             LinkResult(
                 name=link.name,
@@ -91,7 +91,7 @@ def links(results: Results, network: Network, captures: Mapping[Link, Path]) -> 
                 gbps=wire.gbps,
                 delay_ns=link.delay_ns,
                 up=wire.up,
-                lost_packets=wire.lost,
+                lost_packets=lost,
                 capture=captures[link].name if link in captures else None,
                 directions=[_direction(link, end, channels[end], results.window) for end in link.ends],
             )

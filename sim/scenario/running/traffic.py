@@ -43,7 +43,7 @@ class Traffic:
             Transfer(flow, self._hosts[flow.source], self._hosts[flow.destination], (scenario.seed, number))
             for number, flow in enumerate(scenario.flows)
         ]
-        self._watch = Watch(network, scenario.subnet, self.transfers)
+        self._watch = Watch(network, scenario, self.transfers)
 
         events = [(each.flow.start_ns, partial(_start, each)) for each in self.transfers]
         for fault in scenario.faults:
@@ -117,8 +117,7 @@ class Traffic:
         quiet_ns = self._quiet_ns
         if quiet_ns < self._watch.settling_ns:
             return None
-        # With a lifetime, the switches break a deadlock by themselves.
-        if self._scenario.subnet.hoq_life_ns == math.inf and (cycle := self._watch.deadlock(quiet_ns)):
+        if not self._watch.awaits_lifetime and (cycle := self._watch.deadlock(quiet_ns)):
             return _deadlocked(cycle)
         if quiet_ns < self._watch.patience_ns():
             return None

@@ -4,11 +4,20 @@ import contextlib
 import io
 import json
 
+import pytest
+
 from verbena.sim.cli import main
 
 HEAD = 'version = 1\npreset = "ib10"\n'
 STAR = HEAD + '[topology]\nkind = "star"\nhosts = 3\n'
 FLOW = '[[traffic]]\nfrom = "h1"\nto = "h0"\nsize = "8 KiB"\n'
+
+
+engines = pytest.mark.parametrize("engine", ["model", "rtl"])
+
+
+def fault(kind, **keys):
+    return f'[[faults]]\nkind = "{kind}"\n' + "".join(f"{key} = {value!r}\n" for key, value in keys.items())
 
 
 def save(folder, text, name="s.toml"):

@@ -8,17 +8,13 @@ import pytest
 from verbena.sim.scenario.description import End
 from verbena.sim.scenario.loading import load
 from verbena.sim.scenario.running.fit import fit
-from verbena.testbench.sim.scenario.command import FLOW, HEAD, STAR, refusal, save
+from verbena.testbench.sim.scenario.command import FLOW, HEAD, STAR, fault, refusal, save
 
 CUSTOM = HEAD + '[topology]\nhosts = ["a", "b"]\nswitches = ["s"]\n'
 
 
 def links(*entries):
     return CUSTOM + "links = [\n" + "".join(f"    {{ ends = {entry} }},\n" for entry in entries) + "]\n"
-
-
-def fault(kind, **keys):
-    return f'[[faults]]\nkind = "{kind}"\n' + "".join(f"{key} = {value!r}\n" for key, value in keys.items())
 
 
 REFUSED = [
@@ -96,6 +92,7 @@ REFUSED = [
     (HEAD + '[topology]\nkind = "line"\nswitches = 500', "it has 500 hosts, and the model and the RTL take"),
     (STAR + FLOW.replace("8 KiB", "1 GB") + "count = 1000000", "take up to 10,000,000 packets"),
     (STAR + FLOW.replace("8 KiB", "3 GiB"), "above the limit of 2 GiB"),
+    (STAR + 'length = "16 km"', "add up to 160 us; the limit is 150 us"),
     (STAR + 63 * FLOW, 'traffic[62]: "h1" has over 62 flows'),
 ]
 

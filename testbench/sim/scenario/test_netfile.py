@@ -1,11 +1,9 @@
 """Topologies from ibnetdiscover and ibsim."""
 
-import os
-from pathlib import Path
-
 import pytest
 
 from verbena.sim.scenario.loading import load
+from verbena.testbench.models.wire.outside import samples
 from verbena.testbench.sim.scenario.command import HEAD, expect, refusal, results, save, way_to
 
 SHORT = ("--set", "traffic.count=1")
@@ -107,9 +105,8 @@ def test_a_bad_file_is_refused_by_line(text, cause, tmp_path):
     assert cause in refusal("ib-incast", "--topology", save(tmp_path, text, "net"))
 
 
-@pytest.mark.skipif("VERBENA_SAMPLES" not in os.environ, reason="VERBENA_SAMPLES names no folder of samples")
 def test_the_files_of_other_projects():
-    inputs = Path(os.environ["VERBENA_SAMPLES"]) / "inputs"
+    inputs = samples().with_name("inputs")
     for name, hosts, links in (("net", 2, 4), ("net.2sw2path4hca", 4, 6)):
         result = results("ib-incast", "--topology", inputs / "ibsim" / name, *SHORT)
         expect(result, hosts=hosts, switches=2, links=links, flows_completed=hosts - 1, drops=0)

@@ -1,0 +1,16 @@
+"""The manual's example runs."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from verbena.testbench.sim.scenario.command import expect, results, save
+
+PAGE = Path(__file__).parents[3] / "docs/scenarios.md"
+
+
+@pytest.mark.skipif(not PAGE.exists(), reason="the docs are not installed")
+def test_the_example_runs(tmp_path):
+    (text,) = re.findall(r"^```toml\n(.*?)^```", PAGE.read_text(), re.MULTILINE | re.DOTALL)
+    expect(results(save(tmp_path, text)), hosts=3, switches=2, flows_completed=3)
