@@ -6,7 +6,7 @@ import random
 from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from verbena.models.spec.rings import GRH_AREA_BYTES
 from verbena.sim import verbs
@@ -62,7 +62,7 @@ class Fabric:
             (sender, _), *_ = members
             path = verbs.AHAttr(dlid=group.mlid, dgid=group.mgid, sl=group.sl)
             handle = made.enter_context(verbs.AH(sender.pd, path))
-            to = {"remote_qpn": verbs.MULTICAST_QPN, "remote_qkey": group.qkey}
+            to: dict[str, Any] = {"remote_qpn": verbs.MULTICAST_QPN, "remote_qkey": group.qkey}
             sender.post_send(verbs.SendWR(sg_list=[data], ah=handle, send_flags=verbs.SendFlags.INLINE, **to))
             self._testbed.run(_CROSSING_NS)
             return all(

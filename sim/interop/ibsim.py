@@ -188,7 +188,8 @@ class Server:
 
     def _ask(self, client: _Client, request: Mad, sender: Peer) -> None:
         """Simulated time stands still while the manager thinks, or the sender would time out at once."""
-        client.owes, deadline = request.tid, time.monotonic() + _ANSWER_S
+        client.owes = None if request.method == Method.TRAP else request.tid  # A trap may be ignored.
+        deadline = time.monotonic() + _ANSWER_S
         self._hand_over(client, request, sender)
         while client.owes is not None and (left_s := deadline - time.monotonic()) > 0:
             self._take(left_s)

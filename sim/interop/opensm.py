@@ -18,7 +18,7 @@ from verbena.sim.interop.fabric import MESSAGE_BYTES, Fabric, end, label, link
 from verbena.sim.interop.ibsim import Server
 from verbena.sim.interop.programs import ProgramError, Programs, check_installed
 from verbena.sim.port import Port
-from verbena.sim.subnet.manager import join_group, query_path
+from verbena.sim.subnet.manager import join_group, leave_group, query_path
 from verbena.sim.testbed import Testbed
 
 _TIMEOUT_S = 120
@@ -146,7 +146,9 @@ class _Trial:
         group, *_ = (join_group(node, _GROUP) for node in reversed(self._fabric.nodes))
         # OpenSM answers a join before it writes the tables.
         self._await(lambda: self._fabric.multicast(group), "no datagram has reached each member once")
-        return f"{len(self._fabric.nodes)} HCAs joined a group, and each got one copy of a datagram"
+        for node in self._fabric.nodes:
+            leave_group(node, _GROUP)
+        return f"{len(self._fabric.nodes)} HCAs joined a group, got one copy each of a datagram, and left"
 
     def _perfquery(self) -> str:
         compared = 0

@@ -10,11 +10,11 @@ from verbena.models.spec.mad import Method, MgmtClass
 from verbena.models.spec.mad_subnet import NOTICE, TRAP_DETAILS, NoticeType, SmpAttribute, Trap
 from verbena.sim.errors import InputError
 from verbena.sim.subnet.agent import respond
-from verbena.sim.subnet.devices import HcaTables, SwitchTables, Tables
 from verbena.sim.subnet.links import HcaLink, Link, SwitchLink
 from verbena.sim.subnet.mad import Mad, Peer
 from verbena.sim.subnet.performance import PerformanceAgent
 from verbena.sim.subnet.subnet_agent import SubnetAgent
+from verbena.sim.subnet.tables import HcaTables, PortZero, SwitchTables, Tables
 from verbena.sim.subnet.transport import Transport
 from verbena.sim.switch import Switch
 
@@ -45,7 +45,7 @@ class Firmware(Transport):
     @property
     def lid(self) -> int:
         """The device's, or 0 while it has none."""
-        return self._tables.lid
+        return self._tables.own.lid
 
     @property
     def sm(self) -> Peer | None:
@@ -119,8 +119,8 @@ class _SwitchFirmware(Firmware):
     _tables: SwitchTables
 
     def __init__(self, switch: Switch) -> None:
-        tables = SwitchTables(switch)
-        super().__init__(switch, tables, SwitchLink(switch, tables))
+        own = PortZero()
+        super().__init__(switch, SwitchTables(switch, own), SwitchLink(switch, own))
         self._switch = switch
 
     def _work(self) -> bool:
@@ -131,7 +131,7 @@ class _SwitchFirmware(Firmware):
 
 
 def start_agents(device: Node | Switch) -> Firmware:
-    """Starts a device's firmware, unless it runs. On a node it takes QP0, QP1, a CQ and a region."""
+    """Starts a device's firmware, unless it runs. A node's takes QP0, QP1, a PD, a CQ, a region and 4 AHs."""
     if device.firmware is None:
         if isinstance(device, Switch):
             device.firmware = _SwitchFirmware(device)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from verbena.models import wire
 from verbena.models.spec.mad import MAD_BYTES
@@ -16,7 +16,7 @@ from verbena.sim.subnet.mad import Mad, Peer
 
 if TYPE_CHECKING:
     from verbena.sim.node import Node
-    from verbena.sim.subnet.devices import SwitchTables
+    from verbena.sim.subnet.tables import PortZero
     from verbena.sim.switch import Switch
 
 _UD_SEND_ONLY = 0x64
@@ -26,7 +26,7 @@ _SLOTS = 32
 _RECEIVE_BYTES = GRH_AREA_BYTES + MAX_MTU
 """So that no datagram is too long for its receive, which would stop the QP."""
 _HANDLES = 2
-"""For each QP. The rest of the HCA's address handles stay the user's."""
+"""For each QP. They are taken at the start, so that the user may have all the rest."""
 _BACKLOG = 4096
 
 
@@ -72,7 +72,7 @@ class _Channel:
         self.qp, self._buffers = qp, buffers
         self.backlog: deque[tuple[Mad, Peer]] = deque(maxlen=_BACKLOG)
         self._start = qp.qp_num * self.BYTES
-        self._handles: dict[tuple[int, int], verbs.AH] = {}
+        self._handles = {(PERMISSIVE_LID, sl): self._new_handle(PERMISSIVE_LID, sl) for sl in range(_HANDLES)}
         self._in_use: deque[verbs.AH] = deque()
         for state in (verbs.QpState.INIT, verbs.QpState.RTR, verbs.QpState.RTS):
             qp.modify(state)
@@ -98,18 +98,21 @@ class _Channel:
         start = self._receive_start(wc.wr_id)
         mad = _mad_for(wc.qp_num, bytes(self._buffers.array[start + GRH_AREA_BYTES : start + wc.byte_len]))
         self.qp.post_recv(self._receive(wc.wr_id))
-        return mad and (mad, Peer(wc.slid or 0, wc.sl or 0, wc.src_qp or 0, port=1))
+        return (mad, Peer(wc.slid or 0, wc.sl or 0, wc.src_qp or 0, port=1)) if mad else None
 
     def _handle(self, to: Peer) -> verbs.AH | None:
         """None while each that it may have is for another peer, and some send has yet to read it."""
         if (path := (to.lid, to.sl)) not in self._handles:
-            if len(self._handles) == _HANDLES:
-                idle = [each for each, handle in self._handles.items() if handle not in self._in_use]
-                if not idle:
-                    return None
-                self._handles.pop(idle[0]).close()
-            self._handles[path] = verbs.AH(self.qp.pd, verbs.AHAttr(dlid=to.lid, sl=to.sl))
+            idle = [each for each, handle in self._handles.items() if handle not in self._in_use]
+            if not idle:
+                return None
+            self._handles.pop(idle[0]).close()
+            self._handles[path] = self._new_handle(*path)
+        self._handles[path] = self._handles.pop(path)  # They stay in the order of last use.
         return self._handles[path]
+
+    def _new_handle(self, lid: int, sl: int) -> verbs.AH:
+        return verbs.AH(self.qp.pd, verbs.AHAttr(dlid=lid, sl=sl))
 
     def _receive_start(self, slot: int) -> int:
         return self._start + _SLOTS * MAD_BYTES + slot * _RECEIVE_BYTES
@@ -123,7 +126,7 @@ class HcaLink:
 
     def __init__(self, node: Node) -> None:
         self._node = node
-        sizes = {"max_send_wr": _SLOTS, "max_recv_wr": _SLOTS}
+        sizes: dict[str, Any] = {"max_send_wr": _SLOTS, "max_recv_wr": _SLOTS}
         with ExitStack() as undo:
             pd = undo.enter_context(verbs.PD(node))
             self.cq = undo.enter_context(verbs.CQ(node, 4 * _SLOTS))
@@ -162,23 +165,23 @@ class SwitchLink:
 
     own_port = 0
 
-    def __init__(self, switch: Switch, tables: SwitchTables) -> None:
-        self._switch, self._tables = switch, tables
+    def __init__(self, switch: Switch, own: PortZero) -> None:
+        self._switch, self._own = switch, own
         self.ports = switch.params.ports
 
     def is_own(self, lid: int) -> bool:
-        return 0 < lid == self._tables.lid
+        return 0 < lid == self._own.lid
 
     def send(self, mad: Mad, to: Peer) -> None:
         directed = to.lid == PERMISSIVE_LID
-        if not _reachable(mad, to) or not (to.port if directed else self._tables.lid):
+        if not _reachable(mad, to) or not (to.port if directed else self._own.lid):
             return
         if mad.is_smp:
             fields = {"vl": MANAGEMENT_VL}
         else:
-            pkey = _default_key(self._tables.pkeys)
+            pkey = _default_key(self._own.pkeys)
             fields = {"pkey": pkey, "dest_qp": to.qp, "src_qp": 1, "qkey": verbs.QP1_QKEY}
-        fields |= {"dlid": to.lid, "slid": PERMISSIVE_LID if directed else self._tables.lid, "sl": to.sl}
+        fields |= {"dlid": to.lid, "slid": PERMISSIVE_LID if directed else self._own.lid, "sl": to.sl}
         packet = wire.Packet.build(wire.Framing.IB_LOCAL, _UD_SEND_ONLY, payload=mad.raw, **fields)
         self._switch.send(packet.encode(), to.port if directed else 0)
 
@@ -199,6 +202,6 @@ class SwitchLink:
             return qp_num == 0 and (dlid == PERMISSIVE_LID or self.is_own(dlid))
         member = any(
             key & _DEFAULT_PARTITION == pkey & _DEFAULT_PARTITION != 0 and (key | pkey) & _FULL_MEMBER
-            for key in self._tables.pkeys
+            for key in self._own.pkeys
         )
         return member and (qp_num, packet.deth.qkey) == (1, verbs.QP1_QKEY) and self.is_own(dlid)

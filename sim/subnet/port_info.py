@@ -95,7 +95,6 @@ class LinkInfo:
             port.configure(disabled=1)
         elif given["physical_state"] or (given["state"] == PortState.DOWN != port.state):
             port.configure(disabled=1)
-            port.read(PORT_STATUS)  # Writes are posted, and the PHY must see this one.
             port.configure(disabled=0)
             self.retraining = True
         elif given["state"] in (PortState.ARMED, PortState.ACTIVE) and given["state"] != port.state:

@@ -11,9 +11,9 @@ from verbena.models.spec.mad import BASE_VERSION, Method
 from verbena.models.spec.mad_subnet import Capability, Capability2, NodeType, SmpAttribute
 from verbena.models.spec.port import FIRST_MULTICAST_LID
 from verbena.sim.subnet.agent import Access, Query, require
-from verbena.sim.subnet.devices import P_KEYS, Tables
 from verbena.sim.subnet.mad import Mad
 from verbena.sim.subnet.port_info import RESPONSE_TIME, LinkInfo
+from verbena.sim.subnet.tables import P_KEYS, Tables
 
 _CAPABILITIES = sum(Capability) - Capability.IS_SM
 _DESCRIPTION_BYTES = 64
@@ -109,7 +109,7 @@ class SubnetAgent:
             fields |= {
                 name: min(counts.get(name, 0) + self._violations[name], 0xFFFF) for name in _VIOLATIONS
             }
-            fields |= {"lid": tables.lid, "lmc": tables.lmc, "gid_prefix": tables.gid_prefix}
+            fields |= {"lid": tables.own.lid, "lmc": tables.own.lmc, "gid_prefix": tables.own.gid_prefix}
             fields |= {"guid_cap": 1, "response_time": RESPONSE_TIME} | self.kept | self.capabilities
         return spec.PORT_INFO.pack(local_port=query.arrival_port, **fields)
 
@@ -125,7 +125,10 @@ class SubnetAgent:
         lmc = given["lmc"] if self._tables.node_type is NodeType.HCA else 0
         require(max(given["lid"], given["sm_lid"]) < FIRST_MULTICAST_LID and given["lid"] % (1 << lmc) == 0)
         require(given["gid_prefix"] >> 56 != 0xFF)
-        self._tables.address(given["lid"], lmc, given["gid_prefix"])
+        own = self._tables.own
+        if (given["lid"], lmc) != (own.lid, own.lmc):
+            own.set_lid(given["lid"], lmc)
+        own.set_gid_prefix(given["gid_prefix"])
         self.kept = {name: given[name] for name in _KEPT}
         counts = self._tables.violations()
         self._violations = Counter({name: given[name] - counts.get(name, 0) for name in _VIOLATIONS})

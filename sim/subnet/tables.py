@@ -29,15 +29,28 @@ _KEPT = ("default_port", "default_multicast_port", "default_other_multicast_port
 """Fields of SwitchInfo that are given back as they were set, and do nothing."""
 
 
+class PortZero:
+    """A switch's counterpart of a node's addresses. Only the firmware knows them, and there is one LID."""
+
+    lid = lmc = 0
+    gid_prefix = spec.DEFAULT_GID_PREFIX
+    pkeys: tuple[int, ...] = (registers.P_KEY.reset,) + (0,) * (P_KEYS - 1)
+
+    def set_lid(self, lid: int, lmc: int) -> None:
+        self.lid = lid
+
+    def set_gid_prefix(self, prefix: int) -> None:
+        self.gid_prefix = prefix
+
+    def set_pkeys(self, keys: tuple[int, ...]) -> None:
+        self.pkeys = keys
+
+
 class Tables(ABC):
     node_type: NodeType
-    lid: int
-    lmc: int
-    gid_prefix: int
-    pkeys: tuple[int, ...]
 
-    def __init__(self, device: Node | Switch, ports: Sequence[Port]) -> None:
-        self.name, self.guid = device.name, device.guid
+    def __init__(self, device: Node | Switch, own: Node | PortZero, ports: Sequence[Port]) -> None:
+        self.name, self.guid, self.own = device.name, device.guid, own
         self.ports = {port.number: port for port in ports}
         self.own_port = min(self.ports)
         self._lanes = device.params.lanes
@@ -53,15 +66,9 @@ class Tables(ABC):
         require((number or self.own_port) in self.ports)
         return number or self.own_port
 
-    @abstractmethod
-    def address(self, lid: int, lmc: int, gid_prefix: int) -> None: ...
-
-    @abstractmethod
     def violations(self) -> dict[str, int]:
         """The counts behind PortInfo's, as far as the hardware has them."""
-
-    @abstractmethod
-    def _partition(self, keys: tuple[int, ...]) -> None: ...
+        return {}
 
     @abstractmethod
     def _get_sl_to_vl(self, query: Query) -> bytes: ...
@@ -72,12 +79,12 @@ class Tables(ABC):
     def _get_pkeys(self, query: Query) -> bytes:
         port, block = divmod(query.modifier, 1 << 16)
         require(block == 0 and (self.own_port or port == 0))
-        return struct.pack(f">{P_KEYS}H", *self.pkeys)
+        return struct.pack(f">{P_KEYS}H", *self.own.pkeys)
 
     def _set_pkeys(self, query: Query) -> None:
         self._get_pkeys(query)
-        if (keys := _WORDS.unpack(query.data)[:P_KEYS]) != self.pkeys:
-            self._partition(keys)
+        if (keys := _WORDS.unpack(query.data)[:P_KEYS]) != self.own.pkeys:
+            self.own.set_pkeys(keys)
 
     def _arbitration_table(self, query: Query) -> tuple[int, int]:
         block, number = divmod(query.modifier, 1 << 16)
@@ -104,24 +111,12 @@ class HcaTables(Tables):
     node_type = NodeType.HCA
 
     def __init__(self, node: Node) -> None:
-        super().__init__(node, [node.port])
+        super().__init__(node, node, [node.port])
         self._node = node
-
-    def __getattr__(self, name: str) -> object:
-        """The driver has `lid`, `lmc`, `gid_prefix` and `pkeys`."""
-        return getattr(self._node, name)
-
-    def address(self, lid: int, lmc: int, gid_prefix: int) -> None:
-        if (lid, lmc) != (self.lid, self.lmc):
-            self._node.set_lid(lid, lmc)
-        self._node.set_gid_prefix(gid_prefix)
 
     def violations(self) -> dict[str, int]:
         counts = self._node.counters("rx_pkey_error", "rx_qkey_error")
         return {"p_key_violations": counts["rx_pkey_error"], "q_key_violations": counts["rx_qkey_error"]}
-
-    def _partition(self, keys: tuple[int, ...]) -> None:
-        self._node.set_pkeys(keys)
 
     def _get_sl_to_vl(self, query: Query) -> bytes:
         return spec.pack_vls(self._node.sl_to_vl)
@@ -132,15 +127,11 @@ class HcaTables(Tables):
 
 
 class SwitchTables(Tables):
-    """Port 0 is a base port: it has one LID, and only the firmware knows that and its P_Keys."""
-
     node_type = NodeType.SWITCH
 
-    def __init__(self, switch: Switch) -> None:
-        super().__init__(switch, [switch.port(number) for number in range(switch.params.ports + 1)])
+    def __init__(self, switch: Switch, own: PortZero) -> None:
+        super().__init__(switch, own, [switch.port(0), *switch.ports])
         self._switch, self._params = switch, switch.params
-        self.lid, self.lmc, self.gid_prefix = 0, 0, spec.DEFAULT_GID_PREFIX
-        self.pkeys = (registers.P_KEY.reset,) + (0,) * (P_KEYS - 1)
         self.port_state_change = False
         self._info = {"linear_top": 0}
         self._routes = bytearray([NO_ROUTE]) * self._params.lids
@@ -151,15 +142,6 @@ class SwitchTables(Tables):
             SmpAttribute.LINEAR_TABLE: Access(self._get_routes, self._set_routes),
             SmpAttribute.MULTICAST_TABLE: Access(self._get_groups, self._set_groups),
         }
-
-    def address(self, lid: int, lmc: int, gid_prefix: int) -> None:
-        self.lid, self.gid_prefix = lid, gid_prefix
-
-    def violations(self) -> dict[str, int]:
-        return {}
-
-    def _partition(self, keys: tuple[int, ...]) -> None:
-        self.pkeys = keys
 
     def _get_info(self, query: Query) -> bytes:
         return spec.SWITCH_INFO.pack(
