@@ -15,7 +15,7 @@ MAX_SWITCHES = 48
 MAX_FLOWS = 4096
 MAX_PACKETS = 10**7
 MAX_BUFFER_BYTES = 4 << 30
-MAX_CROSSING_NS = 150_000
+MAX_CROSSING_NS = 100_000
 """The answer to a path query must come back before its retries run out."""
 FIRMWARE_QPS, FIRMWARE_REGIONS = 2, 1
 LIFE_UNIT_NS = 4096
@@ -43,7 +43,7 @@ def fit(scenario: Scenario) -> Fit:
     if (delay_ns := crossing_ns(topology)) > MAX_CROSSING_NS:
         raise topology.place.error(
             f"its {len(topology.switches) + 1} longest links, which one path might take, add up to "
-            f"{time_text(delay_ns)}; the limit is {time_text(MAX_CROSSING_NS)}, or 30 km"
+            f"{time_text(delay_ns)}; the limit is {time_text(MAX_CROSSING_NS)}, or 20 km"
         )
     _check_rates(scenario)
     _check_subnet(scenario)
@@ -132,7 +132,8 @@ def _fit_ports(scenario: Scenario) -> Fit:
                 f"the switch {shown(name)} has {len(numbers)} links, and {limit} {most}"
             )
     size = max([scenario.switch.ports, *map(len, used.values())])
-    ports, notes = {}, []
+    ports: dict[End, int] = {}
+    notes = []
     for name, numbers in used.items():
         packed = max(numbers) > size
         ports |= {End(name, port): n if packed else port for n, port in enumerate(sorted(numbers), 1)}

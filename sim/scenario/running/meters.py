@@ -129,7 +129,7 @@ class Meters:
         if not counted:
             return
         start_ns = frame.time_ns - (self._zero_ns or 0)
-        end_ns = start_ns + wire_ns(len(data), self._params, link.rate and link.rate.gbps)
+        end_ns = start_ns + wire_ns(len(data), self._params, link.rate.gbps if link.rate else None)
         self.moved_ns = max(self.moved_ns, end_ns + link.delay_ns)
         channel.packets += 1
         channel.bytes += len(data)

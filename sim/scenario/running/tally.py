@@ -87,7 +87,7 @@ def links(results: Results, network: Network, captures: Mapping[Link, Path]) -> 
         results.per_link.append(
             LinkResult(
                 name=link.name,
-                rate=link.rate and str(link.rate),
+                rate=str(link.rate) if link.rate else None,
                 gbps=wire.gbps,
                 delay_ns=link.delay_ns,
                 up=wire.up,

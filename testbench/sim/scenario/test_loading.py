@@ -92,7 +92,7 @@ REFUSED = [
     (HEAD + '[topology]\nkind = "line"\nswitches = 500', "it has 500 hosts, and the model and the RTL take"),
     (STAR + FLOW.replace("8 KiB", "1 GB") + "count = 1000000", "take up to 10,000,000 packets"),
     (STAR + FLOW.replace("8 KiB", "3 GiB"), "above the limit of 2 GiB"),
-    (STAR + 'length = "16 km"', "add up to 160 us; the limit is 150 us"),
+    (STAR + 'length = "16 km"', "add up to 160 us; the limit is 100 us"),
     (STAR + 63 * FLOW, 'traffic[62]: "h1" has over 62 flows'),
 ]
 
