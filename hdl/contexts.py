@@ -12,7 +12,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from verbena.hdl.link.eth.addresses import gid_bits, path
+from verbena.hdl.link.addresses import gid_bits, path
 from verbena.hdl.records import flow, struct
 from verbena.hdl.stream.flow import channel, fire
 from verbena.hdl.stream.table import reader, writer
@@ -101,7 +101,7 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "pd": 16,
             "recv_pd": 16,
             "access": 4,
-            "lane": range(params.lanes),
+            "lane": range(params.all_lanes),
             "sq_ring": RING_PAGE_BITS,
             "sq_log": 4,
             "wide": 1,
@@ -133,7 +133,7 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "fetch_index": INDEX_BITS,
             "fetch_tail": INDEX_BITS,
             "asleep": 1,
-            "scheduled": params.lanes,
+            "scheduled": params.all_lanes,
         },
         # Requester: the next packet to issue, and the furthest ever issued.
         "send": {
@@ -215,7 +215,7 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "ack_syndrome": 8,
             "ack_psn": PSN_BITS,
             "ack_msn": PSN_BITS,
-            "replying": params.lanes,
+            "replying": params.all_lanes,
         },
         # Retirer: the next WQEs to complete.
         "retired": {

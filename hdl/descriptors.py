@@ -15,6 +15,7 @@ from verbena.hdl.contexts import (
     Fault,
     Reply,
 )
+from verbena.hdl.link.addresses import origin
 from verbena.hdl.stream.realigner import LENGTH_BITS
 from verbena.models.spec.codes import Cause, EventKind, WcOpcode, WcStatus
 from verbena.models.spec.headers import Framing
@@ -90,7 +91,7 @@ def headers(params: Parameters) -> Fields:
     """A packet to send, without what its QP's attributes supply."""
     return {
         **qp(params),
-        "lane": range(params.lanes),
+        "lane": range(params.all_lanes),
         "generation": GENERATION_BITS,
         "epoch": EPOCH_BITS,
         "reply": 1,
@@ -161,9 +162,9 @@ _PACKET: Fields = {
 
 
 def request(params: Parameters) -> Fields:
-    """A packet for the responder. A `datagram`'s network header is a payload, in front of its own."""
+    """A packet for the responder. Its network header, if it is `headed`, is a payload in front of its own."""
     reth = {"va": 64, "rkey": 32, "dma_len": 32}
-    datagram = {"datagram": 1, "framing": Framing, "src_qp": 24}
+    datagram = {"datagram": 1, "headed": 1, "framing": Framing, "src_qp": 24, **origin(params)}
     return {**qp(params), **_PACKET, "ack_req": 1, "se": 1, **reth, "imm": 32, **datagram}
 
 
@@ -252,6 +253,7 @@ def conclusion(params: Parameters) -> Fields:
         "restart": 1,
         "read_index": READ_BITS,
         "va": 64,  # a READ's address, an atomic's result, or a `RECEIPT`
+        **origin(params),
     }
 
 
@@ -279,4 +281,5 @@ def completion(params: Parameters) -> Fields:
         "byte_len": 32,
         "imm": 32,
         "src_qp": 24,
+        **origin(params),
     }

@@ -8,41 +8,37 @@ link in > ingress > intake > responder | completer > placer > retirer > completi
 from types import SimpleNamespace
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib import wiring
-from amaranth.lib.wiring import In, Out, connect
+from amaranth.lib.wiring import Out, connect
 
 from verbena.hdl.host import axi
 from verbena.hdl.host.counters import Counters
+from verbena.hdl.links import join_ethernet, join_infiniband, link_pins
 from verbena.hdl.records import counts, traces
 from verbena.hdl.stages import WAVES, Absent, stages
 from verbena.hdl.stream.flow import copy, feed
 from verbena.hdl.stream.table import Tables
+from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.trace import TRACE_BITS, TRACE_EVENTS
 
 
-def _named(prefix: str, signature: wiring.Signature) -> dict[str, wiring.Member]:
-    return {f"{prefix}_{name}": member for name, member in signature.members.items()}
-
-
 class Hca(wiring.Component):
-    """An RDMA adapter for RoCE, on one clock with a synchronous reset.
+    """An RDMA adapter for RoCE or InfiniBand, on one clock with a synchronous reset.
 
     `s_axil` holds the registers and doorbells, `m_axi` reaches host memory, and the two AXI4-Stream ports
-    carry frames without their FCS from and to the MAC. With `trace` it also has the port that scoreboards
-    listen to.
+    carry frames from and to the MAC or the PHY. With `trace` it also has the port that scoreboards listen to.
     """
 
     def __init__(self, params: Parameters, *, trace: bool = False) -> None:
         self._params, self._traced = params, trace
         super().__init__(
             {
-                **_named("s_axil", axi.lite_master().flip()),
-                **_named("m_axi", axi.write_master(params.width)),
-                **_named("m_axi", axi.read_master(params.width)),
-                **_named("s_axis_rx", axi.stream_master(params.width, stallable=False).flip()),
-                **_named("m_axis_tx", axi.stream_master(params.width, stallable=True)),
+                **axi.pins("s_axil", axi.lite_master().flip()),
+                **axi.pins("m_axi", axi.write_master(params.width)),
+                **axi.pins("m_axi", axi.read_master(params.width)),
+                **link_pins(params),
                 "irq": Out(1),
                 **({"trace_events": Out(TRACE_BITS)} if trace else {}),
             }
@@ -56,6 +52,7 @@ class Hca(wiring.Component):
         the = SimpleNamespace(**parts)
         self._transmit(m, the)
         self._receive(m, the)
+        (join_infiniband if self._params.infiniband else join_ethernet)(m, self, the)
         self._report(m, the)
         self._control(m, the)
         self._memory(m, the)
@@ -80,33 +77,16 @@ class Hca(wiring.Component):
         connect(m, the.gate.o, the.builder.i)
         connect(m, the.builder.released, the.loader.released)
         connect(m, the.builder.o, the.egress.i)
-        frames = the.egress.o
-        # Small requests can leave faster than their answers are taken in. They wait, so that none is lost.
-        backlog = Signal()
-        m.d.sync += backlog.eq(the.ingress.crowded & the.completer.i.valid)
         m.d.comb += [
             the.requester.contended.eq(the.scheduler.contended),
-            the.requester.room.eq(Mux(backlog, 0, the.loader.request_room)),
+            the.requester.room.eq(the.loader.request_room),
             the.replier.room.eq(the.loader.reply_room),
             the.replier.ack_room.eq(the.loader.ack_room),
             the.loader.requester_wants.eq(the.requester.wants),
             the.loader.replier_wants.eq(the.replier.wants),
-            self.m_axis_tx_tvalid.eq(frames.valid),
-            self.m_axis_tx_tdata.eq(frames.p.data),
-            self.m_axis_tx_tkeep.eq(frames.p.keep),
-            self.m_axis_tx_tlast.eq(frames.p.last),
-            frames.ready.eq(self.m_axis_tx_tready),
         ]
 
     def _receive(self, m: Module, the: Any) -> None:
-        m.d.comb += the.ingress.i.valid.eq(self.s_axis_rx_tvalid)
-        m.d.comb += copy(
-            the.ingress.i.p,
-            data=self.s_axis_rx_tdata,
-            keep=self.s_axis_rx_tkeep,
-            last=self.s_axis_rx_tlast,
-            bad=self.s_axis_rx_tuser,
-        )
         connect(m, the.ingress.o, the.intake.i)
         connect(m, the.egress.loop, the.intake.loop)
         connect(m, the.intake.operands, the.placer.operands)
@@ -141,7 +121,7 @@ class Hca(wiring.Component):
         for sources, sinks in (
             (failures, the.states.failures),
             ((cqs.notice, the.responder.notice), the.states.notices),
-            ((the.states.events, cqs.events, the.srqs.events), the.events.sources),
+            ((the.states.events, cqs.events, the.srqs.events), the.events.sources[:3]),
         ):
             for source, sink in zip(sources, sinks, strict=True):
                 connect(m, source, sink)
@@ -161,9 +141,8 @@ class Hca(wiring.Component):
         connect(m, registers.srq_doorbell, the.srqs.doorbell)
         for source, name in zip(commands.tokens, (name for wave in WAVES for name in wave), strict=True):
             connect(m, source, getattr(the, name).setup)
-        mac = Cat(settings.mac_low.address, settings.mac_high.address)
         m.d.comb += [
-            *(stage.mac.eq(mac) for stage in (the.ingress, the.gate, the.builder)),
+            *(stage.own.eq(registers.identity) for stage in (commands, the.intake, the.gate, the.builder)),
             *(stage.gids.eq(commands.gids) for stage in (the.ingress, the.intake, the.builder)),
             *(stage.raw.eq(settings.raw_qp) for stage in (the.ingress, the.intake)),
             the.intake.attached.eq(commands.attached),
@@ -171,7 +150,6 @@ class Hca(wiring.Component):
             *(stage.steady.eq(commands.steady) for stage in (the.timers, the.states)),
             commands.mailbox.eq(registers.mailbox),
             registers.status.eq(commands.status),
-            the.ingress.lane_map.eq(settings.lane_map.lanes),
             the.gate.paused.eq(settings.lane_pause.lanes),
             the.timers.tick_cycles.eq(settings.tick.cycles),
         ]
@@ -194,14 +172,9 @@ class Hca(wiring.Component):
         for ports, dma in ((readers, the.dma_read), (writers, the.dma_write)):
             for port, client in zip(ports, dma.clients, strict=True):
                 connect(m, port, client)
-        for prefix, bus in (
-            ("s_axil", the.registers.bus),
-            ("m_axi", the.dma_read.bus),
-            ("m_axi", the.dma_write.bus),
-        ):
-            for name, member in bus.signature.members.items():
-                pin, inner = getattr(self, f"{prefix}_{name}"), getattr(bus, name)
-                m.d.comb += inner.eq(pin) if member.flow == In else pin.eq(inner)
+        axi.attach(m, self, "s_axil", the.registers.bus)
+        axi.attach(m, self, "m_axi", the.dma_read.bus)
+        axi.attach(m, self, "m_axi", the.dma_write.bus)
 
     def _tables(self, m: Module, the: Any) -> None:
         commands, shared = the.commands, {"cq": the.completion_queues, "srq": the.srqs}
@@ -230,14 +203,16 @@ class Hca(wiring.Component):
         own = Signal(counts("stall_link"), name="count")
         m.d.comb += own.stall_link.eq(self.m_axis_tx_tvalid & ~self.m_axis_tx_tready)
         m.submodules.counters = counters = Counters(
-            [own, *(p.count for p in parts.values() if hasattr(p, "count"))]
+            COUNTERS, [own, *(p.count for p in parts.values() if hasattr(p, "count"))]
         )
         m.d.comb += [
             port.eq(value) for port, value in zip(parts["registers"].counters, counters.values, strict=True)
         ]
         if self._traced:
-            frame = Signal(traces("frame"), name="frame_trace")
-            m.d.comb += copy(frame.frame, parts["ingress"].decided)
-            sources = [frame, *(part.trace for part in parts.values() if hasattr(part, "trace"))]
+            link = Signal(traces("port", "frame"), name="link_trace")
+            m.d.comb += copy(link.frame, parts["ingress"].decided)
+            if port := parts.get("port"):
+                m.d.comb += copy(link.port, valid=port.status.changed, state=port.status.state)
+            sources = [link, *(part.trace for part in parts.values() if hasattr(part, "trace"))]
             events = {name: source[name] for source in sources for name, _ in source.shape()}
             m.d.comb += self.trace_events.eq(Cat(events[event.name] for event in TRACE_EVENTS))

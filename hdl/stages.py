@@ -14,8 +14,10 @@ from verbena.hdl.host.events import Events
 from verbena.hdl.host.registers import Registers
 from verbena.hdl.host.rings import RingReader, RingWriter
 from verbena.hdl.host.srqs import SharedQueues
-from verbena.hdl.link.eth.egress import EthernetEgress
+from verbena.hdl.link.egress import Egress
 from verbena.hdl.link.eth.ingress import EthernetIngress
+from verbena.hdl.link.ib.ingress import InfinibandIngress, port_shape
+from verbena.hdl.link.ib.port import Port
 from verbena.hdl.transport.builder import Builder
 from verbena.hdl.transport.completer import Completer
 from verbena.hdl.transport.gate import Gate
@@ -73,11 +75,16 @@ def stages(params: Parameters) -> dict[str, wiring.Component]:
         "replier": Replier(params),
         "reply_fetch": ReplyFetcher(params),
     }
+    link: dict[str, wiring.Component]
+    if params.infiniband:
+        link = {"port": Port(port_shape(params)), "ingress": InfinibandIngress(params)}
+    else:
+        link = {"ingress": EthernetIngress(params)}
     return {
         "registers": Registers(params),
         "commands": Commands(params, [len(wave) for wave in WAVES]),
         "states": QpStates(params, failures=5, notices=2),
-        "events": Events(params, sources=3),
+        "events": Events(params, sources=3 + params.infiniband),
         "timers": Timers(params),
         "doorbells": Doorbells(params),
         **only(params.requester, requesting),
@@ -86,8 +93,8 @@ def stages(params: Parameters) -> dict[str, wiring.Component]:
         "loader": Loader(params),
         "gate": Gate(params),
         "builder": Builder(params),
-        "egress": EthernetEgress(params),
-        "ingress": EthernetIngress(params),
+        "egress": Egress(params),
+        **link,
         "intake": Intake(params),
         "placer": Placer(params),
         "retirer": Retirer(params),

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, ShapeLike, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -17,28 +17,29 @@ class CrcInserter(wiring.Component):
     """Replaces each frame's last `crc.size` bytes, which are 0, by the CRC of `covered`.
 
     `covered` is `data` as the CRC sees it: 0 outside `keep`, and the first `crc.bits` inverted. `phases` are
-    the offsets modulo 4 at which a CRC may start: 0, 2 or both. A `plain` frame passes unchanged.
+    the offsets modulo 4 at which a CRC may start: 0, 2 or both. A `plain` frame passes unchanged. Any `extra`
+    fields stay with their beats, and if one is called `bad` it inverts the CRC.
 
     The register takes whole beats, so it runs past the message into zeros; the stages after it take those
     back, a power of two at a time. Latency is 2 cycles, and one more for each pair of such steps.
     Frames without gaps leave without gaps. `i.ready` is a flip-flop.
     """
 
-    def __init__(self, crc: Crc, width: int, *, phases: Collection[int]) -> None:
-        self._crc, self._width, self._phases = crc, width, set(phases)
+    def __init__(self, crc: Crc, width: int, *, phases: Collection[int], **extra: ShapeLike) -> None:
+        self._crc, self._width, self._phases, self._extra = crc, width, set(phases), extra
         self._granule = 2 if len(self._phases) == 2 else 4
         self._last_start = width // 8 - 4 + max(phases)
         super().__init__(
             {
-                "i": In(stream.Signature(beat_layout(width, covered=width, plain=1))),
-                "o": Out(stream.Signature(beat_layout(width))),
+                "i": In(stream.Signature(beat_layout(width, covered=width, plain=1, **extra))),
+                "o": Out(stream.Signature(beat_layout(width, **extra))),
             }
         )
 
-    def feed(self, m: Module, source: stream.Interface, *, covered: Value) -> None:
+    def feed(self, m: Module, source: stream.Interface, *, covered: Value, **values: Value) -> None:
         """Connects `i` to a stream of beats."""
         m.d.comb += [
-            *copy(self.i.p, source.p, covered=covered),
+            *copy(self.i.p, source.p, covered=covered, **values),
             self.i.valid.eq(source.valid),
             source.ready.eq(self.i.ready),
         ]
@@ -82,7 +83,7 @@ class CrcInserter(wiring.Component):
         steps = ~start[self._granule // 4 :]
         kept = held.keep[::2]
         slot = Mux(held.last, kept ^ kept.shift_right(crc.size // 2), straddles << lanes - 1)
-        layout = beat_layout(self._width, valid=1, starts=1, steps=len(steps), slot=lanes)
+        layout = beat_layout(self._width, valid=1, starts=1, steps=len(steps), slot=lanes, **self._extra)
         summed = Signal(layout)
         with m.If(self.i.ready):
             m.d.sync += copy(
@@ -105,7 +106,7 @@ class CrcInserter(wiring.Component):
                 m.d.comb += back.eq(Mux(beat.steps[step], rewound, state))
                 state = back
             if low + _REWINDS_PER_STAGE >= count:
-                state = self._in_place(~state, beat)
+                state = self._in_place(Mux(beat.bad, state, ~state) if "bad" in self._extra else ~state, beat)
             later, kept = Signal.like(beat, name=f"rewound_{stage}"), Signal(len(state), name=f"crc_{stage}")
             with m.If(self.i.ready):
                 m.d.sync += later.eq(beat)
@@ -125,10 +126,10 @@ class CrcInserter(wiring.Component):
         slot = Cat(Mux(lane, 0xFFFF, 0) for lane in beat.slot)
         filled = beat.data | value.replicate(self._width // len(value)) & slot
         skid = Signal(self.o.p.shape(), reset_less=True)
-        skidding = Signal()
+        skidding, extra = Signal(), (beat[name] for name in self._extra)
         m.d.comb += [
             self.i.ready.eq(~skidding),
             self.o.valid.eq(skidding | beat.valid),
-            self.o.p.eq(Mux(skidding, skid, Cat(filled, beat.keep, beat.last))),
+            self.o.p.eq(Mux(skidding, skid, Cat(filled, beat.keep, beat.last, *extra))),
         ]
         m.d.sync += [skidding.eq(self.o.valid & ~self.o.ready), skid.eq(self.o.p)]

@@ -1,6 +1,9 @@
-"""The HCA's AXI signals, under their conventional names."""
+"""AXI signals, under their conventional names."""
 
-from amaranth.lib import wiring
+from typing import Any
+
+from amaranth.hdl import Cat, Module
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from verbena.models.spec.register import ADDRESS_BITS
@@ -46,8 +49,34 @@ def lite_master() -> wiring.Signature:
     )
 
 
-def stream_master(width: int, *, stallable: bool) -> wiring.Signature:
-    members = _channel("t", True, data=width, keep=width // 8, last=1, user=1)
+def stream_master(width: int, *, stallable: bool, user: int = 1, **more: int) -> wiring.Signature:
+    members = _channel("t", True, data=width, keep=width // 8, last=1, user=user, **more)
     return wiring.Signature(
         {name: member for name, member in members.items() if stallable or name != "tready"}
     )
+
+
+def pins(prefix: str, signature: wiring.Signature) -> dict[str, wiring.Member]:
+    """A bus as ports of a top."""
+    return {f"{prefix}_{name}": member for name, member in signature.members.items()}
+
+
+def attach(m: Module, top: Any, prefix: str, bus: Any) -> None:
+    for name, member in bus.signature.members.items():
+        pin, inner = getattr(top, f"{prefix}_{name}"), getattr(bus, name)
+        m.d.comb += inner.eq(pin) if member.flow == In else pin.eq(inner)
+
+
+_USER = ("bad", "link_packet")
+"""The fields of a beat that `tuser` carries, where the beat has them."""
+
+
+def attach_stream(m: Module, top: Any, prefix: str, beats: stream.Interface, *, inward: bool) -> None:
+    beat = beats.p
+    user = Cat(beat[name] for name in _USER if name in beat.shape().members)
+    signals = {"valid": beats.valid, "data": beat.data, "keep": beat.keep, "last": beat.last, "user": user}
+    for name, inner in signals.items():
+        pin = getattr(top, f"{prefix}_t{name}")
+        m.d.comb += inner.eq(pin) if inward else pin.eq(inner)
+    if not inward:
+        m.d.comb += beats.ready.eq(getattr(top, f"{prefix}_tready"))

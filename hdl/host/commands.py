@@ -11,7 +11,7 @@ from verbena.hdl.contexts import SHARED_RING, Setup, attachment_table, handle_ta
 from verbena.hdl.descriptors import qp
 from verbena.hdl.host.mailbox import Mailbox
 from verbena.hdl.host.regions import VALIDITY, region_table
-from verbena.hdl.link.eth.addresses import IPV4_MAPPED, gid_bits, gid_table
+from verbena.hdl.link.addresses import IPV4_MAPPED, gid_bits, gid_table, identity
 from verbena.hdl.records import flow, layout_of, pulses, struct
 from verbena.hdl.stream.flow import copy
 from verbena.hdl.stream.table import writer
@@ -35,11 +35,14 @@ class Commands(wiring.Component):
     def __init__(self, params: Parameters, waves: Sequence[int]) -> None:
         self._params, self._waves = params, waves
         unset = {"framing": Framing.ROCE_V2_IPV4, "gid": IPV4_MAPPED % (1 << gid_bits(params))}
+        if params.infiniband:
+            unset = {"framing": Framing.IB_GLOBAL}
         known = ("qpn_high", "state", "cause", "draining", "lane", "mtu_shift", "sq_tail", "sq_next")
         super().__init__(
             {
                 "command": In(pulses(command=8)),
                 "mailbox": In(32 * regs.MAILBOX_WORDS),
+                "own": In(identity(params)),
                 "status": Out(layout_of(regs.STATUS.record), init={"busy": 1}),
                 "context": reads(params, *known),
                 "config": writes(params, "config"),
@@ -194,7 +197,7 @@ class Commands(wiring.Component):
                 resumed=self._action == Setup.RESUME_SENDING,
             ),
             self.config.slot.eq(box.qp.qpn),
-            *box.as_config(self.config.data),
+            *box.as_config(self.config.data, self.context.data, self.own),
             self.region.slot.eq(box.region.key | sweep),
             *box.as_region(self.region.data),
             self.validity.en.eq(self.region.en | revoke.valid),

@@ -89,7 +89,7 @@ class CompletionQueues(wiring.Component):
         full, position, phase = Signal(), Signal(MAX_RING_LOG), Signal()
         welcome, unread, urgent, notifies = Signal(), Signal(), Signal(), Signal()
         rung = event.source == Source.DOORBELL
-        fields = {field.name: event[field.name] for field in CQE if field.name != "phase"}
+        fields = {field.name: event[field.name] for field in CQE if field.name in event.shape().members}
         outbox(m, write, self.overflow)
         address(
             m,

@@ -7,16 +7,21 @@ from amaranth.utils import exact_log2
 
 from verbena.hdl.contexts import RING_PAGE_BITS, Transport
 from verbena.hdl.host.regions import LINE_BITS
-from verbena.hdl.link.eth.addresses import as_gid
+from verbena.hdl.link.addresses import as_gid
 from verbena.hdl.records import layout_of
 from verbena.hdl.stream.flow import copy
 from verbena.hdl.transport.states import may_move
 from verbena.models.spec import registers as regs
 from verbena.models.spec.codes import QpState, QpType
+from verbena.models.spec.headers import Framing
 from verbena.models.spec.opcodes import MTU_BYTES
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import Command, Outcome
 from verbena.models.spec.rings import MAX_READ_DEPTH, MIN_RING_LOG
+
+
+def _is_sending(now: Any) -> Value:
+    return (now.state == QpState.RTS) | (now.state == QpState.SQD) & now.draining
 
 
 class Mailbox:
@@ -26,14 +31,19 @@ class Mailbox:
         views = (layout_of(record)(bits[: record.bits]) for record in records)
         self.qp, self.region, self.cq, self.srq, self.gid, self.handle, self.attachment = views
 
-    def as_config(self, entry: Any) -> list[Any]:
+    def as_config(self, entry: Any, now: Any, own: Any) -> list[Any]:
         qp = self.qp
         transport = Const(Transport.RC)
         for kind in QpType:
             transport = Mux(qp.type == kind, Transport[kind.name], transport)
         rings = {name: qp[name][-RING_PAGE_BITS:] for name in ("sq_ring", "rq_ring", "reply_ring")}
         high = qp.qpn[exact_log2(self._params.qps) :]
-        return copy(entry, qp, qpn_high=high, transport=transport, mtu_shift=qp.mtu - 1, **rings)
+        lane = Mux(_is_sending(now), now.lane, self._lane_by_sl(own)) if self._params.infiniband else qp.lane
+        return copy(entry, qp, qpn_high=high, transport=transport, mtu_shift=qp.mtu - 1, lane=lane, **rings)
+
+    def _lane_by_sl(self, own: Any) -> Value:
+        lanes, vl = self._params.lanes, own.sl_to_vl[self.qp.sl]
+        return Mux(self.qp.qpn == 0, lanes, Mux(vl < lanes, vl, 0))
 
     def as_region(self, entry: Any) -> list[Any]:
         region = self.region
@@ -57,6 +67,7 @@ class Mailbox:
     def judge(self, m: Module, command: Value, now: Any) -> Signal:
         """The command's outcome, a cycle after it and its QP's entry are known."""
         params, qp, cq, srq, gid, handle = self._params, self.qp, self.cq, self.srq, self.gid, self.handle
+        framings = (framing for framing in params.framings if framing != Framing.IB_LOCAL)
         unusable = {
             Command.MODIFY_QP: ~qp.state.matches(QpState.RESET, QpState.ERR) & self._unusable_qp(m, now),
             Command.QUERY_QP: 0,
@@ -64,7 +75,7 @@ class Mailbox:
             Command.SET_CQ: (cq.cqn >= params.cqs) | cq.valid & (cq.size_log < MIN_RING_LOG),
             Command.SET_SRQ: (srq.srqn >= params.srqs) | srq.valid & (srq.size_log < MIN_RING_LOG),
             Command.ARM_SRQ: srq.srqn >= params.srqs,
-            Command.SET_GID: (gid.index >= params.gids) | ~gid.framing.matches(*params.framings),
+            Command.SET_GID: (gid.index >= params.gids) | ~gid.framing.matches(*framings),
             Command.SET_HANDLE: (not params.ud)
             | (handle.handle >= params.handles)
             | handle.valid & (handle.sgid_index >= params.gids),
@@ -87,12 +98,12 @@ class Mailbox:
         return verdict
 
     def _unusable_qp(self, m: Module, now: Any) -> Value:
-        params, qp = self._params, self.qp
+        params, qp, names_lane = self._params, self.qp, not self._params.infiniband
         out_of_range = Cat(
             ~qp.type.matches(*(kind for kind in QpType if params.ud or kind != QpType.UD)),
             qp.send_cq >= params.cqs,
             qp.recv_cq >= params.cqs,
-            qp.lane >= params.lanes,
+            (qp.lane >= params.lanes) & names_lane,
             qp.sgid_index >= params.gids,
             qp.sq_log < MIN_RING_LOG,
             Mux(
@@ -102,8 +113,8 @@ class Mailbox:
             qp.max_dest_rd_atomic > MAX_READ_DEPTH,
             (qp.state != QpState.INIT) & ~qp.mtu.matches(*MTU_BYTES),
         )
-        sending = (now.state == QpState.RTS) | (now.state == QpState.SQD) & now.draining
+        changes_lane = _is_sending(now) & (qp.lane != now.lane) & names_lane
         settled = ~now.state.matches(QpState.RESET, QpState.INIT)
         faulty = Signal(name="out_of_range")
         m.d.sync += faulty.eq(out_of_range.any())
-        return faulty | sending & (qp.lane != now.lane) | settled & (qp.mtu != now.mtu_shift + 1)
+        return faulty | changes_lane | settled & (qp.mtu != now.mtu_shift + 1)

@@ -1,50 +1,43 @@
-"""The AXI4-Lite slave: decodes the register map."""
+"""The HCA's registers and doorbells."""
 
 from typing import Any
 
-from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import ceil_log2, exact_log2
+from amaranth.utils import exact_log2
 
 from verbena.hdl.contexts import CONTEXT_BITS
 from verbena.hdl.descriptors import EVENT
 from verbena.hdl.host import axi
 from verbena.hdl.host.completions import CQ_DOORBELL, Arm
 from verbena.hdl.host.doorbells import QP_DOORBELL
+from verbena.hdl.host.lite import PAGE_BITS, LiteSlave, Settings, decode, page_port, read_out, tick_register
+from verbena.hdl.link.addresses import identity
 from verbena.hdl.records import assemble, flow, layout_of, pulses, struct
-from verbena.hdl.stream.flow import address, outbox, post
+from verbena.hdl.stream.flow import address, copy, outbox, post
+from verbena.models.spec import port
 from verbena.models.spec import registers as regs
 from verbena.models.spec.presets import FEATURES, Parameters
-from verbena.models.spec.registers import Register
+from verbena.models.spec.register import Register
 from verbena.models.spec.rings import INDEX_BITS
-
-SETTINGS = [register for register in regs.REGISTERS if register.access == "rw"]
-PAGE_BITS = exact_log2(regs.DOORBELL_PAGE_BYTES // 4)
-
-
-def _decode(word: Value, register: Register) -> tuple[Value, Value]:
-    """Whether a word address is one of the register's, and which."""
-    if register in regs.DOORBELLS:
-        word = Cat(word[:PAGE_BITS], Const(0, CONTEXT_BITS), word[PAGE_BITS + CONTEXT_BITS :])
-    bits = ceil_log2(register.count)
-    which = word[:bits]
-    selected = word[bits:] == register.offset >> (bits + 2)
-    return selected if register.count == 1 << bits else selected & (which < register.count), which
 
 
 class Registers(wiring.Component):
-    """Takes a write every other cycle, and answers a read in three.
+    """A doorbell waits for nothing outside the HCA, so a posted write never holds up a read's completion.
 
-    A doorbell waits for nothing outside the HCA, so a posted write never holds up a read's completion.
+    An InfiniBand port keeps its own registers, behind `port`.
     """
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
+        self._plain = (regs.IRQ_MODERATION, regs.RAW_QP, regs.LANE_PAUSE, tick_register(params.clock_mhz))
         super().__init__(
             {
                 "bus": In(axi.lite_master()),
-                "settings": Out(struct({r.name.lower(): layout_of(r.record) for r in SETTINGS})),
+                "settings": Out(struct({r.name.lower(): layout_of(r.record) for r in self._plain})),
+                "identity": Out(identity(params)),
+                "port": Out(page_port()),
                 "mailbox": Out(32 * regs.MAILBOX_WORDS),
                 "command": Out(pulses(command=8)),
                 "status": In(layout_of(regs.STATUS.record)),
@@ -58,103 +51,78 @@ class Registers(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        tick = round(regs.TICK_NS * self._params.clock_mhz / 1000)
-        stored = {
-            r.name: Signal(32, name=r.name.lower(), init=tick if r is regs.TICK else 0) for r in SETTINGS
-        }
-        m.d.comb += [self.settings[name.lower()].eq(value) for name, value in stored.items()]
-        self._write(m, stored)
-        self._read(m, stored)
+        doorbells = (self.qp_doorbell, self.cq_doorbell, self.srq_doorbell)
+        slave = LiteSlave(m, self.bus, ready=~Cat(each.valid for each in doorbells).any())
+        infiniband = self._params.infiniband
+        links = regs.INFINIBAND_REGISTERS if infiniband else regs.ETHERNET_REGISTERS
+        stored = Settings(m, slave.write, [*self._plain, *(r for r in links if r not in port.REGISTERS)])
+        m.d.comb += [self.settings[each.name.lower()].eq(stored[each]) for each in self._plain]
+        if infiniband:
+            keys = Cat(word[:16] for word in stored.words[regs.P_KEY])
+            m.d.comb += copy(self.identity, stored[regs.LID], sl_to_vl=stored[regs.SL_TO_VL], p_keys=keys)
+        else:
+            mac = Cat(stored[regs.MAC_LOW].address, stored[regs.MAC_HIGH].address)
+            m.d.comb += copy(self.identity, mac=mac, lane_map=stored[regs.LANE_MAP].lanes)
+        self._command(m, slave.write)
+        self._ring(m, slave.write)
+        m.d.comb += slave.data.eq(self._read(m, slave, stored) | slave.serve(m, self.port, 0))
         return m
 
-    def _write(self, m: Module, stored: dict[str, Signal]) -> None:
-        bus, qp, cq, srq = self.bus, self.qp_doorbell, self.cq_doorbell, self.srq_doorbell
-        word, value, whole = Signal(regs.ADDRESS_BITS - 2), Signal(32), Signal()
-        has_address, has_value, writing = Signal(), Signal(), Signal()
-        m.d.comb += [bus.awready.eq(~has_address), bus.wready.eq(~has_value)]
-        with m.If(~has_address):
-            m.d.sync += [has_address.eq(bus.awvalid), word.eq(bus.awaddr[2:])]
-        with m.If(~has_value):
-            m.d.sync += [has_value.eq(bus.wvalid), value.eq(bus.wdata), whole.eq(bus.wstrb.all())]
-        with m.If(bus.bready):
-            m.d.sync += bus.bvalid.eq(0)
-        with m.If(has_address & has_value & ~bus.bvalid & ~qp.valid & ~cq.valid & ~srq.valid):
-            m.d.comb += writing.eq(whole)
-            m.d.sync += [
-                has_address.eq(0),
-                has_value.eq(0),
-                bus.bvalid.eq(1),
-                bus.bresp.eq(~whole * axi.SLVERR),
-            ]
-
-        def written(register: Register) -> Value:
-            return writing & _decode(word, register)[0]
-
-        for register in SETTINGS:
-            with m.If(written(register)):
-                m.d.sync += stored[register.name].eq(value & sum(f.mask << f.offset for f in register.record))
-        idle = ~self.status.busy
-        m.d.comb += [self.command.valid.eq(written(regs.COMMAND) & idle), self.command.p.command.eq(value)]
+    def _command(self, m: Module, write: Any) -> None:
+        taken = write.valid & ~self.status.busy
+        m.d.comb += [
+            self.command.valid.eq(taken & decode(write.word, regs.COMMAND)[0]),
+            self.command.p.command.eq(write.value),
+        ]
+        selected, which = decode(write.word, regs.MAILBOX)
         for n in range(regs.MAILBOX_WORDS):
-            with m.If(written(regs.MAILBOX) & idle & (_decode(word, regs.MAILBOX)[1] == n)):
-                m.d.sync += self.mailbox.word_select(n, 32).eq(value)
+            with m.If(taken & selected & (which == n)):
+                m.d.sync += self.mailbox.word_select(n, 32).eq(write.value)
+
+    def _ring(self, m: Module, write: Any) -> None:
+        qp, cq, srq, value = self.qp_doorbell, self.cq_doorbell, self.srq_doorbell, write.value
+        page = write.word[PAGE_BITS:][:CONTEXT_BITS]
+        word = Cat(write.word[:PAGE_BITS], Const(0, CONTEXT_BITS), write.word[PAGE_BITS + CONTEXT_BITS :])
+
+        def written(*registers: Register) -> Value:
+            return write.valid & Cat(decode(word, register)[0] for register in registers).any()
 
         outbox(m, qp, cq, srq)
-        page = word[PAGE_BITS:][:CONTEXT_BITS]
         ring = layout_of(regs.SEND_DOORBELL.record)(value)
-        receive, qpn_high = _decode(word, regs.RECV_DOORBELL)
+        receive, qpn_high = decode(word, regs.RECV_DOORBELL)
         address(m, qp, ring, qpn=Cat(ring.qpn_low, qpn_high), receive=receive, page=page)
         consumed, posted = (layout_of(each.record)(value) for each in (regs.CQ_DOORBELL, regs.SRQ_DOORBELL))
-        every, solicited = (_decode(word, each)[0] for each in (regs.CQ_ARM, regs.CQ_ARM_SOLICITED))
+        every, solicited = (decode(word, each)[0] for each in (regs.CQ_ARM, regs.CQ_ARM_SOLICITED))
         arm = Mux(every, Arm.ALL, Mux(solicited, Arm.SOLICITED, Arm.NONE))
         address(m, cq, consumed, number=consumed.cqn, page=page, arm=arm)
         address(m, srq, posted, number=posted.srqn, page=page)
-        with m.If(written(regs.SEND_DOORBELL) | written(regs.RECV_DOORBELL)):
+        with m.If(written(regs.SEND_DOORBELL, regs.RECV_DOORBELL)):
             post(m, qp)
-        with m.If(written(regs.CQ_DOORBELL) | writing & (every | solicited)):
+        with m.If(written(regs.CQ_DOORBELL, regs.CQ_ARM, regs.CQ_ARM_SOLICITED)):
             post(m, cq)
         with m.If(written(regs.SRQ_DOORBELL)):
             post(m, srq)
 
-    def _read(self, m: Module, stored: dict[str, Signal]) -> None:
-        bus, params, events = self.bus, self._params, self.events
+    def _read(self, m: Module, slave: LiteSlave, stored: Settings) -> Value:
+        params, events = self._params, self.events
 
         def logs(*names: str) -> dict[str, int]:
             return {f"{name}_log": exact_log2(getattr(params, name)) for name in names}
 
         build = logs("qps", "cqs", "regions", "width")
         features = logs("srqs", "gids", "handles", "attachments") | {
-            name: getattr(params, name) for name in FEATURES
+            name: getattr(params, name) for name in (*FEATURES, "infiniband")
         }
         event = assemble(regs.EVENT.record, **{name: events.p[name] for name in EVENT}, valid=1)
         values = {
-            **stored,
-            regs.ID.name: regs.MAGIC,
-            regs.BUILD.name: regs.BUILD.record.encode(version=regs.MAP_VERSION, lanes=params.lanes, **build),
-            regs.FEATURE.name: regs.FEATURE.record.encode(**features),
-            regs.STATUS.name: self.status,
-            regs.EVENT.name: event & events.valid.replicate(32),
+            **stored.words,
+            regs.ID: regs.MAGIC,
+            regs.BUILD: regs.BUILD.record.encode(version=regs.MAP_VERSION, lanes=params.lanes, **build),
+            regs.FEATURE: regs.FEATURE.record.encode(**features),
+            regs.STATUS: self.status,
+            regs.EVENT: event & events.valid.replicate(32),
         }
-        word, counter = Signal(regs.ADDRESS_BITS - 2), Signal(32)
-        is_counter, which = _decode(word, regs.COUNTER)
-        m.d.sync += counter.eq(Array(self.counters)[which])
-        with m.FSM(name="read"):
-            with m.State("IDLE"):
-                m.d.comb += bus.arready.eq(1)
-                m.d.sync += word.eq(bus.araddr[2:])
-                with m.If(bus.arvalid):
-                    m.next = "SELECT"
-            with m.State("SELECT"):
-                m.next = "READ"
-            with m.State("READ"):
-                m.d.sync += bus.rdata.eq(counter & is_counter.replicate(32))
-                for register in regs.REGISTERS:
-                    if register.name in values:
-                        with m.If(_decode(word, register)[0]):
-                            m.d.sync += bus.rdata.eq(values[register.name])
-                m.d.comb += events.ready.eq(_decode(word, regs.EVENT)[0])
-                m.next = "ANSWER"
-            with m.State("ANSWER"):
-                m.d.comb += bus.rvalid.eq(1)
-                with m.If(bus.rready):
-                    m.next = "IDLE"
+        counter = Signal(32)
+        m.d.sync += counter.eq(read_out(slave.word, {regs.COUNTER: self.counters}))
+        m.d.comb += events.ready.eq(slave.reading & decode(slave.word, regs.EVENT)[0])
+        return counter | read_out(slave.word, values)

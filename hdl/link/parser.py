@@ -67,7 +67,7 @@ _ROUTE_FIELDS = {
     "ecn": 2,
     "sgid": 128,
     "dgid": 128,
-    **{name: h.LRH[name].width for name in ("vl", "sl", "dlid", "slid")},
+    **{name: h.LRH[name].width for name in ("vl", "sl", "lnh", "dlid", "slid")},
 }
 
 SUMMARY = data.StructLayout(
@@ -157,7 +157,7 @@ class Parser(wiring.Component):
         fields["ecn"] = captured.by_framing(lambda framing: (ipv4 if framing == _V4 else ipv6).ecn)
         if self._infiniband:
             lrh = read(h.LRH, captured.frame)
-            fields |= {name: lrh[name] for name in ("vl", "sl", "dlid", "slid")}
+            fields |= {name: lrh[name] for name in ("vl", "sl", "lnh", "dlid", "slid")}
         else:
             eth = read(h.ETH, captured.frame)
             fields |= {"vlan": captured.vlan, "vid": read(h.VLAN, captured.frame, h.ETH.size).vid}

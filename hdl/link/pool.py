@@ -24,6 +24,7 @@ class ReceivePool(wiring.Component):
 
     A frame is a linked list of pages, and a lane is those lists end to end, so any lane can fill the whole
     pool. `free` counts the pages that the next frame can have, and `occupancy` those of each lane.
+    Each page is `released` as it is read.
 
     `o` serves the lanes in turn, a whole frame each, one beat a cycle. A frame's first beat comes `LATENCY`
     cycles after its last went in, at the earliest. Bytes outside `keep` are as they arrived.
@@ -43,6 +44,9 @@ class ReceivePool(wiring.Component):
                 "i": In(stream.Signature(beat_layout(width, lane=4, accept=1), always_ready=True)),
                 "committed": Out(1),
                 "o": Out(stream.Signature(beat_layout(width, lane=4))),
+                "released": Out(
+                    stream.Signature(data.StructLayout({"lane": range(lanes)}), always_ready=True)
+                ),
                 "free": Out(range(self._pages)),
                 "occupancy": Out(data.ArrayLayout(range(self._pages), lanes)),
             }
@@ -61,6 +65,7 @@ class ReceivePool(wiring.Component):
         lane = self._read(m, read_beat, read_fill, read_link, free, lists)
 
         m.d.comb += self.free.eq(free.count)
+        m.d.sync += [self.released.valid.eq(free.release.valid), self.released.p.lane.eq(lane)]
         for number, held in enumerate(self.occupancy):
             gained = Mux(self.committed & (lists.push.p.lane == number), free.taken + 1, 0)
             m.d.sync += held.eq(held + gained - (free.release.valid & (lane == number)))

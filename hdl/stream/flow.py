@@ -6,6 +6,8 @@ A stream is Amaranth's: a payload moves in a cycle with both `valid` and `ready`
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Shape, Signal, Value
@@ -15,6 +17,13 @@ from amaranth.lib import data, stream
 def channel(name: str, shape: Any) -> stream.Interface:
     """A stream inside a block, named for the waveform."""
     return stream.Signature(shape).create(path=(name,))
+
+
+def named(m: Module, name: str, value: Value) -> Signal:
+    """`value` as a signal. Amaranth makes an expression anew at each use, so name one that has many."""
+    signal = Signal(value.shape(), name=name)
+    m.d.comb += signal.eq(value)
+    return signal
 
 
 def fire(link: stream.Interface) -> Value:
@@ -98,16 +107,32 @@ def join(m: Module, o: stream.Interface, *inputs: stream.Interface | tuple[strea
     m.d.comb += [link.ready.eq(fire(o) & wanted) for link, wanted in pairs]
 
 
+def lowest(requests: Value) -> Value:
+    """The lowest bit of `requests` that is set."""
+    return Cat(requests[n] & ~requests[:n].any() for n in range(len(requests)))
+
+
+def _above(grant: Value) -> Value:
+    return Cat(grant[:n].any() for n in range(len(grant)))
+
+
+def _first_of(m: Module, name: str, requests: Value, later: Value) -> Signal:
+    order = named(m, f"{name}_order", Cat(requests & later, requests))
+    first = named(m, f"{name}_first", lowest(order))
+    return named(m, f"{name}_grant", first[: len(requests)] | first[len(requests) :])
+
+
+def first_after(m: Module, name: str, requests: Value, last: Value) -> Signal:
+    """One bit of `requests`: the next after that of `last`, going round."""
+    return _first_of(m, name, requests, _above(last))
+
+
 def round_robin(m: Module, name: str, requests: Value, taken: Value) -> Signal:
     """One bit of `requests`: the next after the one last `taken`."""
-    size = len(requests)
-    later = Signal(size, name=f"{name}_later")
-    grant = Signal(size, name=f"{name}_grant")
-    order = Cat(requests & later, requests)
-    first = [order[n] & ~order[:n].any() if n else order[0] for n in range(2 * size)]
-    m.d.comb += grant.eq(Cat(first[:size]) | Cat(first[size:]))
+    later = Signal(len(requests), name=f"{name}_later")
+    grant = _first_of(m, name, requests, later)
     with m.If(taken):
-        m.d.sync += later.eq(Cat(grant[:n].any() if n else Const(0) for n in range(size)))
+        m.d.sync += later.eq(_above(grant))
     return grant
 
 
@@ -117,6 +142,11 @@ def select(grant: Sequence[Any] | Value, values: Sequence[Any]) -> Value:
     for chosen, value in list(zip(grant, values, strict=True))[1:]:
         result = Mux(chosen, value, result)
     return result
+
+
+def gather(mask: Sequence[Any] | Value, values: Sequence[Any]) -> Value:
+    """The OR of the values whose bits of `mask` are set."""
+    return reduce(or_, (Mux(chosen, value, 0) for chosen, value in zip(mask, values, strict=True)))
 
 
 def merge(

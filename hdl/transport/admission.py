@@ -6,7 +6,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream
 
 from verbena.hdl.contexts import Transport
-from verbena.hdl.link.eth.addresses import IPV4_BITS
+from verbena.hdl.link.addresses import IPV4_BITS, p_keys_match, path_mask
 from verbena.hdl.stream.flow import channel, copy, fire, select
 from verbena.hdl.transport import opcodes
 from verbena.hdl.transport.states import receives
@@ -14,11 +14,16 @@ from verbena.models.spec.headers import Framing
 from verbena.models.spec.opcodes import OPCODES, Service
 from verbena.models.spec.presets import Parameters
 
-ATTRIBUTES = ("state", "qpn_high", "transport", "pkey", "qkey", "sgid_index", "dest_gid")
 OBJECTIONS = (
     *("rx_unknown_qp", "rx_bad_header", "rx_pkey_error", "rx_qkey_error"),
     *("rx_qp_wrong_version", "rx_wrong_peer", "rx_no_group"),
 )
+
+
+def attributes(params: Parameters) -> tuple[str, ...]:
+    """What `admit` reads of a QP."""
+    local = ("dlid", "is_global", "path_bits") if params.infiniband else ()
+    return "state", "qpn_high", "transport", "pkey", "qkey", "sgid_index", "dest_gid", *local
 
 
 def replicate(m: Module, i: stream.Interface, attached: Value, attachments: Any) -> stream.Interface:
@@ -59,7 +64,20 @@ def replicate(m: Module, i: stream.Interface, attached: Value, attachments: Any)
     return o
 
 
-def admit(m: Module, params: Parameters, packet: Any, qp: Any, gids: Any, count: Any) -> Signal:
+def _on_infiniband(passes: dict[str, Value], packet: Any, qp: Any, own: Any) -> dict[str, Value]:
+    special, is_global = ~packet.dest_qp[1:].any(), packet.framing == Framing.IB_GLOBAL
+    qp0 = special & ~packet.dest_qp[0]
+    from_peer = (packet.slid == qp.dlid) & (packet.path_bits == qp.path_bits & path_mask(own))
+    return {
+        "suits": passes["suits"] & (packet.management == qp0),
+        "p_key": qp0 | packet.in_partition & (special | passes["p_key"]),
+        "q_key": qp0 | passes["q_key"],
+        "framing": is_global == qp.is_global,
+        "peer": from_peer & (~is_global | passes["peer"]),
+    }
+
+
+def admit(m: Module, params: Parameters, packet: Any, qp: Any, own: Any, gids: Any, count: Any) -> Signal:
     """Whether the QP takes the packet. If not, `count` says why."""
 
     def of(service: Service) -> Value:
@@ -72,20 +90,28 @@ def admit(m: Module, params: Parameters, packet: Any, qp: Any, gids: Any, count:
         Transport.UD: of(Service.UD) & params.ud,
     }
     suits = Cat((qp.transport == transport) & fits for transport, fits in suited.items()).any()
-    same_partition = (packet.pkey[:15] == qp.pkey[:15]) & qp.pkey[:15].any() & (packet.pkey[15] | qp.pkey[15])
     from_peer = (packet.sgid[:IPV4_BITS] == qp.dest_gid[:IPV4_BITS]) & (
         (packet.framing == Framing.ROCE_V2_IPV4) | (packet.sgid[IPV4_BITS:] == qp.dest_gid[IPV4_BITS:])
     )
+    passes = {
+        "suits": suits & ~packet.tver.any(),
+        "p_key": p_keys_match(packet.pkey, qp.pkey),
+        "q_key": packet.qkey == qp.qkey,
+        "framing": packet.framing == gids[qp.sgid_index].framing,
+        "peer": from_peer & packet.holders.bit_select(qp.sgid_index, 1),
+    }
+    if params.infiniband:
+        passes = _on_infiniband(passes, packet, qp, own)
     datagram, rdma = qp.transport == Transport.UD, ~packet.raw
     objections = {
         "rx_unknown_qp": ~receives(qp.state)
         | (packet.dest_qp[len(packet.slot) :] != qp.qpn_high)
         | packet.raw & (qp.transport != Transport.RAW_PACKET),
-        "rx_bad_header": ~side_built | rdma & (~suits | packet.tver.any()),
-        "rx_pkey_error": rdma & ~same_partition,
-        "rx_qkey_error": rdma & datagram & (packet.qkey != qp.qkey),
-        "rx_qp_wrong_version": rdma & ~datagram & (packet.framing != gids[qp.sgid_index].framing),
-        "rx_wrong_peer": rdma & ~datagram & ~(from_peer & packet.holders.bit_select(qp.sgid_index, 1)),
+        "rx_bad_header": ~side_built | rdma & ~passes["suits"],
+        "rx_pkey_error": rdma & ~passes["p_key"],
+        "rx_qkey_error": rdma & datagram & ~passes["q_key"],
+        "rx_qp_wrong_version": rdma & ~datagram & ~passes["framing"],
+        "rx_wrong_peer": rdma & ~datagram & ~passes["peer"],
     }
     passed = Signal()
     with m.If(packet.multicast):

@@ -14,7 +14,7 @@ from verbena.hdl.stream.ram import ram
 from verbena.hdl.transport.opcodes import ATOMICS, OPERANDS_AT
 from verbena.hdl.transport.segments import mtu_bytes, too_long
 from verbena.models.spec.codes import WR_OPCODES, WrOpcode
-from verbena.models.spec.headers import ATOMIC_ETH, ETH
+from verbena.models.spec.headers import ATOMIC_ETH, ETH, RWH
 from verbena.models.spec.opcodes import ATOMIC_BYTES
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.rings import MAX_INLINE_BYTES, SLOT_BYTES
@@ -36,7 +36,7 @@ class Backlog:
     def __init__(self, m: Module, params: Parameters, wqes: stream.Interface, extension: Any) -> None:
         self._m, self._params = m, params
         m.submodules.queues = self.queues = queues = LaneQueues(
-            struct(work(params)), params.lanes, params.in_flight
+            struct(work(params)), params.all_lanes, params.in_flight
         )
         fetched, wqe = wqes.p, wqes.p.entry
         m.d.comb += [
@@ -44,7 +44,7 @@ class Backlog:
             *copy(queues.i.p, wqe, fetched, index=fetched.index + fetched.nth, fault=self._fault(fetched)),
         ]
 
-        write, self._read = ram(m, "extensions", EXTENSION_BITS, params.lanes * params.in_flight)
+        write, self._read = ram(m, "extensions", EXTENSION_BITS, params.all_lanes * params.in_flight)
         atomic = wqe.opcode.matches(*ATOMICS) & params.atomics
         operands = assemble(ATOMIC_ETH, swap_add=wqe.swap_add, compare=wqe.compare)[8 * OPERANDS_AT :]
         m.d.comb += [
@@ -80,13 +80,14 @@ class Backlog:
             wqe.inline & (wqe.listed | (wqe.opcode == WrOpcode.RDMA_READ)),
             (wqe.inline | wqe.listed) & (~fetched.wide | atomic | local),
         )
+        shortest_raw = (RWH if self._params.infiniband else ETH).size
         missized = Cat(
             too_long(wqe.length),
             wqe.inline & (wqe.length > MAX_INLINE_BYTES),
             Mux(atomic, wqe.length != ATOMIC_BYTES, local & wqe.length.any()),
             transport.matches(Transport.UD, Transport.RAW_PACKET)
             & (wqe.length > mtu_bytes(fetched.mtu_shift)),
-            (transport == Transport.RAW_PACKET) & (wqe.length < ETH.size),
+            (transport == Transport.RAW_PACKET) & (wqe.length < shortest_raw),
         )
         fault = Signal(Fault)
         with m.If(fetched.error):

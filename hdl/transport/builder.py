@@ -9,14 +9,15 @@ from amaranth.utils import exact_log2
 
 from verbena.hdl.contexts import Transport
 from verbena.hdl.descriptors import tx_beats
-from verbena.hdl.link.eth.addresses import gid_table
-from verbena.hdl.link.eth.egress import built_layout
-from verbena.hdl.link.eth.envelope import SUM_BITS, envelop, envelope_bytes, fold, ip_sum
+from verbena.hdl.link.addresses import gid_table, identity
+from verbena.hdl.link.egress import built_layout
+from verbena.hdl.link.eth import envelope as ethernet
+from verbena.hdl.link.ib import envelope as infiniband
 from verbena.hdl.records import flow, pulses, struct
 from verbena.hdl.stream.flow import advance, advance_slowly, channel, copy, fire, fork
 from verbena.hdl.stream.realigner import LENGTH_BITS, Realigner, bytes_below
 from verbena.hdl.transport.gate import outgoing
-from verbena.hdl.transport.headers import TransportHeaders
+from verbena.hdl.transport.headers import TransportHeaders, padded
 from verbena.hdl.transport.loader import buffer_place, release
 from verbena.models.spec.headers import ICRC_BYTES, Framing
 from verbena.models.spec.presets import Parameters
@@ -36,7 +37,7 @@ class Builder(wiring.Component):
                 "i": In(flow(outgoing(params))),
                 "store": In(pulses(buffer_place(params), data=params.width)),
                 "released": Out(pulses(release(params))),
-                "mac": In(48),
+                "own": In(identity(params)),
                 "gids": In(gid_table(params)),
                 "o": Out(stream.Signature(built_layout(params.width))),
             }
@@ -47,7 +48,9 @@ class Builder(wiring.Component):
         params, released = self._params, self.released
         self._headers = TransportHeaders(params)
         tag, note = struct(release(params), frees=1), struct(more=1, shares_beat=1)
-        m.submodules.buffers = buffers = Realigner(params.width, tx_beats(params), params.lanes, tag, note)
+        m.submodules.buffers = buffers = Realigner(
+            params.width, tx_beats(params), params.all_lanes, tag, note
+        )
         wiring.connect(m, wiring.flipped(self.store), buffers.write)
         m.d.comb += [
             released.valid.eq(buffers.done.valid & buffers.done.p.frees),
@@ -56,16 +59,18 @@ class Builder(wiring.Component):
 
         kind = {"framing": Framing, "vlan": 1, "plain": 1, "form": self._headers.forms}
         sizes = {"lead": 8, "packet_bytes": LENGTH_BITS, "frame_bytes": LENGTH_BITS}
-        layout = struct(outgoing(params), kind, sizes, ip_sum=SUM_BITS)
+        layout = struct(outgoing(params), kind, sizes, ip_sum=ethernet.SUM_BITS)
         measured, summed, current = (channel(name, layout) for name in ("measured", "summed", "current"))
         self._measure(m, measured)
 
-        # Start the payload on its way, and work out the checksum while it is read.
+        # Start the payload on its way, and work out any IPv4 checksum while it is read.
         packet, headed = measured.p, self._command(m, measured, buffers.command)
         with advance_slowly(m, headed, summed):
-            m.d.sync += copy(summed.p, packet, ip_sum=ip_sum(packet, self.gids[packet.sgid_index].gid))
+            m.d.sync += copy(
+                summed.p, packet, ip_sum=ethernet.ip_sum(packet, self.gids[packet.sgid_index].gid)
+            )
         with advance(m, summed, current):
-            m.d.sync += copy(current.p, summed.p, ip_sum=fold(summed.p.ip_sum))
+            m.d.sync += copy(current.p, summed.p, ip_sum=ethernet.fold(summed.p.ip_sum))
 
         self._emit(m, current, buffers.o)
         return m
@@ -77,8 +82,11 @@ class Builder(wiring.Component):
         m.d.comb += [passes.valid.eq(self.i.valid), self.i.ready.eq(passes.ready & ~echo_due)]
         entry, plain = self.gids[packet.sgid_index], packet.transport == Transport.RAW_PACKET
         form, transport_bytes = self._headers.measure(m, packet)
-        front = envelope_bytes(self._params.framings, entry)
-        body = Cat(Const(0, 2), (packet.size + (3 + ICRC_BYTES))[2:])
+        body = padded(packet.size, ICRC_BYTES)
+        if self._params.infiniband:
+            layout = infiniband.measure(packet, plain, transport_bytes)
+        else:
+            layout = ethernet.measure(self._params.framings, packet, plain, transport_bytes, body, entry)
         with advance_slowly(m, passes, measured):
             m.d.sync += again.eq(echo_due)
             m.d.sync += copy(
@@ -86,13 +94,10 @@ class Builder(wiring.Component):
                 packet,
                 looped=packet.looped | again,
                 echoed=echo_due,
-                framing=entry.framing,
-                vlan=entry.tagged,
                 plain=plain,
                 form=form,
-                lead=Mux(plain, 0, front + transport_bytes),
                 packet_bytes=body + transport_bytes,
-                frame_bytes=Mux(plain, packet.size, body + (front + transport_bytes)),
+                **layout,
             )
 
     def _command(self, m: Module, measured: stream.Interface, command: stream.Interface) -> stream.Interface:
@@ -129,13 +134,16 @@ class Builder(wiring.Component):
     def _emit(self, m: Module, current: stream.Interface, payload: stream.Interface) -> None:
         o, params, packet, beat = self.o, self._params, current.p, payload.p
         width, size = params.width, params.beat_bytes
-        transport = self._headers.image(m, packet)
-        headers = envelop(params.framings, packet, self.mac, self.gids[packet.sgid_index], transport)
+        transport, entry = self._headers.image(m, packet), self.gids[packet.sgid_index]
+        if params.infiniband:
+            headers = infiniband.envelop(packet, self.own, entry, transport)
+        else:
+            headers = ethernet.envelop(params.framings, packet, self.own.mac, entry, transport)
         count = -(-len(headers) // width)
         header_beat = Signal(count, init=1)  # one-hot, and 0 once the headers are out
         overlay = Const(0, width)
         for n in range(count):
-            overlay |= Mux(header_beat[n] & ~packet.plain, headers[n * width : (n + 1) * width], 0)
+            overlay |= Mux(header_beat[n], headers[n * width : (n + 1) * width], 0)
 
         # A beat that two parts share waits in `o`, not yet valid, for the second.
         unfinished, sharing = beat.last & beat.note.shares_beat, Signal()

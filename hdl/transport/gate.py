@@ -3,17 +3,21 @@
 from enum import Enum
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.contexts import QPN_BITS, Fault, Setup, Transport, handle_table, owner, token, token_event
 from verbena.hdl.descriptors import Fields, failure, loaded, report
-from verbena.hdl.link.eth.addresses import path
+from verbena.hdl.link.addresses import identity, path
+from verbena.hdl.link.ib.ingress import port_shape
+from verbena.hdl.link.ib.layouts import port_counts
+from verbena.hdl.link.ib.port import turns
 from verbena.hdl.records import counts, flow, layout_of, pulses, struct, traces
 from verbena.hdl.stream.flow import address, copy, merge, outbox, post
 from verbena.hdl.stream.lanes import LaneQueues
 from verbena.hdl.stream.table import Visit, reader
+from verbena.hdl.transport.clearance import CLEARED, Clearance
 from verbena.hdl.transport.opcodes import syndrome
 from verbena.hdl.transport.segments import last_packet
 from verbena.hdl.transport.states import answers_reads, sends
@@ -31,7 +35,8 @@ class Source(Enum):
 def outgoing(params: Parameters) -> Fields:
     """A packet with its addresses. One to `discard` only gives back its place in the buffer."""
     ends = {"transport": Transport, "qpn": QPN_BITS, "dest_qpn": QPN_BITS, "pkey": 16}
-    return {**loaded(params), **ends, **path(params), "discard": 1, "looped": 1, "echoed": 1}
+    way = path(params) | (CLEARED if params.infiniband else {})
+    return {**loaded(params), **ends, **way, "discard": 1, "looped": 1, "echoed": 1}
 
 
 class Gate(wiring.Component):
@@ -41,20 +46,26 @@ class Gate(wiring.Component):
     reported to the completer, such a READ response becomes a NAK, and either stops the packets behind it.
     The completer is also told of what nobody will acknowledge: LOCAL_INV, and unreliable packets.
 
-    A packet for the port's own `mac` is `looped`. One for a group is `echoed` as well as sent, if `grouped`.
+    A packet for the port's `own` address is `looped`. One for a group is `echoed` as well as sent, if
+    `grouped`. On InfiniBand a packet takes a third cycle, and waits for its VL's credit and turn.
     """
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
         state = ("state", "cause", "generation", "epoch")
         config = ("transport", "qpn_high", "pd", "mtu_shift", "dest_qpn", "pkey", "qkey", *path(params))
+        link = {}
+        if params.infiniband:
+            withheld = port_counts("port_xmit_discards", "port_xmit_constraint_errors")
+            link = {"turns": Out(turns(port_shape(params))), "withheld": Out(withheld)}
         super().__init__(
             {
                 **owner(params, "sent", *state, *config),
                 "handle": Out(reader(params.handles, struct(handle_table(params)))),
                 "i": In(pulses(loaded(params))),
-                "paused": In(params.lanes),
-                "mac": In(48),
+                "paused": In(params.all_lanes),
+                "own": In(identity(params)),
+                **link,
                 "grouped": In(1),
                 "o": Out(flow(outgoing(params))),
                 "report": Out(flow(report(params))),
@@ -69,14 +80,17 @@ class Gate(wiring.Component):
         m = Module()
         params, o = self._params, self.o
         layout = struct({name: shape for name, shape in loaded(params).items() if name != "lane"})
-        m.submodules.queues = queues = LaneQueues(layout, params.lanes, params.in_flight)
+        m.submodules.queues = queues = LaneQueues(layout, params.all_lanes, params.in_flight)
         events = merge(m, "events", {Source.PACKET: queues.o, Source.TOKEN: token_event(m, self.setup)})
         self._visit = visit = Visit(m, events, self.context, self.update)
+        self._link = link = Clearance(m, params, self.turns, self.own) if params.infiniband else None
         packet = visit.event
         m.d.comb += [
             queues.i.valid.eq(self.i.valid),
             *copy(queues.i.p, self.i.p),
-            queues.eligible.eq(~self.paused),
+            queues.eligible.eq(
+                ~self.paused & (link.eligible(queues.occupied & ~self.paused) if link else -1)
+            ),
             *copy(queues.judged, packet),
             self.handle.slot.eq(layout_of(DESTINATION)(visit.waiting.p.remote_address).handle),
         ]
@@ -85,11 +99,19 @@ class Gate(wiring.Component):
 
         with m.FSM():
             # Waiting for the link here, and not in PASS, keeps the entry fresh. A token does not wait for it.
-            visit.states("PASS", when=~o.valid | o.ready | self.setup.valid, SETUP=Source.TOKEN)
+            first = "CLEAR_WAY" if link else "PASS"
+            visit.states(first, when=~o.valid | o.ready | self.setup.valid, SETUP=Source.TOKEN)
+            if link:
+                with visit.step("CLEAR_WAY", "PASS"):
+                    m.d.comb += self.handle.slot.eq(self._target.handle)
             with visit.step("PASS", "LOAD"), m.If(queues.current):
                 blocked = o.valid | self.report.valid | self.failure.valid
                 with m.If(self.paused.bit_select(packet.lane, 1) | blocked):
                     m.d.comb += queues.put_back.eq(1)
+                if link:
+                    with m.Elif(self._sent & ~self._lost & ~link.chosen):
+                        m.d.comb += queues.put_back.eq(1)
+                        link.hold(packet.lane)
                 with m.Else():
                     m.d.comb += queues.pop.eq(1)
                     self._pass(m)
@@ -100,30 +122,45 @@ class Gate(wiring.Component):
         return m
 
     def _judge(self, m: Module) -> None:
+        params, link = self._params, self._link
         packet, qp, handle = self._visit.event, self._visit.entry, self.handle.data
         self._target = target = layout_of(DESTINATION)(packet.remote_address)
         halted = qp.requests_halted & (qp.sent_epoch == packet.epoch)
         request_due = sends(qp.state) & (packet.epoch == qp.epoch) & ~halted
         acknowledge = packet.opcode == Operation.ACKNOWLEDGE
         reply_due = Mux(acknowledge, qp.state != QpState.RESET, answers_reads(qp.state, qp.cause))
-        datagram = (qp.transport == Transport.UD) & self._params.ud
-        lost = datagram & ~(handle.valid & (handle.pd == qp.pd) & (target.handle < self._params.handles))
-        self._is = facts = Signal(
-            struct(dict.fromkeys(("due", "faulty", "local", "datagram", "looped", "echoed"), 1)), name="is"
-        )
+        raw, ud = qp.transport == Transport.RAW_PACKET, (qp.transport == Transport.UD) & params.ud
+        datagram = ud | raw & params.infiniband
+        astray = datagram & ~(handle.valid & (handle.pd == qp.pd) & (target.handle < params.handles))
+
+        self._way = way = Signal(struct(path(params)), name="way")
+        m.d.comb += copy(way, qp)
+        with m.If(datagram):
+            m.d.comb += copy(way, handle)
+        if link:
+            link.examine(packet, qp, way)
+            looped, withheld = link.facts.looped, link.facts.outcast | link.refused
+        else:
+            looped, withheld = (way.dest_mac == self.own.mac) & ~raw, Const(0)
+
+        names = ("due", "faulty", "local", "datagram", "looped", "echoed")
+        self._is = facts = Signal(struct(dict.fromkeys(names, 1)), name="is")
         m.d.comb += copy(
             facts,
             due=(packet.generation == qp.generation)
             & Mux(packet.reply, reply_due & ~qp.replies_halted, request_due),
-            faulty=(packet.fault != Fault.NONE) | lost,
+            faulty=(packet.fault != Fault.NONE) | astray,
             local=packet.fault == Fault.LOCAL,
             datagram=datagram,
-            echoed=datagram & (target.qpn == MULTICAST_QPN) & self.grouped,
-            looped=Mux(datagram, handle.dest_mac == self.mac, qp.dest_mac == self.mac)
-            & (qp.transport != Transport.RAW_PACKET),
+            echoed=ud & (target.qpn == MULTICAST_QPN) & self.grouped,
+            looped=looped,
         )
-        self._discard = Signal(name="discard")
-        m.d.comb += self._discard.eq(~facts.due | facts.faulty & ~packet.reply)
+        self._discard, self._sent, self._lost = (Signal(name=name) for name in ("discard", "sent", "lost"))
+        m.d.comb += [
+            self._discard.eq(~facts.due | facts.faulty & ~packet.reply),
+            self._sent.eq(~self._discard & ~facts.looped),
+            self._lost.eq(self._sent & withheld),
+        ]
 
     def _describe(self, m: Module) -> None:
         packet, qp, facts, o = self._visit.event, self._visit.entry, self._is, self.o
@@ -133,16 +170,18 @@ class Gate(wiring.Component):
             m,
             o,
             packet,
+            self._way,
             qp,
+            *([self._link.facts] if self._link else []),
             qpn=Cat(packet.slot, qp.qpn_high),
             ack_req=packet.ack_req & (qp.transport == Transport.RC),
-            discard=self._discard,
-            looped=facts.looped,
-            echoed=facts.echoed & ~facts.looped,
+            discard=self._discard | self._lost & ~facts.echoed,
+            looped=facts.looped | self._lost,
+            echoed=facts.echoed & ~facts.looped & ~self._lost,
         )
         with m.If(~o.valid & facts.datagram):
             qkey = Mux(packet.rkey[-1], qp.qkey, packet.rkey)
-            m.d.sync += copy(o.p, self.handle.data, dest_qpn=self._target.qpn, rkey=qkey)
+            m.d.sync += copy(o.p, dest_qpn=self._target.qpn, rkey=qkey)
         with m.If(~o.valid & (packet.fault != Fault.NONE)):
             nak = Mux(
                 denied, *(syndrome(AethKind.NAK, code) for code in (Nak.REMOTE_ACCESS, Nak.REMOTE_OPERATION))
@@ -160,10 +199,17 @@ class Gate(wiring.Component):
         packet, qp, facts = self._visit.event, self._visit.entry, self._is
         discarded = Mux(facts.local, ~facts.due, self._discard)
         post(m, self.o)
-        m.d.comb += copy(self.trace.issue, packet, facts, valid=1, discarded=discarded)
+        m.d.comb += copy(self.trace.issue, packet, facts, valid=1, discarded=discarded, lost=self._lost)
         m.d.comb += self.count.tx_discarded.eq(discarded)
         with m.If(~self._discard):
             m.d.comb += copy(self.count, sent_pkts=~facts.looped, loopback_pkts=facts.looped | facts.echoed)
+        if link := self._link:
+            link.release(packet.lane, charged=self._sent & ~self._lost)
+            m.d.comb += copy(
+                self.withheld,
+                port_xmit_constraint_errors=self._lost & link.facts.outcast,
+                port_xmit_discards=self._lost & ~link.facts.outcast,
+            )
         with m.If(facts.due & packet.reply & facts.faulty):
             m.d.sync += qp.replies_halted.eq(1)
             post(m, self.failure)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Signal, Value
 
 from verbena.hdl.records import assemble
 from verbena.hdl.transport.opcodes import OPERANDS_AT
@@ -15,6 +15,11 @@ from verbena.models.spec.record import Record
 def _size(header: Record) -> int:
     """An atomic's operands come from the transmit buffer."""
     return OPERANDS_AT if header is h.ATOMIC_ETH else header.size
+
+
+def padded(size: Value, more: int = 0) -> Value:
+    """`size` and a whole number of words `more`, rounded up to a word."""
+    return Cat(Const(0, 2), (size + (3 + more))[2:])
 
 
 class TransportHeaders:

@@ -2,14 +2,23 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from verbena.hdl.contexts import attachment_table, reads
 from verbena.hdl.descriptors import Fields, qp, request, response
-from verbena.hdl.link.eth.addresses import as_gid, gid_bits, gid_table, holders
+from verbena.hdl.link.addresses import (
+    as_gid,
+    gid_bits,
+    gid_table,
+    holders,
+    identity,
+    origin,
+    p_keys_match,
+    path_mask,
+)
 from verbena.hdl.link.parser import SUMMARY, Parser, is_foreign
 from verbena.hdl.records import counts, flow, layout_of, pulses, struct, traces
 from verbena.hdl.stream.beats import beat_layout
@@ -17,9 +26,10 @@ from verbena.hdl.stream.fifo import SHALLOW, Fifo
 from verbena.hdl.stream.flow import advance_slowly, channel, copy, fields_of, fire, join, tally
 from verbena.hdl.stream.table import look_up, reader
 from verbena.hdl.transport import opcodes
-from verbena.hdl.transport.admission import ATTRIBUTES, OBJECTIONS, admit, replicate
-from verbena.models.spec.headers import ETH, VLAN
+from verbena.hdl.transport.admission import OBJECTIONS, admit, attributes, replicate
+from verbena.models.spec.headers import ETH, LRH, VCRC_BYTES, VLAN, Framing, LinkNextHeader
 from verbena.models.spec.opcodes import MULTICAST_QPN, OPCODES, Family, Operation, Service
+from verbena.models.spec.port import MANAGEMENT_VL
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import RAW_QP
 
@@ -76,7 +86,8 @@ class Intake(wiring.Component):
             {
                 "i": In(stream.Signature(beat_layout(params.width, lane=4))),
                 "loop": In(stream.Signature(beat_layout(params.width))),
-                "context": reads(params, *ATTRIBUTES),
+                "context": reads(params, *attributes(params)),
+                "own": In(identity(params)),
                 "gids": In(gid_table(params)),
                 "raw": In(layout_of(RAW_QP.record)),
                 "attached": In(params.attachments),
@@ -103,17 +114,19 @@ class Intake(wiring.Component):
 
         held = look_up(m, "held", frames, self.context)
         judged = channel(
-            "judged", struct(fields_of(held.p.shape()), passed=1, response=1, datagram=1, operand=1)
+            "judged", struct(fields_of(held.p.shape()), passed=1, response=1, datagram=1, headed=1, operand=1)
         )
         with advance_slowly(m, held, judged):
             opcode = held.p.opcode
             atomic = opcodes.is_a(opcode, Family.ATOMIC) | opcodes.is_a(opcode, Family.ATOMIC_ACK)
+            datagram = (opcode[5:] == Service.UD) & params.ud
             m.d.sync += copy(
                 judged.p,
                 held.p,
-                passed=admit(m, params, held.p, self.context.data, self.gids, self.count),
+                passed=admit(m, params, held.p, self.context.data, self.own, self.gids, self.count),
                 response=opcodes.is_response(opcode),
-                datagram=(opcode[5:] == Service.UD) & params.ud,
+                datagram=datagram,
+                headed=datagram & (held.p.framing != Framing.IB_LOCAL),
                 operand=atomic & (held.p.payload_length == 0) & params.atomics,
             )
         self._dispatch(m, judged, start)
@@ -155,6 +168,8 @@ class Intake(wiring.Component):
             "holders": params.gids,
             "raw": 1,
             "multicast": 1,
+            **origin(params),
+            **({"management": 1, "in_partition": 1} if params.infiniband else {}),
         }
         m.submodules.parser = parser = Parser(params.width, framings=params.framings, opcodes=served)
         m.submodules.parsed = parsed = Fifo(struct(_PARSED, ends), SHALLOW)
@@ -181,12 +196,22 @@ class Intake(wiring.Component):
             sgid=as_gid(params, found.framing, found.src_ipv4, found.sgid),
             dgid=dgid,
             holders=holders(self.gids, dgid),
-            multicast=(found.dest_qp == MULTICAST_QPN) & params.ud,
+            multicast=(found.dest_qp == MULTICAST_QPN) & (found.framing != Framing.IB_LOCAL) & params.ud,
             swap_add=Mux(found.opcode == Operation.ATOMIC_ACKNOWLEDGE, found.original, found.swap_add),
         )
+        front, back = (LRH.size, VCRC_BYTES) if params.infiniband else (0, 0)
+        if params.infiniband:
+            m.d.comb += copy(
+                parsed.i.p,
+                path_bits=found.dlid & path_mask(self.own),
+                ipv6=found.lnh == LinkNextHeader.IPV6,
+                management=found.vl == MANAGEMENT_VL,
+                in_partition=Cat(p_keys_match(found.pkey, key) for key in self.own.p_keys).any(),
+            )
         with m.If(is_foreign(found)):
             send = {"opcode": Operation.SEND_ONLY, "se": 0, "dest_qp": self.raw.qpn, "multicast": 0}
-            m.d.comb += copy(parsed.i.p, raw=1, payload_offset=0, payload_length=found.last_byte + 1, **send)
+            length = found.last_byte + (1 - front - back)
+            m.d.comb += copy(parsed.i.p, raw=1, payload_offset=front, payload_length=length, **send)
 
         layout = struct(_PARSED, ends, fields_of(places.o.p.shape()), qp(params), copy=1, heard=1)
         frames = channel("frames", layout)
@@ -197,7 +222,7 @@ class Intake(wiring.Component):
     def _dispatch(self, m: Module, judged: stream.Interface, start: Signal) -> None:
         """Announces a datagram's network header, and then hands on the packet with its payload."""
         packet, announced = judged.p, Signal()
-        header_due = packet.passed & packet.datagram & ~announced
+        header_due = packet.passed & packet.headed & ~announced
         has_operands = packet.passed & packet.operand
         has_payload = packet.passed & packet.payload_length.any() | has_operands
         room = ~header_due & (self.payloads.ready | ~has_payload) & (self.operands.ready | ~has_operands)
@@ -211,7 +236,7 @@ class Intake(wiring.Component):
                 link.valid.eq(judged.valid & wanted & room),
                 *copy(link.p, packet, length=packet.payload_length),
             ]
-        network = Mux(packet.vlan, Const(ETH.size + VLAN.size), ETH.size)
+        network = LRH.size if self._params.infiniband else Mux(packet.vlan, ETH.size + VLAN.size, ETH.size)
         skip = Mux(header_due, network, Mux(packet.operand, 0, packet.payload_offset))
         m.d.comb += [
             self.payloads.valid.eq(judged.valid & header_due | fire(judged) & has_payload),

@@ -53,11 +53,11 @@ class Source(Enum):
 
 
 def buffer_place(params: Parameters) -> Fields:
-    return {"bank": range(params.lanes), "beat": range(tx_beats(params))}
+    return {"bank": range(params.all_lanes), "beat": range(tx_beats(params))}
 
 
 def release(params: Parameters) -> Fields:
-    return {"lane": range(params.lanes), "beats": range(tx_beats(params))}
+    return {"lane": range(params.all_lanes), "beats": range(tx_beats(params))}
 
 
 class Loader(wiring.Component):
@@ -77,11 +77,11 @@ class Loader(wiring.Component):
                 "requests": In(flow(order(params))),
                 "extension": In(extension_port()),
                 "replies": In(flow(order(params))),
-                "requester_wants": In(params.lanes),
-                "replier_wants": In(params.lanes),
-                "request_room": Out(params.lanes),
-                "reply_room": Out(params.lanes),
-                "ack_room": Out(params.lanes),
+                "requester_wants": In(params.all_lanes),
+                "replier_wants": In(params.all_lanes),
+                "request_room": Out(params.all_lanes),
+                "reply_room": Out(params.all_lanes),
+                "ack_room": Out(params.all_lanes),
                 "store": Out(pulses(buffer_place(params), data=params.width)),
                 "o": Out(pulses(loaded(params))),
                 "released": In(pulses(release(params))),
@@ -159,7 +159,7 @@ class Loader(wiring.Component):
         """Gives each part its place in the buffer. Returns the stream of parts, and those that have one."""
         params, packet = self._params, packets.p
         size, depth = params.beat_bytes, tx_beats(params)
-        self._tail = per_lane("tail", params.lanes, range(depth))
+        self._tail = per_lane("tail", params.all_lanes, range(depth))
         beats, beat = Signal(range(depth)), Signal(range(depth))
         skew = Mux(packet.inline, 0, packet.address[: exact_log2(size)])
         length, start = Mux(packet.inline, packet.size, packet.length), Cat(skew, beat)
@@ -204,7 +204,7 @@ class Loader(wiring.Component):
     def _account(self, m: Module, packets: Any, taken: Any) -> None:
         """Counts what each lane holds, and says who has room."""
         params, tail = self._params, self._tail
-        depth, lanes = tx_beats(params), params.lanes
+        depth, lanes = tx_beats(params), params.all_lanes
         largest = MAX_MTU // params.beat_bytes + 2 * MAX_SGE
         counted = ~Cat(self.requests.valid, self.replies.valid, packets.valid, taken.valid).any()
         starved = []

@@ -58,9 +58,9 @@ class Replier(wiring.Component):
                 "fetcher": Out(fetch_port(params)),
                 "o": Out(flow(order(params))),
                 "failure": Out(flow(failure(params))),
-                "room": In(params.lanes),
-                "ack_room": In(params.lanes),
-                "wants": Out(params.lanes),
+                "room": In(params.all_lanes),
+                "ack_room": In(params.all_lanes),
+                "wants": Out(params.all_lanes),
                 "setup": token(params),
                 "count": Out(counts("reply_cache_miss")),
             }

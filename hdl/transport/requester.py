@@ -57,13 +57,13 @@ class Requester(wiring.Component):
                 "kick": In(flow(qp(params))),
                 "nudge": In(flow(qp(params))),
                 "seek": Out(flow(seek(params))),
-                "freed": Out(pulses(lane=range(params.lanes))),
-                "contended": In(params.lanes),
+                "freed": Out(pulses(lane=range(params.all_lanes))),
+                "contended": In(params.all_lanes),
                 "o": Out(flow(order(params))),
                 "extension": Out(extension_port()),
                 "record": Out(flow(record(params), imm=32)),
-                "room": In(params.lanes),
-                "wants": Out(params.lanes),
+                "room": In(params.all_lanes),
+                "wants": Out(params.all_lanes),
                 "setup": token(params),
                 "count": Out(counts("retransmitted_pkts", "wqe_discarded")),
                 "trace": Out(traces("rewind", "drain")),
@@ -97,7 +97,7 @@ class Requester(wiring.Component):
 
     def _pace(self, m: Module) -> None:
         """Keeps track of the lanes that must wait."""
-        queues, lanes = self._queues, self._params.lanes
+        queues, lanes = self._queues, self._params.all_lanes
         self._full = Signal(lanes, name="awaiting_room")
         self._blocked = Signal(lanes, name="awaiting_answers")
         m.d.sync += [
@@ -117,8 +117,8 @@ class Requester(wiring.Component):
         wqe, qp = self._visit.event, self._visit.entry
         self._segment = Segment(m, wqe.length, qp.send_packet, qp.mtu_shift)
         self._last_packet = Signal(PACKET_BITS, name="last_packet")
-        self._owner = per_lane("owner", self._params.lanes, len(wqe.slot))
-        self._blocks = per_lane("blocks", self._params.lanes, TURN_BITS + 1)
+        self._owner = per_lane("owner", self._params.all_lanes, len(wqe.slot))
+        self._blocks = per_lane("blocks", self._params.all_lanes, TURN_BITS + 1)
         self._used = Signal(TURN_BITS + 1, name="blocks_used")
         used = Mux(Value.cast(self._owner[wqe.lane]) == wqe.slot, self._blocks[wqe.lane], 0)
         m.d.sync += [self._used.eq(used), self._last_packet.eq(last_packet(wqe.length, qp.mtu_shift))]

@@ -11,6 +11,7 @@ from verbena.hdl.contexts import Message, Reply, Setup, Transport, owner, token,
 from verbena.hdl.descriptors import INVALIDATE, RECEIPT, Guard, Task, job, notice, request
 from verbena.hdl.host.rings import entry_address, wrap
 from verbena.hdl.host.srqs import srq_port
+from verbena.hdl.link.addresses import origin
 from verbena.hdl.records import counts, flow, traces
 from verbena.hdl.stream.flow import address, copy, merge, outbox, post
 from verbena.hdl.stream.table import Visit
@@ -149,6 +150,7 @@ class Responder(wiring.Component):
             restart=facts.distance[-1] & facts.goes_back,
             read_index=qp.read_tail,
             va=Mux(facts.read, packet.va, receipt),
+            **{name: packet[name] for name in origin(self._params)},
         )
 
     def _decide(self, m: Module) -> None:
@@ -197,7 +199,7 @@ class Responder(wiring.Component):
             *copy(o.p, task=Task.DISCARD, **_NO_EFFECT),
             o.valid.eq(packet.length.any() | packet.operand),
         ]
-        with m.If(packet.datagram & ~self._second):
+        with m.If(packet.headed & ~self._second):
             post(m, o, consumes=1)
             self._again(m)
 
@@ -245,9 +247,9 @@ class Responder(wiring.Component):
     def _accept(self, m: Module) -> None:
         packet, qp, facts, o = self._visit.event, self._visit.entry, self._is, self.o
         post(m, o)
-        with m.If((packet.datagram | facts.invalidates) & ~self._second):
+        with m.If((packet.headed | facts.invalidates) & ~self._second):
             m.d.sync += copy(o.p, retires=0, answers=0, ends=0)
-            with m.If(packet.datagram):
+            with m.If(packet.headed):
                 header = Mux(packet.framing == Framing.ROCE_V2_IPV4, IPV4.size, GRH_AREA_BYTES)
                 m.d.sync += copy(o.p, consumes=1, length=header, offset=GRH_AREA_BYTES - header)
             self._again(m)

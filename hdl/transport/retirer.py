@@ -8,11 +8,13 @@ from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.contexts import Fault, Transport, owner
 from verbena.hdl.descriptors import RECEIPT, Task, answer, completion, conclusion, failure
+from verbena.hdl.link.addresses import origin
 from verbena.hdl.records import counts, flow, traces
 from verbena.hdl.stream.flow import address, copy, outbox, post, select
 from verbena.hdl.stream.table import Visit
 from verbena.hdl.transport.opcodes import syndrome
 from verbena.models.spec.codes import Cause, QpState, WcOpcode, WcStatus
+from verbena.models.spec.headers import Framing
 from verbena.models.spec.opcodes import AethKind, Nak
 from verbena.models.spec.presets import Parameters
 
@@ -46,6 +48,7 @@ class Retirer(wiring.Component):
     """
 
     def __init__(self, params: Parameters) -> None:
+        self._params = params
         config = ("state", "draining", "qpn_high", "transport", "shared", "send_cq", "recv_cq")
         errors = ("req_cqe_error", "req_cqe_flush_error", "resp_cqe_error", "resp_cqe_flush_error")
         super().__init__(
@@ -158,6 +161,7 @@ class Retirer(wiring.Component):
         good, refused = self._status == WcStatus.SUCCESS, self._cause != Cause.NONE
         received, receipt = good & receive, RECEIPT(job.va[: RECEIPT.size])
         datagram = received & (qp.transport == Transport.UD)
+        unconnected = received & qp.transport.matches(Transport.UD, Transport.RAW_PACKET)
         outbox(m, self.completion, self.answer, self.failure)
         address(
             m,
@@ -173,10 +177,11 @@ class Retirer(wiring.Component):
             byte_len=Mux(good, job.byte_len, 0),
             with_imm=received & job.with_imm,
             with_inv=received & job.revokes,
-            with_grh=datagram,
+            with_grh=datagram & (receipt.framing != Framing.IB_LOCAL),
             imm=Mux(received & (job.with_imm | job.revokes), job.word, 0),
             framing=Mux(datagram, receipt.framing, 0),
             src_qp=Mux(datagram, receipt.src_qp, 0),
+            **{name: Mux(unconnected, job[name], 0) for name in origin(self._params)},
         )
         address(
             m,

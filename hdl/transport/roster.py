@@ -16,7 +16,7 @@ class Roster:
 
     def __init__(self, m: Module, params: Parameters, eligible: Value) -> None:
         self._m = m
-        m.submodules.lists = self.lists = LaneQueues(struct(qp(params)), params.lanes, params.qps)
+        m.submodules.lists = self.lists = LaneQueues(struct(qp(params)), params.all_lanes, params.qps)
         self.turns = self.lists.o
         m.d.comb += self.lists.eligible.eq(eligible)
 

@@ -29,7 +29,7 @@ class Source(Enum):
 
 def fetch_tag(params: Parameters) -> Fields:
     ring = {"transport": Transport, "wide": 1, "mtu_shift": 3, "generation": GENERATION_BITS}
-    return {**qp(params), **ring, "lane": range(params.lanes), "index": INDEX_BITS}
+    return {**qp(params), **ring, "lane": range(params.all_lanes), "index": INDEX_BITS}
 
 
 class Scheduler(wiring.Component):
@@ -62,15 +62,15 @@ class Scheduler(wiring.Component):
                 "fetch": Out(
                     flow(fetch_tag(params), ring=RING_PAGE_BITS, position=MAX_RING_LOG, more=range(BLOCK))
                 ),
-                "freed": In(pulses(lane=range(params.lanes))),
-                "contended": Out(params.lanes),
+                "freed": In(pulses(lane=range(params.all_lanes))),
+                "contended": Out(params.all_lanes),
                 "setup": token(params),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        fetch, room = self.fetch, Signal(self._params.lanes)
+        fetch, room = self.fetch, Signal(self._params.all_lanes)
         burst = min(BLOCK, self._params.in_flight // 4)
         roster = Roster(m, self._params, room)
         sources = {
@@ -126,7 +126,7 @@ class Scheduler(wiring.Component):
 
     def _account(self, m: Module, roster: Roster, fetching: Signal, room: Signal, burst: int) -> None:
         """Counts each lane's fetched WQEs, and how many of the newest are of one QP."""
-        lanes, depth, lists = self._params.lanes, self._params.in_flight, roster.lists
+        lanes, depth, lists = self._params.all_lanes, self._params.in_flight, roster.lists
         fetch, fetched = self.fetch.p, Signal()
         m.d.sync += fetched.eq(fetching)
         held, run = (per_lane(name, lanes, range(depth + burst + 1)) for name in ("held", "run"))

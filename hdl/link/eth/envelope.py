@@ -5,7 +5,7 @@ from typing import Any
 
 from amaranth.hdl import Cat, Mux, Value
 
-from verbena.hdl.link.eth.addresses import IPV4_BITS
+from verbena.hdl.link.addresses import IPV4_BITS
 from verbena.hdl.link.framing import ETHERTYPES, network_offset, network_size
 from verbena.hdl.records import assemble
 from verbena.models.spec import headers as h
@@ -37,15 +37,23 @@ def _by_framing(framing: Value, framings: Sequence[Framing], choice: Callable[[F
     return value
 
 
-def envelope_bytes(framings: Sequence[Framing], entry: Any) -> Value:
-    """The bytes in front of the BTH, for packets from a GID entry."""
+def measure(
+    framings: Sequence[Framing], packet: Any, plain: Value, transport_bytes: Value, body: Value, entry: Any
+) -> dict[str, Any]:
+    """How the builder is to lay out a packet from a GID entry. Its `body` is the payload, pad and ICRC."""
 
     def size(framing: Framing) -> Value:
         return Mux(
             entry.tagged, *(network_offset(framing, tag) + network_size(framing) for tag in (True, False))
         )
 
-    return _by_framing(entry.framing, framings, size)
+    lead = _by_framing(entry.framing, framings, size) + transport_bytes
+    return {
+        "framing": entry.framing,
+        "vlan": entry.tagged,
+        "lead": Mux(plain, 0, lead),
+        "frame_bytes": Mux(plain, packet.size, body + lead),
+    }
 
 
 def envelop(framings: Sequence[Framing], packet: Any, mac: Value, entry: Any, transport: Value) -> Value:
@@ -72,4 +80,4 @@ def envelop(framings: Sequence[Framing], packet: Any, mac: Value, entry: Any, tr
     link = assemble(
         h.ETH, dst=packet.dest_mac, src=mac, ethertype=Mux(packet.vlan, EtherType.VLAN, ethertype)
     )
-    return Cat(link, Mux(packet.vlan, Cat(tag, rest), rest))
+    return Mux(packet.plain, 0, Cat(link, Mux(packet.vlan, Cat(tag, rest), rest)))

@@ -5,22 +5,14 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.crc.icrc import IcrcChecker
-from verbena.hdl.link.eth.addresses import as_gid, gid_table, holders, is_group
-from verbena.hdl.link.parser import Parser, is_foreign
+from verbena.hdl.link.addresses import as_gid, holders, is_group
+from verbena.hdl.link.fates import VERDICT_LATENCY, announce, examine, ingress_ports, judged
+from verbena.hdl.link.parser import is_foreign
 from verbena.hdl.link.pool import PAGE_BYTES, ReceivePool
-from verbena.hdl.records import layout_of
 from verbena.hdl.stream.beats import beat_layout, delayed
-from verbena.hdl.stream.flow import copy
-from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.headers import ETH
 from verbena.models.spec.opcodes import MULTICAST_QPN
 from verbena.models.spec.presets import MAX_MTU, Parameters
-from verbena.models.spec.registers import RAW_QP
-
-FATES = tuple(COUNTERS)[: tuple(COUNTERS).index("rcvd_pkts") + 1]
-"""The counters of which each frame raises exactly one."""
-
-_VERDICT_LATENCY = 1 + IcrcChecker.LATENCY
 
 
 class EthernetIngress(wiring.Component):
@@ -32,7 +24,7 @@ class EthernetIngress(wiring.Component):
     quarter of it is in use.
     """
 
-    LATENCY = _VERDICT_LATENCY + ReceivePool.LATENCY
+    LATENCY = VERDICT_LATENCY + ReceivePool.LATENCY
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
@@ -41,12 +33,8 @@ class EthernetIngress(wiring.Component):
             {
                 "i": In(stream.Signature(beat_layout(params.width, bad=1), always_ready=True)),
                 "mac": In(48),
-                "gids": In(gid_table(params)),
-                "raw": In(layout_of(RAW_QP.record)),
                 "lane_map": In(32),
-                "o": Out(stream.Signature(beat_layout(params.width, lane=4))),
-                "count": Out(data.StructLayout(dict.fromkeys(FATES, 1))),
-                "decided": Out(data.StructLayout({"valid": 1, "committed": 1, "lane": 4})),
+                **ingress_ports(params),
                 "occupancy": Out(data.ArrayLayout(range(pages), params.lanes)),
                 "crowded": Out(1),
             }
@@ -55,32 +43,24 @@ class EthernetIngress(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         width, lanes = self._params.width, self._params.lanes
-        m.submodules.parser = parser = Parser(width, framings=self._params.framings, opcodes=())
-        m.submodules.icrc = icrc = IcrcChecker(width, framings=self._params.framings)
+        parser, icrc = examine(m, self._params, self.i)
         m.submodules.pool = pool = ReceivePool(width, size=self._params.rx_pool_kib * 1024, lanes=lanes)
-
-        m.d.comb += [parser.i.valid.eq(self.i.valid), *copy(parser.i.p, self.i.p)]
-        wiring.connect(m, parser.marked, icrc.i)
         wiring.connect(m, pool.o, wiring.flipped(self.o))
-
-        def judged(name: str, value: Value) -> Value:
-            """Something known from the summary, in the cycle of the ICRC's verdict."""
-            return delayed(m, value, _VERDICT_LATENCY - Parser.LATENCY, name=name)
 
         headers = parser.o.p
         ours, spoken, raw = self._addressed(headers)
-        raw = judged("raw", raw)
+        raw = judged(m, "raw", raw)
         mapped = self.lane_map.word_select(headers.dscp[-3:], 4)
-        lane = judged("lane", Mux((mapped < lanes) & ~is_foreign(headers), mapped, 0))
+        lane = judged(m, "lane", Mux((mapped < lanes) & ~is_foreign(headers), mapped, 0))
         checks = {
-            "rx_not_rdma": judged("not_rdma", ~headers.rdma),
-            "rx_malformed": judged("malformed", headers.malformed),
-            "rx_ip_checksum_error": judged("ip_checksum_error", headers.ip_checksum_error),
-            "rx_icrc_error": ~icrc.o.p,
-            "rx_wrong_address": judged("wrong_address", ~ours),
-            "rx_wrong_version": judged("wrong_version", ~spoken),
+            "rx_not_rdma": judged(m, "not_rdma", ~headers.rdma),
+            "rx_malformed": judged(m, "malformed", headers.malformed),
+            "rx_ip_checksum_error": judged(m, "ip_checksum_error", headers.ip_checksum_error),
+            "rx_icrc_error": ~icrc.p,
+            "rx_wrong_address": judged(m, "wrong_address", ~ours),
+            "rx_wrong_version": judged(m, "wrong_version", ~spoken),
         }
-        faults = {"rx_mac_error": delayed(m, self.i.p.bad, _VERDICT_LATENCY, name="bad")}
+        faults = {"rx_mac_error": delayed(m, self.i.p.bad, VERDICT_LATENCY, name="bad")}
         faults |= {name: fault & ~raw for name, fault in checks.items()}
 
         # The beats wait for their verdict, so that a frame is settled before the next one takes a page.
@@ -97,20 +77,7 @@ class EthernetIngress(wiring.Component):
         ]
 
         m.d.sync += self.crowded.eq(~pool.free[-2:].all())
-
-        undecided = icrc.o.valid
-        for name, fault in {
-            **faults,
-            "rx_buffer_overflow": ~pool.committed,
-            "rcvd_pkts": pool.committed,
-        }.items():
-            m.d.sync += self.count[name].eq(undecided & fault)
-            undecided &= ~fault
-        m.d.sync += [
-            self.decided.valid.eq(icrc.o.valid),
-            self.decided.committed.eq(pool.committed),
-            self.decided.lane.eq(lane),
-        ]
+        announce(m, self, icrc.valid, faults, pool)
         return m
 
     def _addressed(self, headers: data.View) -> tuple[Value, Value, Value]:

@@ -4,8 +4,9 @@ import random
 
 import cocotb
 
-from verbena.hdl.link.eth.addresses import IPV4_MAPPED, gid_table
-from verbena.hdl.link.eth.ingress import FATES, EthernetIngress
+from verbena.hdl.link.addresses import IPV4_MAPPED, gid_table
+from verbena.hdl.link.eth.ingress import EthernetIngress
+from verbena.hdl.link.fates import FATES
 from verbena.hdl.link.framing import ETHERNET
 from verbena.hdl.link.pool import PAGE_BYTES
 from verbena.models.spec.headers import Framing

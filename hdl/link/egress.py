@@ -1,4 +1,4 @@
-"""The Ethernet transmit port: from built frames to the MAC, or back to the port itself."""
+"""From built frames to the link, or back to the port itself."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def built_layout(width: int) -> data.StructLayout:
     return beat_layout(width, framing=Framing, vlan=1, plain=1, looped=1, gathered=1)
 
 
-class EthernetEgress(wiring.Component):
+class Egress(wiring.Component):
     """Fills in the ICRC, a beat a cycle. A gathered frame gets a head start, and so leaves without gaps."""
 
     def __init__(self, params: Parameters) -> None:

@@ -1,0 +1,1 @@
+"""InfiniBand's link layer. `Port` is shared by the HCA and the switch."""

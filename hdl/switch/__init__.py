@@ -1,0 +1,1 @@
+"""The switch: a core that knows no protocol, and the personality around it."""

@@ -1,0 +1,95 @@
+"""The switch's registers, but for those that its ports keep."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from verbena.hdl.host import axi
+from verbena.hdl.host.lite import PAGE_BITS, LiteSlave, Settings, decode, page_port, read_out, tick_register
+from verbena.hdl.records import layout_of
+from verbena.hdl.stream.flow import gather
+from verbena.hdl.switch.ib.router import table_ports
+from verbena.models.spec import switch as regs
+from verbena.models.spec.switch import LONGEST_LIFE, SwitchParameters
+
+
+class Registers(wiring.Component):
+    """Also clears the tables after reset, while `busy`, and counts ticks: see `Dispatcher`."""
+
+    def __init__(self, params: SwitchParameters) -> None:
+        self._params, tables, ports = params, table_ports(params), params.ports + 1
+        super().__init__(
+            {
+                "bus": In(axi.lite_master()),
+                "pages": Out(page_port()).array(ports),
+                "forwarding": Out(layout_of(regs.PORT_FORWARDING.record)).array(ports),
+                "routes": Out(tables["routes"]),
+                "groups": Out(tables["groups"]),
+                "vls": Out(tables["vls"]).array(ports),
+                "top": Out(16),
+                "periods": Out(LONGEST_LIFE + 1),
+                "busy": Out(1, init=1),
+                "changes": In(ports),
+                "irq": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        params, slave = self._params, LiteSlave(m, self.bus)
+        tick = tick_register(params.clock_mhz)
+        stored = Settings(m, slave.write, [tick, regs.ROUTE_TOP])
+        m.d.comb += self.top.eq(stored[regs.ROUTE_TOP].lid)
+        self._count_ticks(m, stored[tick].cycles)
+        self._fill_tables(m, slave.write)
+
+        changed = Signal.like(self.changes)
+        m.d.sync += changed.eq(
+            Mux(slave.reading & decode(slave.word, regs.CHANGED)[0], 0, changed) | self.changes
+        )
+        m.d.comb += self.irq.eq(changed.any())
+
+        logs = {f"{name}_log": exact_log2(getattr(params, name)) for name in ("width", "lids", "groups")}
+        build = regs.BUILD.record.encode(
+            version=regs.MAP_VERSION, ports=params.ports, lanes=params.lanes, **logs
+        )
+        values = {regs.ID: regs.MAGIC, regs.BUILD: build, regs.STATUS: self.busy, regs.CHANGED: changed}
+        parts = [read_out(slave.word, values | stored.words)]
+        for number, (page, forwarding) in enumerate(zip(self.pages, self.forwarding, strict=True), start=1):
+            own = Settings(m, page.write, [regs.PORT_FORWARDING])
+            m.d.comb += forwarding.eq(own[regs.PORT_FORWARDING])
+            here = slave.word[PAGE_BITS:] == number
+            parts += [slave.serve(m, page, number), Mux(here, read_out(page.word, own.words), 0)]
+        m.d.comb += slave.data.eq(gather([1] * len(parts), parts))
+        return m
+
+    def _count_ticks(self, m: Module, tick_cycles: Value) -> None:
+        cycle, ticks = Signal.like(tick_cycles), Signal(LONGEST_LIFE)
+        m.d.sync += [cycle.eq(cycle + 1), self.periods.eq(0)]
+        with m.If(cycle >= tick_cycles):
+            m.d.sync += [cycle.eq(1), ticks.eq(ticks + 1)]
+            m.d.sync += self.periods.eq(Cat(ticks[:bits].all() for bits in range(LONGEST_LIFE + 1)))
+
+    def _fill_tables(self, m: Module, write: Any) -> None:
+        params, sweep = self._params, Signal(range(max(self._params.lids, self._params.groups)))
+        with m.If(self.busy):
+            m.d.sync += [sweep.eq(sweep + 1), self.busy.eq(~sweep.all())]
+
+        def fill(table: Any, written: Value, slot: Value, value: Value) -> None:
+            m.d.sync += [
+                table.en.eq(self.busy | written),
+                table.slot.eq(Mux(self.busy, sweep, slot)),
+                table.data.eq(Mux(self.busy, 0, value)),
+            ]
+
+        route, group = (layout_of(each.record)(write.value) for each in (regs.ROUTE, regs.GROUP))
+        routing, grouping = (write.valid & decode(write.word, each)[0] for each in (regs.ROUTE, regs.GROUP))
+        port = Mux(route.port <= params.ports, route.port + 1, 0)
+        fill(self.routes, routing & (route.lid < params.lids), route.lid, port)
+        fill(self.groups, grouping & (group.index < params.groups), group.index, group.ports)
+        for page, vls in zip(self.pages, self.vls, strict=True):
+            selected, which = decode(page.write.word, regs.SL_TO_VL)
+            fill(vls, page.write.valid & selected & (which < 2 * (params.ports + 1)), which, write.value)

@@ -1,0 +1,17 @@
+"""The switch's parameters, as its core and its ports see them."""
+
+from dataclasses import replace
+
+from verbena.hdl.link.ib.layouts import PortShape
+from verbena.hdl.switch.layouts import CoreShape
+from verbena.models.spec.switch import PORT_0_MANAGEMENT_BLOCKS, SwitchParameters
+
+
+def core_shape(params: SwitchParameters) -> CoreShape:
+    """Port 0 and VL15 are a port and a lane like any other."""
+    return CoreShape(params.width, params.ports + 1, params.lanes + 1, params.buffer_kib)
+
+
+def port_shape(params: SwitchParameters, number: int) -> PortShape:
+    shape = PortShape(params.width, params.lanes, params.buffer_kib, params.clock_mhz)
+    return shape if number else replace(shape, management_blocks=PORT_0_MANAGEMENT_BLOCKS, internal=True)
