@@ -83,7 +83,12 @@ class InfinibandPort(Port):
     def lane(self, packet: Packet) -> int:
         return min(packet.lrh.vl, self.params.lanes)
 
+    def is_multicast(self, packet: Packet) -> bool:
+        return "grh" in packet and super().is_multicast(packet)
+
     def objection(self, qp: Attributes, packet: Packet) -> str | None:
+        if (packet.lrh.vl == MANAGEMENT_VL) != (qp.qpn == 0):
+            return "rx_bad_header"
         if _is_special(qp, 0):
             return None
         pkey, lrh = packet.bth.pkey, packet.lrh
@@ -124,7 +129,7 @@ class InfinibandPort(Port):
 
     def _is_addressed(self, packet: Packet) -> bool:
         lrh, grh = packet.lrh, packet.headers.get("grh")
-        if _is_multicast_lid(lrh.dlid) and grh and self.is_multicast(packet):
+        if _is_multicast_lid(lrh.dlid) and self.is_multicast(packet):
             return True
         by_lid = self.owns(lrh.dlid) or (lrh.dlid, lrh.vl) == (PERMISSIVE_LID, MANAGEMENT_VL)
         return by_lid and (grh is None or any(each.valid and each.gid == grh.dgid for each in self.gids))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from verbena.models.golden.addresses import Attachment, Gid, Handle, Path, gids, network_header
+from verbena.models.golden.addresses import Attachment, Gid, Handle, Path, gids
 from verbena.models.golden.attributes import Attributes
 from verbena.models.spec.headers import BTH, LinkNextHeader
 from verbena.models.spec.opcodes import MULTICAST_QPN, Operation
@@ -72,7 +72,7 @@ class Port(ABC):
             return [self.raw["qpn"]]
         if not self.is_multicast(packet):
             return [packet.bth.dest_qp]
-        group = gids(packet)[1] if network_header(packet) else None
+        _, group = gids(packet)
         return [each.qpn for _, each in sorted(self.attachments.items()) if each.valid and each.gid == group]
 
     def origin(self, packet: Packet) -> dict[str, int]:

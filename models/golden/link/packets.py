@@ -34,7 +34,7 @@ def claimed_size(lrh: Header) -> int:
 
 def has_sound_lrh(frame: bytes) -> bool:
     lrh = lrh_of(frame)
-    return len(frame) >= LRH.size and not lrh.lver and MIN_PACKET_WORDS <= lrh.pkt_len <= MAX_PACKET_WORDS
+    return len(frame) > LRH.size and not lrh.lver and MIN_PACKET_WORDS <= lrh.pkt_len <= MAX_PACKET_WORDS
 
 
 def sealed(body: bytes, *, inverted: bool = False) -> bytes:

@@ -72,26 +72,21 @@ class Switch:
         link, lrh, corrupt = self.links[source], lrh_of(frame), arrival.fault is not None
         vls = {port: self._tables.vl(source, port, lrh) for port in self._tables.outputs(source, lrh, dest)}
         copies = {port: vl for port, vl in vls.items() if vl is not None}
-        if not corrupt:
+        cuts_through = not is_multicast(lrh, dest) and any(self._cuts_through(source, port) for port in vls)
+        if cuts_through or not corrupt:
             link.counters["port_rcv_switch_relay_errors"] += max(len(vls), 1) - len(copies)
-        elif is_multicast(lrh, dest) or not all(self._cuts_through(source, port) for port in copies):
+        else:
             copies = {}
         if not copies:
             link.release(arrival)
             return
-        packet = Stored(source, self._body(frame), corrupt, len(copies), partial(link.release, arrival))
+        packet = Stored(source, _body(frame), corrupt, len(copies), partial(link.release, arrival))
         for port, vl in copies.items():
             self._outputs[port].offer(packet, vl)
 
     def _cuts_through(self, source: int, output: int) -> bool:
         rates = [self._outputs[port].forwarding["gbps"] for port in (source, output)]
         return source != 0 and rates[0] >= rates[1]
-
-    def _body(self, frame: bytes) -> bytes:
-        """What is stored of a packet, less the last word, in which the new VCRC goes."""
-        size = claimed_size(lrh_of(frame))
-        stored = min(len(frame), size + -size % self.params.beat_bytes)
-        return frame[: (stored - 1) // 4 * 4]
 
     def _entered(self, port: int, state: PortState) -> None:
         if state <= PortState.INIT:
@@ -168,6 +163,12 @@ class Switch:
 
     def _decode(self, address: int) -> tuple[Register | None, int, int]:
         return self._map.get(address % (1 << ADDRESS_BITS) & ~3, (None, 0, 0))
+
+
+def _body(frame: bytes) -> bytes:
+    """What is stored of a packet, less the last word, in which the new VCRC goes."""
+    stored = min(len(frame), claimed_size(lrh_of(frame)))
+    return frame[: (stored - 1) // 4 * 4]
 
 
 def _address_map(ports: int) -> dict[int, tuple[Register, int, int]]:

@@ -88,7 +88,7 @@ def updates(link):
         (PortState.ACTIVE, packet(vl=2), True, 0, "port_rcv_errors"),
         (PortState.ACTIVE, packet(pkt_len=2), False, 0, "port_rcv_errors"),
         (PortState.ACTIVE, packet(pkt_len=1056), False, 0, "port_rcv_errors"),
-        (PortState.ACTIVE, packet()[:7], False, 0, "port_rcv_errors"),
+        (PortState.ACTIVE, packet()[:8], False, 0, "port_rcv_errors"),
         (PortState.ACTIVE, packet(21, vl=15), True, 0, "VL15_dropped"),
         (PortState.ACTIVE, damaged(packet(2)), True, 2, "port_rcv_remote_physical_errors"),
         (PortState.ACTIVE, damaged(packet(2)), False, 2, "port_rcv_errors"),
