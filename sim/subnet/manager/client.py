@@ -63,7 +63,7 @@ class McMemberRecord:
 
 def query_path(node: Node, *, dlid: int | None = None, dgid: str | None = None, sl: int = 0) -> PathRecord:
     """The path from a node to a LID or a GID."""
-    query = {"sgid": _own_gid(node), "paths": 1, "pkey": DEFAULT_PKEY}
+    query = {"sgid": _own_gid(node), "paths": 1, "pkey": DEFAULT_PKEY, "tclass": 0}
     if (dlid is None) == (dgid is None):
         raise InputError("query_path needs either dlid or dgid")
     if dlid is not None:

@@ -11,7 +11,7 @@ from verbena.sim.subnet.manager.smps import SmpError, Smps
 from verbena.sim.subnet.manager.tasks import gather
 
 _SILENCES = 2
-"""After so many, a link is left to the periodic sweeps, lest its timeouts delay every repair."""
+"""After so many, only a patient sweep tries a link, lest its timeouts delay every repair."""
 
 
 class Fabric:

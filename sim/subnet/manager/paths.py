@@ -36,7 +36,8 @@ def find_paths(fabric: Fabric, settings: Settings, query: Fields) -> Iterator[Fi
             offsets = range(1 if "dlid" in query else max(len(slids), len(dlids)))
             for offset in offsets[: query.get("paths") or None]:
                 slid, dlid = slids[offset % len(slids)], dlids[offset % len(dlids)]
-                ports = [*_exits(source, target, dlid), *_exits(target, source, slid)] or fabric.ports
+                ports = [*_exits(source, target, dlid), *_exits(target, source, slid)]
+                ports = ports or [port for port, _ in source.links()]
                 if ports and (chosen := select(query, capacity(ports, settings.hoq_life))):
                     yield (
                         common | chosen | {"sgid": source.gid, "dgid": target.gid, "slid": slid, "dlid": dlid}

@@ -77,7 +77,7 @@ class PortSetup:
 
     def _sl_map(self, port: Port) -> bytes:
         vls = _VLS[self._vl_code(port)]
-        return bytes.fromhex("".join(f"{self._settings.vl_of(sl, vls):x}" for sl in range(SLS)))
+        return spec.pack_vls([self._settings.vl_of(sl, vls) for sl in range(SLS)])
 
     async def _map_all(self, switch: Device) -> None:
         """Gives all of a new switch's ports, in one SMP, the map that most of them need."""

@@ -18,7 +18,10 @@ from verbena.sim.testbed import Testbed
 
 _HASTY_ROUNDS = 4
 """After so many that settle nothing, the next waits its period."""
-_PATIENT_ROUNDS = 32
+_MOST_ROUNDS = 32
+_PATIENT_PERIODS = 8
+"""How often a link over which nothing answers is tried again."""
+_ALONE = "its link is down, or no agent answers beyond it; connect two nodes with activate=False"
 
 
 class Term:
@@ -48,7 +51,7 @@ class Term:
         self._leader: Device | None = None
         self._askers: set[tuple[int, int]] = set()
         self._due, self._unsettled = True, 0
-        self._period_ns, self._rejoined_ns = 0.0, math.inf
+        self._period_ns, self._patient_ns, self._rejoined_ns = 0.0, 0.0, math.inf
         self._alarm: Future[None] = Future()
 
     @property
@@ -61,15 +64,15 @@ class Term:
     @property
     def hopeless(self) -> bool:
         """A standby may have to wait for the whole fabric to be set up, so a large one gets longer."""
-        return self._unsettled > _PATIENT_ROUNDS + len(self._fabric)
+        return self.obstacle == _ALONE or self._unsettled > _MOST_ROUNDS + len(self._fabric)
 
     def end(self) -> None:
         self.state, self._alarm.then = SmState.INACTIVE, lambda: None
         self._smps.close()
 
     def hurry(self) -> None:
-        """Starts a round as if its period were over."""
-        self._period_ns = self._unsettled = 0
+        """Starts a round that tries everything."""
+        self._patient_ns, self._unsettled, self.obstacle = 0, 0, ""
         self._wake()
 
     def trapped(self, stale_lid: int | None) -> None:
@@ -156,7 +159,9 @@ class Term:
     async def _sweep(self) -> str:
         """Gives what keeps the subnet from being up."""
         askers = len(self._askers)
-        await self._fabric.explore(patient=self._now >= self._period_ns)
+        if patient := self._now >= self._patient_ns:
+            self._patient_ns = self._now + _PATIENT_PERIODS * self._settings.sweep_ns
+        await self._fabric.explore(patient)
         rivals = await self._rivals()
         if obstacle := await self._elect(rivals, newcomers=len(self._askers) > askers):
             return obstacle
@@ -168,6 +173,8 @@ class Term:
             self._rejoined_ns = self._now + TRIES * self._settings.timeout_ns
         await master.serve()
         self._swept()
+        if not self._fabric.ports and not self._due:
+            return _ALONE
         return "multicast members are joining again" if master.awaits_rejoins else ""
 
     async def _rivals(self) -> list[election.Rival]:
