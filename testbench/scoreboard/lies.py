@@ -2,6 +2,7 @@
 
 import pytest
 
+from verbena.models.spec.presets import PRESETS
 from verbena.models.spec.rings import CQE
 from verbena.models.spec.trace import TRACE_EVENTS
 from verbena.models.wire import Link, inspect
@@ -51,7 +52,7 @@ def _run(monkeypatch, preset, scenario, lie):
     monkeypatch.setattr(
         rigs, "Scoreboard", type("Misled", (Scoreboard,), {n: relay(n) for n in OBSERVATIONS})
     )
-    with rigs.rigged("rtl", preset, rtl="a") as rig:
+    with rigs.rigged("rtl", PRESETS[preset], rtl="a") as rig:
         scenario(rig)
 
 

@@ -5,7 +5,8 @@ import pytest
 from verbena.models.golden.link.packets import flow_control, flow_control_of, is_link_packet, sealed
 from verbena.models.spec.codes import EventKind, QpType
 from verbena.models.spec.opcodes import Operation
-from verbena.models.spec.port import PORT_COUNTER, PORT_COUNTERS, PortState
+from verbena.models.spec.port import PORT_COUNTER, PORT_COUNTERS, PortState, window
+from verbena.models.spec.presets import PRESETS
 from verbena.testbench.scoreboard.lies import (
     Scenarios,
     altered,
@@ -21,12 +22,13 @@ from verbena.testbench.scoreboard.lies import (
 
 scenarios = Scenarios("ib10")
 refuses = scenarios.refuses
+WINDOW = window(PRESETS["ib10"].rx_pool_kib, PRESETS["ib10"].lanes)
 
 
-def update_with(**steps):
+def update_with(least_fccl=0, **steps):
     def lie(name, *details):
-        if name == "frame_out" and is_link_packet(details[0]):
-            update = flow_control_of(details[0])
+        update = name == "frame_out" and is_link_packet(details[0]) and flow_control_of(details[0])
+        if update and update.fccl >= least_fccl:
             changed = {field: getattr(update, field) + step for field, step in steps.items()}
             return [(name, sealed(bytes(update.replace(**changed))), False)]
         return None
@@ -73,11 +75,12 @@ def connected(rig):
 
 @refuses(
     {
+        "a leaked block": (update_with(WINDOW + 1, fccl=-1), "come to rest with FCCL"),
         "a source LID": (cqe_with(slid=1), "slid: expected"),
         "a GRH that was not there": (cqe_with(with_grh=1), "with_grh: expected 0x0"),
         "a payload in the GRH's place": (
             write_of(50, lambda at, data: [(at - 40, data)]),
-            "that the model leaves alone",
+            "DMA write .* differs",
         ),
     }
 )
