@@ -79,17 +79,17 @@ class Forwarding:
     def arrive(self, passage):
         journey, lrh, before = Journey(passage), lrh_of(passage.data), self._counts()
         self._model.receive(passage.port, passage.data, passage.bad, passage.tag)
-        group = None if passage.tag else self._groups.get(lrh.dlid)
-        for port, departure in self._departures():
-            vl = lrh_of(departure.data).vl
-            queue = passage.port, lrh.vl, port, vl, group
-            journey.copies.append(copy := Copy(journey, port, vl, queue, self._gbps(port)))
+        departures = dict(self._departures())
+        vls = {port: lrh_of(departure.data).vl for port, departure in departures.items()}
+        way = passage.port, lrh.vl, None if passage.tag else self._groups.get(lrh.dlid), *vls.items()
+        for port, departure in departures.items():
+            journey.copies.append(copy := Copy(journey, port, vls[port], (*way, port), self._gbps(port)))
             self._awaited[port, departure.data, departure.bad].append(copy)
         journey.counts = self._counts() - before
         return journey
 
     def depart(self, passage):
-        """The copy that this is. All arrivals must have been given."""
+        """Finds the copy that this is. All arrivals must have been given."""
         awaited = self._awaited[passage.port, passage.data, passage.bad]
         if not awaited:
             raise MismatchError(f"the model does not send {describe(passage)}{self._nearest(passage)}")
@@ -107,7 +107,6 @@ class Forwarding:
         if (ahead := self._latest.get(copy.queue)) and ahead.journey.passage.first_cycle > came.first_cycle:
             raise MismatchError(f"{describe(ahead.sent)} has overtaken {describe(passage)}")
         self._latest[copy.queue] = copy
-        return copy
 
     def may_discard(self, copy):
         """Whether its port has gone down since it came, or has had a lifetime."""
@@ -125,7 +124,7 @@ class Forwarding:
             for sender in link.senders:
                 sender.fccl = (sender.fctbs + MAX_CREDITS) % MODULUS
             while departure := self._model.transmit(port):
-                if departure.bad or not is_link_packet(departure.data):
+                if not is_link_packet(departure.data):
                     yield port, departure
 
     def _counts(self):

@@ -109,7 +109,7 @@ class Transmitter:
         if not last:
             return None
         data, self._data, bad = self._data, b"", bool(user & _BAD)
-        assert bool(kind) == (is_link_packet(data) and not bad), f"{where}: tuser[1] is wrong"
+        assert bool(kind) == is_link_packet(data), f"{where}: tuser[1] is wrong"
         return Passage(self._port, data, bad, first_cycle, cycle, tid)
 
     def _beat(self):

@@ -6,14 +6,12 @@ the counters must then say so. One for which both hold is taken to be discarded.
 """
 
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from verbena.models import golden
 from verbena.models.golden.link.packets import is_link_packet
 from verbena.models.spec import port as p
 from verbena.models.spec import switch as s
-from verbena.models.spec.headers import LRH
 from verbena.sim.engines import SwitchObserver
 from verbena.testbench.scoreboard.link import LinkChecker
 from verbena.testbench.scoreboard.link.timing import LAG_CYCLES
@@ -68,6 +66,10 @@ def _decode(address):
     return None, 0, None
 
 
+def _is_data(passage):
+    return not (passage.port and is_link_packet(passage.data))
+
+
 class _Judgement:
     def __init__(self, params, events):
         self._forwarding = Forwarding(params)
@@ -76,7 +78,7 @@ class _Judgement:
         """Both by the passage that came in."""
         self._at_rest = False
         self._forward(events)
-        self._events = sorted([*map(self._matched, events), *self._releases()], key=lambda event: event.cycle)
+        self._events = sorted([*events, *self._releases()], key=lambda event: event.cycle)
 
     # What should leave, and what did
 
@@ -89,17 +91,11 @@ class _Judgement:
                     self._forwarding.write(cycle, address, value, register, port)
                 case cycle, "link", (port, up):
                     self._forwarding.link(cycle, port, up)
-                case _, "in", passage if not (passage.port and is_link_packet(passage.data)):
+                case _, "in", passage if _is_data(passage):
                     self._journeys[passage] = self._forwarding.arrive(passage)
-
-    def _matched(self, event):
-        passage = event.details
-        if event.kind != "out" or (is_link_packet(passage.data) and passage.port and not passage.bad):
-            return event
-        came = self._forwarding.depart(passage).journey.passage
-        if is_link_packet(passage.data):  # It is none, and its port's checker needs the rest of its LRH.
-            return event._replace(details=replace(passage, data=passage.data[:4] + came.data[4 : LRH.size]))
-        return event
+        for _, kind, passage in events:
+            if kind == "out" and _is_data(passage):
+                self._forwarding.depart(passage)
 
     def _releases(self):
         """Only at rest is it sure that a packet with a copy missing has left its buffer."""

@@ -1,6 +1,7 @@
 """The scoreboard must refuse each of these changes to a true record of the RTL."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 import pytest
 
@@ -28,7 +29,7 @@ def board():
 def departures(events, port=2, *, link=False):
     return [
         at
-        for at, (_, kind, passage) in enumerate(events)
+        for at, (_, kind, passage) in enumerate(takewhile(lambda event: event.kind != "rest", events))
         if kind == "out" and passage.port == port and is_link_packet(passage.data) == link
     ]
 

@@ -161,13 +161,14 @@ def an_input_that_is_busy_with_other_outputs_is_not_starved(rig):
 
 
 @case(wide=True)
-def an_input_serves_all_its_outputs(rig):
-    """When an input has a backlog for several outputs, each gets a part at once."""
-    a, *dests = rig.plug(), *(rig.plug(credits=False) for _ in range(3))
-    sent = {dest: a.stream(dest, 4, 510) for dest in dests}
+def a_standing_backlog_for_one_output_starves_no_other(rig):
+    """The backlog never shrinks, as it is fed as fast as it is served. The other output is idle."""
+    a, busy, idle = rig.plug(), rig.plug(credits=False), rig.plug()
+    sent = a.stream(busy, 60, SIZE)
     rig.settle()
-    for dest in dests:
-        dest.grant()
+    busy.grant()
+    wanted = a.stream(idle, 1, SIZE)
+    sent += a.stream(busy, 300, SIZE)
     rig.settle()
-    assert all(dest.take() == packets for dest, packets in sent.items())
-    assert max(dest.arrived[0].time_ns for dest in dests) < min(dest.arrived[-1].time_ns for dest in dests)
+    assert (busy.take(), idle.take()) == (sent, wanted)
+    assert idle.arrived[0].time_ns - a.sent[60].time_ns < 40 * rig.wire_ns(SIZE)

@@ -1,6 +1,5 @@
 """Cut-through and store-and-forward, and what each does with a corrupt packet."""
 
-from verbena.models.golden.link.packets import is_link_packet
 from verbena.models.spec.headers import LRH
 from verbena.models.spec.port import BLOCK_BYTES, FIRST_MULTICAST_LID
 from verbena.testbench.switch.case import case
@@ -59,26 +58,14 @@ def a_short_packet_that_cuts_through(rig):
     assert a.drops() == {"errors": len(short)}
 
 
-@case
-def a_packet_that_ends_with_its_lrh(rig):
-    """What leaves has only 6 bytes, which a simulated wire takes for a link packet."""
-    a, b = rig.plug_in(2)
-    [stub] = a.send(a.packet(b)[: LRH.size])
-    assert is_link_packet(poisoned(stub))
-    good = a.stream(b, 1)
-    rig.settle()
-    assert (b.take(), a.drops()) == (good, {"errors": 1})
-    assert b.port.counters("port_xmit_packets") == {"port_xmit_packets": 2}
-
-
 @case(wide=True, cocotb=True)
-def a_giant_that_cuts_through_ends_with_the_beat_of_its_length(rig):
+def a_giant_that_cuts_through_ends_with_its_length(rig):
     a, b = rig.plug_in(2)
     beat, wanted = rig.params.beat_bytes, []
     for size in (SMALLEST, BLOCK_BYTES - 2, BLOCK_BYTES + 2):
         for extra in (1, 2, 3, 4, beat, 2 * BLOCK_BYTES + 1):
             [giant] = a.send(a.packet(b, size) + rig.random.randbytes(extra))
-            wanted.append(poisoned(giant[: size + -size % beat]))
+            wanted.append(poisoned(giant[:size]))
     rig.settle()
     assert b.take(bad=True) == wanted
     assert a.drops() == {"errors": len(wanted)}
@@ -101,7 +88,7 @@ def a_bad_lrh_is_dropped_at_the_first_beat(rig):
     a, b = rig.plug_in(2)
     faults = [{"lver": 1}, {"lver": 8}, {"vl": rig.params.lanes}, {"vl": 14}]
     faults += [{"pkt_len": words} for words in (0, 2, 1056, 2047)]
-    runts = [a.packet(b)[:length] for length in (1, 2, 5, 7)]
+    runts = [a.packet(b)[:length] for length in (1, 2, 5, 7, 8)]
     good = []
     for wrong in (*(changed(a.packet(b), **fault) for fault in faults), *runts):
         a.send(wrong)

@@ -135,7 +135,7 @@ def expiry_frees_a_full_input_and_the_copies_behind(rig):
     rig.switch.group(0xC000, [b.number, c.number])
     life_ns = set_life(rig, b, 5, stall_count=3)
     sent = a.stream(0xC000, 2 * a.window // 16, 1022)
-    rig.tb.run(3 * life_ns)
+    rig.tb.run(3 * life_ns + 2 * rig.wire_ns(1022) * len(sent))
     rig.settle()
     assert (c.take(), b.drops()) == (sent, {"discards": len(sent)})
 
