@@ -59,17 +59,12 @@ def _expect_same(reported: Set[object], truth: Set[object]) -> None:
 class _Trial:
     """Each check returns what it saw, or raises."""
 
-    _log: Path
-    _opensm: Popen[bytes]
+    def __init__(self, fabric: Fabric, programs: Programs, opensm: Popen[bytes], log: Path) -> None:
+        self._fabric, self._programs, self._opensm, self._log = fabric, programs, opensm, log
 
-    def __init__(self, fabric: Fabric, programs: Programs, out: Path) -> None:
-        self._fabric, self._programs, self._out = fabric, programs, out
-
-    def checks(self) -> Iterator[Check]:
-        with self._managed("opensm"):
-            yield (up := _try("subnet up", self._subnet_up))
-            if not up.passed:
-                return
+    def with_defaults(self) -> Iterator[Check]:
+        yield (up := _try("subnet up", self._subnet_up))
+        if up.passed:
             yield _try("ibnetdiscover", self._ibnetdiscover)
             yield _try("iblinkinfo", self._iblinkinfo)
             yield _try("RC transfer", self._transfer)
@@ -79,19 +74,9 @@ class _Trial:
             yield _try("counter reset", self._reset)
             yield _try("reroute", self._reroute)
             yield _try("log", self._clean_log)
-        self._fabric.trunks[0].mend()
-        with self._managed("opensm-qos", "-Q"):
-            yield _try("opensm -Q", self._quality_of_service)
 
-    @contextmanager
-    def _managed(self, name: str, *options: str) -> Iterator[None]:
-        self._log = self._out / f"{name}.log"
-        self._log.write_bytes(b"")
-        arguments = ("--config", "opensm.conf", "--log_file", self._log, *options)
-        with self._programs.running(
-            self._fabric.nodes[0], f"{name}.txt", "opensm", *arguments
-        ) as self._opensm:
-            yield
+    def with_qos(self) -> Check:
+        return _try("opensm -Q", self._quality_of_service)
 
     def _logged(self) -> str:
         return self._log.read_text(errors="replace")
@@ -226,16 +211,30 @@ def _try(name: str, check: Callable[[], str]) -> Check:
         return Check(name, False, str(error).splitlines()[0])
 
 
+@contextmanager
+def _trial(params: Parameters, engine: str, out: Path, suffix: str, *options: str) -> Iterator[_Trial]:
+    """A new fabric, with OpenSM running on its first node. `suffix` is for the names of its files."""
+    (captures := out / f"captures{suffix}").mkdir(exist_ok=True)
+    (log := out / f"opensm{suffix}.log").write_bytes(b"")
+    with Testbed(engine, params) as testbed, Server(testbed) as server, TemporaryDirectory() as scratch:
+        for name, text in _FILES.items():
+            Path(scratch, name).write_text(text)
+        fabric, programs = Fabric(testbed, captures), Programs(server, Path(scratch), out, _TIMEOUT_S)
+        command = ("opensm", "--config", "opensm.conf", "--log_file", str(log), *options)
+        with programs.running(fabric.nodes[0], f"{log.stem}.txt", *command) as opensm:
+            yield _Trial(fabric, programs, opensm, log)
+
+
 def run(params: Parameters, engine: str, out: Path) -> list[Check]:
     """Keeps a capture of each link, and all that the programs wrote, in `out`."""
     if not params.infiniband:
         raise InputError("OpenSM needs an InfiniBand preset, such as ib10 or ib100")
     check_installed()
     out = out.absolute()
-    for folder in ("captures", "perfquery"):
-        (out / folder).mkdir(parents=True, exist_ok=True)
-    with Testbed(engine, params) as testbed, Server(testbed) as server, TemporaryDirectory() as scratch:
-        for name, text in _FILES.items():
-            Path(scratch, name).write_text(text)
-        fabric = Fabric(testbed, out / "captures")
-        return list(_Trial(fabric, Programs(server, Path(scratch), out, _TIMEOUT_S), out).checks())
+    (out / "perfquery").mkdir(parents=True, exist_ok=True)
+    with _trial(params, engine, out, "") as trial:
+        checks = list(trial.with_defaults())
+    if checks[0].passed:
+        with _trial(params, engine, out, "-qos", "-Q") as trial:
+            checks.append(trial.with_qos())
+    return checks
