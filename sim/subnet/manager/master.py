@@ -26,7 +26,8 @@ class Master:
         self._requests: dict[tuple[int, int], tuple[Mad, Peer]] = {}
         self._answers: list[tuple[Mad, Peer]] = []
         """Those to joins and leaves wait for the trees."""
-        self.awaits_rejoins = any(device.inherited for device in fabric)
+        self._met: set[int] = set()
+        self.awaits_rejoins = False
         """Meanwhile the last master's trees stay, and no new group can take an old one's MLID."""
 
     @property
@@ -37,11 +38,14 @@ class Master:
         if administration.is_request(request):
             self._requests[sender.lid, request.tid] = (request, sender)
 
-    async def configure(self) -> None:
-        """Links between switches open before routes use them, and those of hosts once they have routes."""
+    async def configure(self) -> bool:
+        """Acts on what has changed, and tells whether it has taken devices over from another master.
+
+        Links between switches open before routes use them, and those of hosts once they have routes.
+        """
         fabric = self._fabric
         if not fabric.changed:
-            return
+            return False
         lids = self._lids.assign(fabric)
         setup = PortSetup(self._smps, self._settings, lids, fabric.root)
         trunks = [port for port in fabric.ports if port.is_trunk]
@@ -52,9 +56,12 @@ class Master:
         await self._forwarding.write_routes(self._settings.routing, keep=not self._rebalance)
         self._rebalance, self._trees_due = False, True
         await setup.activate([port for port in fabric.ports if not port.is_trunk])
+        inherits = any(device.inherited and device.guid not in self._met for device in fabric)
         for device in fabric:
             device.owned = True
+            self._met.add(device.guid)
         fabric.changed = False
+        return inherits
 
     async def serve(self) -> None:
         if self._fabric.changed or not self._forwarding:

@@ -39,7 +39,8 @@ class PortSetup:
         device, orders = port.device, {}
         if port.state == PortState.ARMED:
             orders["state"] = int(PortState.ACTIVE)
-        if device.inherited and not device.owned and not device.is_switch:
+        # A host that has been away may have had another master meanwhile.
+        if not device.is_switch and (port.state == PortState.ARMED if device.owned else device.inherited):
             orders["client_reregister"] = 1
         await self._set(port, self._wanted(port), **orders)
 

@@ -168,9 +168,8 @@ class Term:
         if not self._master:
             self._master = Master(self._smps, self._fabric, self._settings, self._firmware.send)
         master = self._master
-        await master.configure()
-        if master.awaits_rejoins and self._rejoined_ns == math.inf:
-            self._rejoined_ns = self._now + TRIES * self._settings.timeout_ns
+        if await master.configure():
+            master.awaits_rejoins, self._rejoined_ns = True, self._now + TRIES * self._settings.timeout_ns
         await master.serve()
         self._swept()
         if not self._fabric.ports and not self._due:
