@@ -2,6 +2,7 @@
 
 from verbena.models.spec import registers
 from verbena.models.spec.codes import QpState, QpType
+from verbena.models.spec.headers import Framing
 from verbena.models.spec.registers import Command, Outcome
 from verbena.sim import verbs
 from verbena.testbench.hca.case import case
@@ -52,11 +53,11 @@ def an_srq_must_have_a_number_and_a_size_in_range(rig):
 @case
 def a_gid_must_have_an_index_in_range_and_a_framing_that_is_built(rig):
     _, peer = rig.raw()
-    framings = rig.params.framings
+    framings = set(rig.params.framings) - {Framing.IB_LOCAL}
     for index in (rig.params.gids, 0x80):
         for valid in (0, 1):
-            refuses(rig, Command.SET_GID, index=index, valid=valid, framing=framings[-1])
-    for framing in set(range(8)) - set(framings):
+            refuses(rig, Command.SET_GID, index=index, valid=valid, framing=min(framings))
+    for framing in set(range(8)) - framings:
         refuses(rig, Command.SET_GID, valid=1, framing=framing)
     for framing in framings:
         accepts(rig, Command.SET_GID, index=rig.params.gids - 1, valid=1, framing=framing)

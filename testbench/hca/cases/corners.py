@@ -65,7 +65,7 @@ def read_data_finds_its_buffer_after_its_record_was_evicted(rig):
     assert count(rig.a, "record_cache_miss")
 
 
-@case(**rtl_only)
+@case(**rtl_only, infiniband=False)
 def atomic_results_and_lists_find_their_buffers_after_their_records_were_evicted(rig):
     end, peer = rig.raw(depth=64, max_rd_atomic=64, **WIDE)
     for psn in range(0, 60, 2):
@@ -83,7 +83,7 @@ def atomic_results_and_lists_find_their_buffers_after_their_records_were_evicted
     assert count(rig.a, "record_cache_miss")
 
 
-@case(**rtl_only)
+@case(**rtl_only, infiniband=False)
 def naks_find_their_request_after_its_record_was_evicted(rig):
     end, peer = outstanding(rig, [WRITE] * 60)
     peer.ack(3)
@@ -95,7 +95,7 @@ def naks_find_their_request_after_its_record_was_evicted(rig):
     assert count(rig.a, "record_cache_miss")
 
 
-@case(**rtl_only)
+@case(**rtl_only, infiniband=False)
 def an_ack_that_jumps_over_an_evicted_read_is_a_retry(rig):
     end, peer = outstanding(rig, [WRITE] * 20 + [READ] + [WRITE] * 30)
     peer.ack(40)
@@ -106,7 +106,7 @@ def an_ack_that_jumps_over_an_evicted_read_is_a_retry(rig):
     in_order(end, 51)
 
 
-@case(**rtl_only, watched=False)
+@case(**rtl_only, watched=False, infiniband=False)
 def a_wqe_that_cannot_be_read_again_is_a_general_error(rig):
     """The model reads a WQE once, so the scoreboard cannot follow this."""
     with raw_bystander(rig):
@@ -117,7 +117,7 @@ def a_wqe_that_cannot_be_read_again_is_a_general_error(rig):
         has_failed(rig, end, Cause.SEND_ERROR)
 
 
-@case(**rtl_only, bus={"latency_ns": 3000})
+@case(**rtl_only, bus={"latency_ns": 3000}, infiniband=False)
 def a_qp_is_reset_while_its_records_are_read_again(rig):
     end, peer = outstanding(rig, [WRITE] * 40)
     peer.ack(39)
@@ -157,7 +157,7 @@ def owed_reads_come_back_from_the_reply_ring_once_it_is_written(rig):
     assert count(rig.a, "reply_cache_miss")
 
 
-@case(**rtl_only)
+@case(**rtl_only, infiniband=False)
 def a_reply_ring_that_fails_fails_its_qp(rig):
     """Were a failed write ignored, whatever the ring held before would be taken for the READ."""
     for failing in ({"writes": False}, {"reads": False}):
@@ -186,7 +186,7 @@ def a_saved_atomic_result_that_cannot_be_read_back_fails_its_qp(rig):
     end.holds((at, word(total)))
 
 
-@case(**rtl_only)
+@case(**rtl_only, infiniband=False)
 def a_duplicate_read_or_a_reset_overtakes_a_fetch_from_the_reply_ring(rig):
     for reset in (False, True):
         end, peer, responses = owing(rig, 40)
@@ -201,7 +201,7 @@ def a_duplicate_read_or_a_reset_overtakes_a_fetch_from_the_reply_ring(rig):
     assert count(rig.a, "reply_cache_miss")
 
 
-@case(**rtl_only)
+@case(**rtl_only, infiniband=False)
 def the_translation_caches_thrash_without_mixing_pages_up(rig):
     lines = 3 * rig.params.page_lines
     a, b = rig.pair(size=(lines + 1) * 8 * PAGE, depth=256)
@@ -216,7 +216,7 @@ def the_translation_caches_thrash_without_mixing_pages_up(rig):
         assert min(node.counters("tx_page_miss", "rx_page_miss").values()) >= lines // 2
 
 
-@case(**rtl_only, bus={"write_latency_ns": 10_000})
+@case(**rtl_only, bus={"write_latency_ns": 10_000}, infiniband=False)
 def a_full_receive_pool_drops_whole_frames_and_recovers(rig):
     end, peer = rig.raw(size=200 * MTU, path_mtu=MTU)
     data = rig.noise(200 * MTU)

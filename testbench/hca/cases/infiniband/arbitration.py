@@ -25,7 +25,8 @@ def race(rig, *loads, **options):
     """Starts a (packets, size) on each VL at once, from full lanes. Returns all the packets that leave."""
     hold(rig.a, *range(rig.params.lanes))
     peers = [load(rig, vl, *each, **options) for vl, each in enumerate(loads)]
-    rig.tb.run(rig.quiet_ns)
+    buffered = sum(min(packets * size, 1024 * rig.params.tx_buffer_kib) for packets, size in loads)
+    rig.tb.run(rig.quiet_ns + rig.cycles_ns(1.5 * buffered / rig.params.beat_bytes))
     release(rig.a)
     return peers[0].drain()
 

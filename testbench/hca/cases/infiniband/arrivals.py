@@ -189,6 +189,7 @@ def multicast_needs_a_multicast_lid_a_grh_and_qp_ffffff(rig):
     astray.append(packet.replace(dest_qp=end.qp.qp_num))
     hca_drops(rig, peer, "rx_no_group", [datagram(peer, dest_qp=MULTICAST_QPN)])
     peer.use_gid(None)
+    hca_drops(rig, peer, "rx_unknown_qp", [datagram(peer, dest_qp=MULTICAST_QPN)])
     hca_drops(rig, peer, "rx_wrong_address", [*astray, datagram(peer, dest_qp=MULTICAST_QPN, dlid=0xC000)])
 
 

@@ -150,9 +150,8 @@ def a_limit_that_has_wrapped_before_the_count_still_stops_the_vl(rig):
     sent = 0
     for packets in (30, 30, 3, 1):
         far.grant(0, sent + 65 * (packets - 1) + longest + 64)
-        heard = peer.drain()
-        assert len(heard) == packets
-        sent += blocks(*heard)
+        sent += blocks(*(peer.recv() for _ in range(packets)))
+        peer.hears_nothing()
     assert sent > CREDITS
 
 
@@ -206,8 +205,8 @@ def a_vl_without_credit_stalls_neither_another_vl_nor_vl15(rig):
         end, peer = rig.raw(size, wire=far, lane=starved)
         end.write(size)
         peer.read(0, size)
-        heard = peer.drain()
-        assert len(heard) == 1
+        heard = [peer.recv()]
+        peer.hears_nothing()
         for vl in set(range(lanes)) - {starved}:
             other, its_peer = rig.raw(wire=far, lane=vl)
             other.write(5000)

@@ -6,10 +6,11 @@ from verbena.models.spec.port import MANAGEMENT_VL, PERMISSIVE_LID
 from verbena.sim import verbs
 from verbena.testbench.hca.case import IB_BOTH, IB_NARROW, case
 from verbena.testbench.hca.cases.infiniband.support import hca_drops, kept_off_the_wire, qp0, smp, write_now
-from verbena.testbench.hca.cases.multicast import aim_at, groups
+from verbena.testbench.hca.cases.multicast import aim_at, groups, to_group
 from verbena.testbench.hca.cases.services import UC, UD, datagram, feed, neighbours
 from verbena.testbench.hca.cases.support import counting, row
 from verbena.testbench.hca.cases.ud import QP1_QKEY, delivers, ud
+from verbena.testbench.hca.ends import QKEY
 
 CONSTRAINED = "port_xmit_constraint_errors"
 FULL, LIMITED = 0x8123, 0x0123
@@ -174,6 +175,26 @@ def qp0_loops_back_while_the_port_is_down(rig):
         end.send(256, number, send_flags=0)
     end.succeed(12)
     end.holds(*((1040 + 300 * number, end.data[number:][:256]) for number in range(12)))
+
+
+@case(presets=IB_NARROW)
+def loopback_and_multicast_lead_neither_into_qp0_nor_out_of_it(rig):
+    """Not even for a QP whose SL maps to 15, which loops back to others as usual."""
+    (management, _), (other, peer) = qp0(rig), ud(rig, sgid_index=0)
+    for end in (management, other):
+        end.receive()
+    for vl in (0, MANAGEMENT_VL):
+        rig.a.map_sls([vl])
+        for sender, target in ((management, other), (other, management)):
+            sender.aim(rig.path(rig.a), target.qp.qp_num, QKEY)
+            with row((vl, sender.qp)), counting(rig.a, loopback_pkts=1, rx_bad_header=1):
+                sender.send(4, send_flags=0)
+                peer.hears_nothing()
+    management.qp.attach_mcast(groups(rig.a)[0].gid)
+    hca_drops(rig, peer, "rx_bad_header", [to_group(peer)])
+    assert not management.cq.pending + other.cq.pending
+    other.send(4, remote_qpn=other.qp.qp_num, send_flags=0)
+    other.succeed()
 
 
 @case(presets=IB_BOTH)
