@@ -11,6 +11,7 @@ from verbena.models.golden.receive_rings import SharedRing
 from verbena.models.golden.regions import Region
 from verbena.models.spec import registers as r
 from verbena.models.spec.codes import QP_TRANSITIONS, WR_OPCODES, Cause, QpState, QpType
+from verbena.models.spec.headers import Framing
 from verbena.models.spec.opcodes import MTU_BYTES
 from verbena.models.spec.record import Record
 from verbena.models.spec.registers import Command, Outcome
@@ -99,7 +100,8 @@ class Commands:
             case Command.ARM_SRQ:
                 return fields["srqn"] < params.srqs
             case Command.SET_GID:
-                return fields["index"] < params.gids and fields["framing"] in params.framings
+                has_gids = fields["framing"] != Framing.IB_LOCAL
+                return fields["index"] < params.gids and has_gids and fields["framing"] in params.framings
             case Command.SET_HANDLE:
                 has_source = not fields["valid"] or fields["sgid_index"] < params.gids
                 return params.ud and fields["handle"] < params.handles and has_source

@@ -9,7 +9,7 @@ from verbena.models.spec import registers as r
 from verbena.models.spec.headers import ETH
 from verbena.models.spec.presets import MAX_MTU, Parameters
 from verbena.models.spec.register import Register
-from verbena.models.wire import Framing, Header, Packet, Verdict, inspect
+from verbena.models.wire import Framing, Header, Packet, Verdict, decode, inspect
 from verbena.models.wire.parse import claimed_framing, hides_udp_port
 
 _COUNTERS = {
@@ -104,6 +104,9 @@ class EthernetPort(Port):
 
     def is_at(self, path: Path) -> bool:
         return path.dest_mac == self.mac
+
+    def looped(self, frame: bytes) -> Packet:
+        return decode(frame)
 
     def reaches_wire(self, packet: Packet) -> bool:
         return is_raw(packet) or packet.eth.dst != self.mac

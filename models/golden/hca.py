@@ -18,7 +18,7 @@ from verbena.models.golden.requester import HandleError
 from verbena.models.spec.codes import QpState
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import Outcome
-from verbena.models.wire import Link, Packet, decode
+from verbena.models.wire import Packet
 
 TURN_BYTES = 64 * 1024
 
@@ -190,7 +190,7 @@ class Hca:
             self._turns[qp] = 0
         if port.loops_back(packet):
             counters["loopback_pkts"] += 1
-            self._deliver(decode(frame, Link.INFINIBAND if self._link else Link.ETHERNET))
+            self._deliver(port.looped(frame))
         if not port.reaches_wire(packet):
             return None
         counters["sent_pkts"] += 1

@@ -15,7 +15,7 @@ from verbena.models.spec.headers import LinkNextHeader
 from verbena.models.spec.port import FIRST_MULTICAST_LID, MANAGEMENT_VL, PERMISSIVE_LID, window
 from verbena.models.spec.presets import MAX_MTU, Parameters
 from verbena.models.spec.register import Register
-from verbena.models.wire import Header, Link, Packet, Verdict, inspect
+from verbena.models.wire import Header, Link, Packet, Verdict, decode, inspect
 
 ALSO_PORT_ERRORS = ("rx_malformed", "rx_icrc_error", "rx_wrong_address")
 
@@ -153,6 +153,11 @@ class InfinibandPort(Port):
 
     def is_at(self, path: Path) -> bool:
         return self.owns(path.dlid)
+
+    def looped(self, frame: bytes) -> Packet:
+        """Only QP0's are on VL15, whatever the SL of another maps to."""
+        packet = decode(frame, Link.INFINIBAND)
+        return packet if "deth" in packet and packet.deth.src_qp == 0 else packet.replace(vl=0)
 
     def reaches_wire(self, packet: Packet) -> bool:
         return is_raw(packet) or not self.owns(packet.lrh.dlid)

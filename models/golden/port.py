@@ -97,6 +97,10 @@ class Port(ABC):
     def reaches_wire(self, packet: Packet) -> bool:
         """False if the packet is only for the port itself."""
 
+    @abstractmethod
+    def looped(self, frame: bytes) -> Packet:
+        """One of the port's own frames, as it comes back."""
+
     def loops_back(self, packet: Packet) -> bool:
         if not self.reaches_wire(packet):
             return True

@@ -6,7 +6,6 @@ from functools import partial
 from verbena.models.golden.queue_pairs import is_response
 from verbena.models.golden.responder import View
 from verbena.models.spec.codes import QpState
-from verbena.models.wire import decode
 from verbena.testbench.scoreboard.mismatch import require
 from verbena.testbench.scoreboard.pools import Pool, VirtualLanes
 from verbena.testbench.scoreboard.world import FEW_CYCLES
@@ -52,7 +51,7 @@ class Inbound:
 
     def looped(self, frame):
         self._world.count("loopback_pkts")
-        self._lanes[None].append((decode(frame, self._world.link), None, self._world.cycle))
+        self._lanes[None].append((self._world.shared.port.looped(frame), None, self._world.cycle))
 
     def lookup(self, passed, lane, looped, copy, slot):
         port, queue = self._world.shared.port, self._lanes[None if looped else lane]

@@ -69,6 +69,8 @@ class Buffer:
         self._advertised = None
         self._promised = 0
         """Blocks for which the other end has credits."""
+        self._raised = History()
+        """What that was before each rise since the last packet."""
         self._excess = None
 
     # Packets
@@ -76,7 +78,7 @@ class Buffer:
     def may_lack_room(self, arrival, first_cycle):
         while self._leaving and self._leaving[0][0] < first_cycle - SKEW_CYCLES:
             self._leaving.popleft()
-        if arrival.claimed <= self._promised:
+        if arrival.claimed <= min([self._promised, *self._raised.since(first_cycle)]):
             return False
         used = _blocks([*self._held, *(each for _, each in self._leaving)])[1]
         return used + arrival.claimed > self.window
@@ -87,6 +89,7 @@ class Buffer:
         self._uncounted.append(arrival)
         self._held.add(arrival)
         self._promised -= arrival.blocks * arrival.may_be_stored
+        self._raised.forget(math.inf)
 
     def release(self, cycle, arrival):
         if arrival in self._held:
@@ -132,8 +135,9 @@ class Buffer:
             )
             self._excess = Excess(cycle, max(excess, self._excess.blocks if self._excess else 0), complaint)
         self._advertised = fccl
-        if len(limits) == 1 and fitting[0] and (ahead := (fccl - abr) % MODULUS) <= self.window:
-            self._promised = max(self._promised, ahead)
+        if len(limits) == 1 and self._promised < (ahead := (fccl - abr) % MODULUS) <= self.window:
+            self._raised.end(cycle, self._promised)
+            self._promised = ahead
 
     def rest(self):
         self.explain_excess()

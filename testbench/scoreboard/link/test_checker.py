@@ -152,7 +152,8 @@ def truth():
 def check(record):
     checker = LinkChecker(new_port(Clock()), CLOCK_MHZ)
     for seen in record:
-        if arrival := getattr(checker, seen.method)(seen.cycle, *seen.details):
+        first_cycle = [seen.cycle - len(seen.details[0]) // 8] if seen.method == "frame_in" else []
+        if arrival := getattr(checker, seen.method)(seen.cycle, *seen.details, *first_cycle):
             checker.release(seen.cycle, arrival)
 
 
@@ -273,6 +274,16 @@ def test_only_a_packet_without_credit_may_find_no_room():
     assert [each.possible for each in arrivals] == [{None}, {None}, {None, overrun}]
     with pytest.raises(MismatchError, match="comes to"):
         checker.decide(arrivals[1], overrun)
+
+
+@pytest.mark.parametrize(("first_cycle", "covered"), [(490, False), (510, True)])
+def test_credits_cover_only_a_packet_that_starts_after_them(first_cycle, covered):
+    checker = active_checker()
+    for vl in range(2):
+        checker.frame_out(20, flow_control(vl, 0, WINDOW), False)
+    checker.release(500, checker.frame_in(480, packet(55), False, 40))
+    checker.frame_out(500, flow_control(0, 0, WINDOW + 55), False)
+    assert checker.frame_in(950, packet(55), False, first_cycle).surely_stored == covered
 
 
 @pytest.mark.parametrize(
