@@ -5,6 +5,7 @@ from functools import wraps
 
 from verbena.models.golden.link.packets import is_link_packet
 from verbena.models.spec.codes import Cause, QpState
+from verbena.models.spec.presets import MAX_FRAME_BYTES
 from verbena.models.spec.registers import Command
 from verbena.models.spec.trace import TRACE_EVENTS
 from verbena.sim.engines import Observer
@@ -79,8 +80,11 @@ class Scoreboard(Observer):
     def cycles_until_rest(self):
         """How much longer the HCA must stay silent before a register read finds it at rest."""
         world = self._world
-        quiet_at = world.port.checker.quiet_at if world.port else 0
-        return max(0, self._last_activity + world.longest_pause - world.cycle, quiet_at - world.cycle)
+        rest_at = self._last_activity + world.longest_pause
+        if world.port:
+            sending = world.port.checker.longest_cycles(MAX_FRAME_BYTES) if self._outbound.debt() else 0
+            rest_at = max(rest_at + sending, world.port.checker.quiet_at)
+        return max(0, rest_at - world.cycle)
 
     @_observation
     def register_write(self, address, value):

@@ -45,7 +45,10 @@ class LinkChecker:
     def can_send(self, vl):
         """Whether a packet that waits on a VL in use must leave."""
         model = self.model
-        return vl == MANAGEMENT_VL or (model.has_credit(vl) and model.arbiter.choose([vl]) is not None)
+        if vl == MANAGEMENT_VL:
+            return True
+        has_credit = model.has_credit(vl) and not self._departures.leftovers.is_unsure_of(vl)
+        return has_credit and model.arbiter.choose([vl]) is not None
 
     # States and registers
 
@@ -97,7 +100,7 @@ class LinkChecker:
                 self._allow_for(arrival, self._setting)
         went_down = state is PortState.DOWN and before[0] is not PortState.DOWN
         if went_down:
-            self._departures.went_down(cycle)
+            self._departures.leftovers.went_down(cycle)
         for vl, buffer in self._buffers.items() if went_down or vls != before[1] else ():
             buffer.restart(cycle, model.receivers[vl].window)
             if went_down:
@@ -175,18 +178,17 @@ class LinkChecker:
         departures = self._departures
         if first_cycle is None:
             first_cycle = self._earliest_start(cycle, frame, departures.last_cycle)
-        left_over = departures.is_left_over(cycle, frame, first_cycle)
         if is_link_packet(frame) and self.model.has_flow_control:
             self.counters["flow_control_sent"] += 1
             self._tally.link_packet(cycle, "flow_control_sent")
-            if not left_over:
+            if not departures.leftovers.may_be_link_packet(first_cycle):
                 horizon = departures.horizon(first_cycle)
                 settings = [self._setting, *self._settings.since(horizon)]
                 update = departures.update(cycle, frame, bad, first_cycle, settings)
                 self._buffers[update.vl].advertise(cycle, update.fccl, horizon)
         else:
             self._news_at = cycle
-            if left_over:
+            if departures.leftovers.may_be_packet(cycle, frame, first_cycle):
                 self.model.count_departure(frame)
             else:
                 if has_sound_lrh(frame) and lrh_of(frame).vl != MANAGEMENT_VL:
@@ -202,7 +204,9 @@ class LinkChecker:
             for vl in range(self.model.vls):
                 self._buffers[vl].rest()
 
+    def longest_cycles(self, size):
+        """From a frame's first beat to its last, on the slowest wire."""
+        return math.ceil((size - 1) // 8 * 64 / min(LANE_GBPS.values()) * self._clock_mhz / 1000)
+
     def _earliest_start(self, cycle, frame, previous_end):
-        """For a frame whose first beat was not seen, on a wire of any rate."""
-        slowest = math.ceil((len(frame) - 1) // 8 * 64 / min(LANE_GBPS.values()) * self._clock_mhz / 1000)
-        return max(previous_end, cycle - slowest)
+        return max(previous_end, cycle - self.longest_cycles(len(frame)))

@@ -6,6 +6,7 @@ from collections import deque
 from verbena.models.golden.link import packets
 from verbena.models.golden.link.packets import blocks, claimed_size, lrh_of
 from verbena.models.spec.port import MANAGEMENT_VL, FlowOp, PortState
+from verbena.testbench.scoreboard.link.leftovers import Leftovers
 from verbena.testbench.scoreboard.link.timing import LAG_CYCLES, PIPELINE_FRAMES
 from verbena.testbench.scoreboard.mismatch import require
 
@@ -15,7 +16,7 @@ class Departures:
         self._model, self._repeat_cycles = model, repeat_cycles
         self._ends = deque([-math.inf] * PIPELINE_FRAMES, maxlen=PIPELINE_FRAMES)
         """The last cycles of the latest frames."""
-        self._draining_until = -math.inf
+        self.leftovers = Leftovers(model)
         self._credits = [0] * model.lanes
         """The most that the port may believe it has: it can have chosen a packet before they were cut."""
         self._largest = {model.largest}
@@ -41,22 +42,8 @@ class Departures:
         elif announced:
             self._deadlines = {vl: min(self._deadlines.get(vl, cycle), cycle) for vl in range(model.vls)}
 
-    def went_down(self, cycle):
-        self._draining_until = cycle + LAG_CYCLES
-
     def credited(self, vl):
         self._credits[vl] = max(self._credits[vl], self._model.senders[vl].credits)
-
-    def is_left_over(self, cycle, frame, first_cycle):
-        """Whether a frame may be from before the port went down. No rule holds for those."""
-        down = self._model.state is PortState.DOWN
-        update = packets.flow_control_of(frame) if packets.is_link_packet(frame) else None
-        if first_cycle > self._draining_until or (update and update.op == FlowOp.INIT and not down):
-            self._draining_until = -math.inf
-            require(not down, "a frame is sent although the port is down")
-            return False
-        self._draining_until = cycle + LAG_CYCLES
-        return True
 
     def ended(self, cycle):
         self._ends.append(cycle)
@@ -92,6 +79,7 @@ class Departures:
         )
         vl = update.vl
         require(any(vl < vls for _, vls in settings), f"credits are given for VL{vl}, which is not in use")
+        self.leftovers.settle(update)
         sent = model.senders[vl].fctbs
         require(update.fctbs == sent, f"VL{vl}'s FCTBS is {update.fctbs}, and {sent} blocks were sent")
         if first_cycle > self.last_cycle + LAG_CYCLES:

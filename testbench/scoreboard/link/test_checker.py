@@ -3,6 +3,7 @@
 The record is the model's, so that these tests need no RTL. test_infiniband.py puts the checker on the RTL.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -299,3 +300,26 @@ def test_blocks_may_be_promised_again_while_their_packet_is_still_arriving(block
     else:
         with pytest.raises(MismatchError, match="promises 9 blocks more"):
             checker.frame_in(600, packet(blocks), False, first_cycle)
+
+
+@pytest.mark.parametrize(("fctbs", "explained"), [(0, True), (3, True), (5, True), (2, False), (6, False)])
+def test_packets_from_before_down_may_be_missing_from_the_start_of_fctbs(fctbs, explained):
+    checker = active_checker()
+    checker.link(10, False)
+    checker.frame_out(20, packet(1), False)
+    checker.link(70, True)
+    for state in (PortState.ARMED, PortState.ACTIVE):
+        checker.write(80, p.PORT_MOVE, 0, state)
+    for cycle, blocks in ((90, 2), (120, 3)):
+        checker.frame_out(cycle, packet(blocks), False)
+    with nullcontext() if explained else pytest.raises(MismatchError, match=f"FCTBS is {fctbs}"):
+        checker.frame_out(121, flow_control(0, fctbs, WINDOW), False)
+
+
+def test_only_so_much_can_be_left_over():
+    checker = active_checker()
+    checker.link(10, False)
+    for cycle in range(100, 900, 100):
+        checker.frame_out(cycle, packet(17), False)
+    with pytest.raises(MismatchError, match="the port is down"):
+        checker.frame_out(900, packet(17), False)
