@@ -50,8 +50,8 @@ class Fabric:
 
         With `patient` it tries again the links over which nothing has answered.
         """
-        if not self._devices:
-            await self._identify(())
+        if not self._devices and not await self._identify(()):
+            raise InputError("the manager's own port does not answer it, for it is protected by an M_Key")
         self.root.stale = True
         for device in self if patient else ():
             for port in device.ports.values():

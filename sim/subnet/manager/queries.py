@@ -40,7 +40,7 @@ def capacity(ports: Iterable[Port], life: int) -> Fields:
 
 def select(query: Fields, most: Fields, *, fixed: bool = False) -> Fields | None:
     """The best MTU, rate and lifetime that satisfy a query. Unless `fixed`, the first two may be lowered."""
-    chosen = {}
+    chosen: Fields = {}
     for name, scale in _SCALES.items():
         best = scale.index(most[name])
         ranks = range(best if fixed or name == "life" else 0, best + 1)

@@ -19,6 +19,7 @@ from verbena.sim.testbed import Testbed
 _HASTY_ROUNDS = 4
 """After so many that settle nothing, the next waits its period."""
 _MOST_ROUNDS = 32
+"""And after so many, a wait gives up."""
 _PATIENT_PERIODS = 8
 """How often a link over which nothing answers is tried again."""
 _ALONE = "its link is down, or no agent answers beyond it; connect two nodes with activate=False"
@@ -51,7 +52,8 @@ class Term:
         self._leader: Device | None = None
         self._askers: set[tuple[int, int]] = set()
         self._due, self._unsettled = True, 0
-        self._period_ns, self._patient_ns, self._rejoined_ns = 0.0, 0.0, math.inf
+        self._round_ns, self._patient_ns, self._rejoined_ns = 0.0, 0.0, math.inf
+        """When the next round is due, and the next patient one, and when the wait for rejoins ends."""
         self._alarm: Future[None] = Future()
 
     @property
@@ -97,7 +99,7 @@ class Term:
         """It returns when the manager that it follows is lost."""
         while True:
             try:
-                if self._due or self._now >= min(self._period_ns, self._rejoined_ns):
+                if self._due or self._now >= min(self._round_ns, self._rejoined_ns):
                     if not await self._round():
                         return
                 elif self._master and self._master.has_work:
@@ -122,14 +124,14 @@ class Term:
 
     async def _rest(self) -> None:
         self._alarm = Future()
-        self._testbed._at(min(self._period_ns, self._rejoined_ns), self._alarm.finish)
+        self._testbed._at(min(self._round_ns, self._rejoined_ns), self._alarm.finish)
         await self._alarm
 
     def _conclude(self, obstacle: str) -> None:
         self.obstacle, self.settled = obstacle, not (obstacle or self._due)
         self._unsettled = 0 if self.settled else self._unsettled + 1
         standby = self.state is SmState.STANDBY
-        self._period_ns = self._now + (self._settings.poll_ns if standby else self._settings.sweep_ns)
+        self._round_ns = self._now + (self._settings.poll_ns if standby else self._settings.sweep_ns)
 
     async def _round(self) -> bool:
         self._due = False

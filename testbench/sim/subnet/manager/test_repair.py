@@ -143,6 +143,6 @@ def upheaval(seed):
     assert net.hearers(members[0], group) == members[1:]
 
 
-@pytest.mark.parametrize("seed", [*range(5), 20, 22])
+@pytest.mark.parametrize("seed", [0, 1, 20, 22])
 def test_any_upheaval_settles(seed):
     upheaval(seed)

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from verbena.models.spec.mad import Method
-from verbena.models.spec.mad_subnet import HIGH_TABLE, LOW_TABLE, SmpAttribute
+from verbena.models.spec.mad_subnet import HIGH_TABLE, LOW_TABLE, PORT_INFO, SmpAttribute
 from verbena.models.spec.port import PORT_CONTROL, PortState
 from verbena.models.spec.switch import PORT_FORWARDING
 from verbena.sim import Testbed, WaitError
@@ -190,6 +190,15 @@ def test_a_manager_needs_an_infiniband_node_to_itself():
     ):
         with pytest.raises(ValueError, match=message):
             SubnetManager(device)
+
+
+def test_a_port_that_an_m_key_protects_is_reported():
+    host = Net([], [1]).hosts[0]
+    info = PORT_INFO.unpack(ask(host, Mad.directed([], Method.GET, SmpAttribute.PORT_INFO)).data)
+    locked = PORT_INFO.pack(**info | {"m_key": 7, "m_key_protect": 2, "physical_state": 0})
+    ask(host, Mad.directed([], Method.SET, SmpAttribute.PORT_INFO, locked))
+    with pytest.raises(ValueError, match="protected by an M_Key"):
+        SubnetManager(host).wait_until_up()
 
 
 def test_a_wait_for_a_subnet_that_cannot_come_up_says_why():
