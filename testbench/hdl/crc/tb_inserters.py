@@ -5,8 +5,8 @@ from itertools import product
 
 import cocotb
 
+from verbena.models.golden.link.packets import sealed
 from verbena.models.spec.headers import ICRC_BYTES, VCRC_BYTES, Framing
-from verbena.models.wire import vcrc
 from verbena.testbench.hdl.link import frames, rig
 from verbena.testbench.hdl.link.streams import PATTERNS, at_every_width, half, never
 from verbena.testbench.runner import Bench
@@ -64,7 +64,7 @@ async def icrc_of_one_link_layer(dut):
 async def vcrc_of_every_length(dut):
     async def test(block):
         bodies = [random.randbytes(size) for size in [*range(4, 4 * block.size + 4, 4), 1024]]
-        cases = [(body + vcrc(body).to_bytes(VCRC_BYTES, "little"), 0) for body in bodies]
+        cases = [(sealed(body, inverted=bad), bad) for body in bodies for bad in (False, True)]
         await insert(block, random.sample(cases, len(cases)), VCRC_BYTES)
 
     await at_every_width(dut, "vcrc", test)

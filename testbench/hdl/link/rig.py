@@ -1,9 +1,5 @@
 """Every link and CRC block at every width in one top, so that all their benches share one build."""
 
-from amaranth.hdl import Const, Module, Value
-from amaranth.lib import wiring
-from amaranth.lib.wiring import In, Out
-
 from verbena.hdl.crc.icrc import IcrcInserter
 from verbena.hdl.crc.vcrc import VcrcInserter
 from verbena.hdl.link.eth.ingress import EthernetIngress
@@ -15,6 +11,7 @@ from verbena.models.spec.headers import Framing
 from verbena.models.spec.presets import preset
 from verbena.sim.inspector.judge import Judge
 from verbena.sim.toolchain import Design
+from verbena.testbench.hdl.link.assembly import Assembly
 
 LANES = {64: 2, 128: 1, 256: 4, 512: 3}
 POOL_BYTES = 1024
@@ -38,29 +35,12 @@ def _blocks(width):
     }
 
 
-class Rig(wiring.Component):
-    """A block's `i.valid` at 64 bits is the port `NAME_64_i_valid`."""
+class Rig(Assembly):
+    """A block at 64 bits is called `NAME_64`."""
 
     def __init__(self):
-        self._blocks = {
-            f"{name}_{width}": block for width in WIDTHS for name, block in _blocks(width).items()
-        }
-        self._ports = {
-            "_".join((name, *path)): (member.flow, Value.cast(value))
-            for name, block in self._blocks.items()
-            for path, member, value in block.signature.flatten(block)
-            if not isinstance(value, Const) and path[0] != "marked"
-        }
-        super().__init__({name: flow(len(value)) for name, (flow, value) in self._ports.items()})
-
-    def elaborate(self, platform):
-        m = Module()
-        for name, block in self._blocks.items():
-            m.submodules[name] = block
-        for name, (flow, inner) in self._ports.items():
-            outer = getattr(self, name)
-            m.d.comb += {In: inner.eq(outer), Out: outer.eq(inner)}[flow]
-        return m
+        blocks = {f"{name}_{width}": block for width in WIDTHS for name, block in _blocks(width).items()}
+        super().__init__(blocks, hidden=["marked"])
 
 
 def design(params):
