@@ -81,6 +81,8 @@ class Scoreboard(Observer):
         """How much longer the HCA must stay silent before a register read finds it at rest."""
         world = self._world
         rest_at = self._last_activity + world.longest_pause
+        if self._inbound.debt():  # A frame that is dropped at lookup shows only once it has been read out.
+            rest_at += MAX_FRAME_BYTES // world.params.beat_bytes
         if world.port:
             sending = world.port.checker.longest_cycles(MAX_FRAME_BYTES) if self._outbound.debt() else 0
             rest_at = max(rest_at + sending, world.port.checker.quiet_at)
