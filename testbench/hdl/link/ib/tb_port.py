@@ -218,6 +218,7 @@ async def the_links_death_ends_a_packet_and_all_credits(dut):
         await twin.compare()
         await twin.receive(twin.packet(510)[: 2 * BLOCK_BYTES + twin.size], bad=True, dies=True)
         await twin.receive(twin.packet(SMALLEST))
+        await twin.compare()
         await twin.bring_up()
         assert await twin.offer([0], SMALLEST) is None
         await twin.receive(twin.packet(SMALLEST))
