@@ -9,7 +9,7 @@ SEED_OPTION   = $(if $(SEED),--seed "$$SEED")
 PRESET_OPTION = $(if $(PRESET),--preset "$$PRESET")
 switch        = $(if $(filter-out 0,$(1)),$(2))
 
-.PHONY: help setup sim test lint unit waves regress bench synth
+.PHONY: help setup sim test lint unit waves regress bench synth interop
 .NOTPARALLEL:
 
 help:
@@ -48,6 +48,9 @@ bench: $(READY) ## Measure the RTL's goodput, message rate and latency, and fail
 
 synth: $(READY) ## Synthesise the HCA, and fail if it is over its budgets. Takes PRESET=
 	$(BIN)/verbena synth hca --target xcup --max-luts 40000 --max-levels 10 $(PRESET_OPTION)
+
+interop: $(READY) ## Let OpenSM and its diagnostics drive a fabric of RTL
+	$(BIN)/verbena interop opensm --out build/interop
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Verbena needs Python 3.11 or later; set PYTHON=")'

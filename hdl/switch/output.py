@@ -85,10 +85,12 @@ class Output(wiring.Component):
         winner, awaited = Signal(shape.ports), Signal(shape.ports)
         served = per_lane("served", shape.lanes, shape.ports)
 
-        # The input that it has will be free when the output is, so its lanes keep their turns.
+        # The input that it has will be free when the output is, so its lanes keep their turns. With nothing
+        # to send from such inputs, it keeps a choice ready, or a busy one would always be taken by another.
+        near = named(m, "near_lanes", gather(named(m, "near", free | ours | awaited), backlogs))
         m.d.comb += [
             steer.waiting.eq(gather([1] * shape.ports, backlogs)),
-            steer.wanted.eq(gather(named(m, "near", free | ours | awaited), backlogs)),
+            steer.wanted.eq(Mux((near & steer.clear).any(), near, steer.waiting)),
         ]
         asking = self._each(m, "asking", lambda each: (each.backlog[own] & steer.choice).any())
         last_served = named(m, "last_served", gather(steer.choice, list(served)))

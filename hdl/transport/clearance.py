@@ -88,5 +88,7 @@ class Clearance:
         self._m.d.sync += [self._waiting.bit_select(lane, 1).eq(1), self._wants[lane].eq(self.facts.lane)]
 
     def release(self, lane: Value, *, charged: Value) -> None:
-        self._m.d.sync += self._waiting.bit_select(lane, 1).eq(0)
+        """A lane of packets that need no turn must not keep one from the others."""
+        wants = Mux(charged, self.facts.lane, 0)
+        self._m.d.sync += [self._waiting.bit_select(lane, 1).eq(0), self._wants[lane].eq(wants)]
         self._m.d.comb += self._turns.charge.valid.eq(charged)

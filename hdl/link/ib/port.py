@@ -32,7 +32,8 @@ def turns(shape: PortShape) -> wiring.Signature:
 
     It may send from the lane of `choice` if that is also `open`, and tells of it on `charge`, with the
     choice's `ticket`. Both take that in within two cycles. Lanes that it marks `urgent` are chosen without
-    credit. It must discard the packets of a `refusing` lane, and those above the `largest`.
+    credit. It must discard the packets of a `refusing` lane, and those above the `largest`. A
+    charge with `discard` uses up a turn and no credit.
     """
     lanes = shape.lanes + 1
     return wiring.Signature(
@@ -44,7 +45,7 @@ def turns(shape: PortShape) -> wiring.Signature:
             "open": In(lanes),
             "refusing": In(lanes),
             "largest": In(BLOCK_BITS),
-            "charge": Out(pulses(layouts.load(shape), ticket=ticket(shape))),
+            "charge": Out(pulses(layouts.load(shape), ticket=ticket(shape), discard=1)),
         }
     )
 
@@ -147,12 +148,14 @@ class Port(wiring.Component):
     def _control_flow(self, m: Module, receiver: Receiver, transmitter: Transmitter) -> Signal:
         m.submodules.credits = credits_ = Credits(self._shape)
         m.submodules.announcer = announcer = Announcer(self._shape)
+        charge = self.turns.charge
         connect(m, receiver.limit, credits_.limit)
         connect(m, transmitter.sent, credits_.sent)
-        feed(m, self.turns.charge, credits_.charged)
         connect(m, announcer.o, transmitter.announcement)
         m.d.comb += [
             *(part.status.eq(self.status) for part in (credits_, announcer)),
+            credits_.charged.valid.eq(charge.valid & ~charge.p.discard),
+            *copy(credits_.charged.p, charge.p),
             announcer.limits.eq(receiver.limits),
             announcer.fctbs.eq(credits_.fctbs),
         ]

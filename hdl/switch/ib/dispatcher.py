@@ -70,7 +70,8 @@ class Dispatcher(wiring.Component):
                 expired=(link.choice & expired).any(),
             ),
             core.discard.eq(matched.p.ticket.doomed | (blocks > link.largest)),
-            link.charge.valid.eq(matched.valid & ~core.discard),
+            link.charge.valid.eq(matched.valid),
+            link.charge.p.discard.eq(core.discard),
             *copy(link.charge.p, lane=matched.p.lane, blocks=blocks, ticket=matched.p.ticket.entry),
         ]
         m.d.sync += self.discarded.eq(matched.valid & core.discard)
