@@ -35,6 +35,7 @@ _STEP_NS = 1000
 _LINGER_NS = 20_000
 """How long the fabric runs at full speed after a MAD that has no answer to wait for."""
 _IDLE_S = 0.02
+"""The real time that an idle step lasts."""
 _ANSWER_S = 2
 _SEND_TIMEOUT_S = 5
 
@@ -75,7 +76,7 @@ class Server:
         self.name = f"verbena-{secrets.token_hex(8)}"
         self.mads = self.timeouts = 0
         """Those that programs have sent, and the requests among them that got no answer."""
-        self._testbed = testbed
+        self.testbed = testbed
         self._selector = selectors.DefaultSelector()
         self._clients: dict[int, _Client] = {}
         self._managers: dict[Firmware, _Client] = {}
@@ -94,11 +95,11 @@ class Server:
 
     def step(self) -> None:
         """Takes the messages that wait, and runs the fabric a little. An idle one waits for the programs."""
-        busy = self._outstanding or self._testbed.now_ns < self._busy_until_ns
+        busy = self._outstanding or self.testbed.now_ns < self._busy_until_ns
         timeout_s = 0 if busy else _IDLE_S
         while self._take(timeout_s):
             timeout_s = 0
-        self._testbed.run(_STEP_NS)
+        self.testbed.run(_STEP_NS)
 
     def _take(self, timeout_s: float) -> bool:
         """Handles one message, if one comes in time."""
@@ -154,7 +155,7 @@ class Server:
     def _connect(self, data: bytes) -> bytes | None:
         pid, qp, is_sm, wanted = _CLIENT.unpack_from(data)
         wanted = wanted.partition(b"\0")[0]
-        node = next((node for node in self._testbed.nodes if wanted in (b"", node.name.encode())), None)
+        node = next((node for node in self.testbed.nodes if wanted in (b"", node.name.encode())), None)
         if node is None:
             return None
         slot = next(self._slots)
@@ -204,7 +205,7 @@ class Server:
             client.firmware.send(mad, to)
             if mad.tid == client.owes:
                 client.owes = None
-            self._busy_until_ns = self._testbed.now_ns + _LINGER_NS
+            self._busy_until_ns = self.testbed.now_ns + _LINGER_NS
         else:
             self._outstanding += 1
             client.firmware.request(mad, to, partial(self._answered, client, mad, to))

@@ -21,9 +21,10 @@ from verbena.sim.port import Port
 from verbena.sim.subnet.manager import join_group, leave_group, query_path
 from verbena.sim.testbed import Testbed
 
-_TIMEOUT_S = 120
-_PATIENT = ("-t", 1000 * _TIMEOUT_S)
-"""The diagnostics' own timeouts are in real time."""
+_TIMEOUT_NS = 5e6
+"""While the fabric is idle, that is 100 s."""
+_PATIENT = ("-t", 600_000)
+"""The diagnostics' own timeout, in milliseconds of real time."""
 _FILES = {
     # With no periodic sweep, only a trap tells of a change. The names hide this host's own files.
     "opensm.conf": "sweep_interval 0\nforce_log_flush TRUE\npartition_config_file partitions.conf\n"
@@ -219,7 +220,7 @@ def _trial(params: Parameters, engine: str, out: Path, suffix: str, *options: st
     with Testbed(engine, params) as testbed, Server(testbed) as server, TemporaryDirectory() as scratch:
         for name, text in _FILES.items():
             Path(scratch, name).write_text(text)
-        fabric, programs = Fabric(testbed, captures), Programs(server, Path(scratch), out, _TIMEOUT_S)
+        fabric, programs = Fabric(testbed, captures), Programs(server, Path(scratch), out, _TIMEOUT_NS)
         command = ("opensm", "--config", "opensm.conf", "--log_file", str(log), *options)
         with programs.running(fabric.nodes[0], f"{log.stem}.txt", *command) as opensm:
             yield _Trial(fabric, programs, opensm, log)

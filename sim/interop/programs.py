@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,7 +29,7 @@ PACKAGES = {
 
 _LIBRARY_FOLDERS = ("usr/lib*/*/umad2sim", "usr/lib*/umad2sim", "usr/local/lib*/umad2sim")
 _PR_SET_PDEATHSIG = 1
-_EXIT_S = 1
+_EXIT_NS = 50_000
 
 
 class ProgramError(Exception):
@@ -61,8 +60,8 @@ def check_installed() -> None:
 class Programs:
     """Runs each in `scratch`, where the library makes its mock of sysfs, and keeps its output in `out`."""
 
-    def __init__(self, server: Server, scratch: Path, out: Path, timeout_s: float) -> None:
-        self._server, self._scratch, self._out, self._timeout_s = server, scratch, out, timeout_s
+    def __init__(self, server: Server, scratch: Path, out: Path, timeout_ns: float) -> None:
+        self._server, self._scratch, self._out, self._timeout_ns = server, scratch, out, timeout_ns
 
     @contextmanager
     def running(self, node: Node, output: str, name: str, *args: object) -> Iterator[subprocess.Popen[bytes]]:
@@ -88,7 +87,7 @@ class Programs:
         try:
             yield process
             process.terminate()
-            self._serve_until(lambda: process.poll() is not None, _EXIT_S)
+            self._serve_until(lambda: process.poll() is not None, _EXIT_NS)
         finally:
             process.kill()
             process.wait()
@@ -102,14 +101,14 @@ class Programs:
         return (self._out / output).read_text(errors="replace")
 
     def wait(self, done: Callable[[], object], otherwise: str) -> None:
-        """Serves the programs until `done()`. They keep real time, so the limit is in real time too."""
-        if not self._serve_until(done, self._timeout_s):
-            raise ProgramError(f"{otherwise} after {self._timeout_s:g} s")
+        """Serves the programs until `done()`. The limit is simulated time, so that any engine can meet it."""
+        if not self._serve_until(done, self._timeout_ns):
+            raise ProgramError(f"{otherwise} after {self._timeout_ns / 1000:g} us of simulated time")
 
-    def _serve_until(self, done: Callable[[], object], seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
+    def _serve_until(self, done: Callable[[], object], limit_ns: float) -> bool:
+        deadline_ns = self._server.testbed.now_ns + limit_ns
         while not done():
-            if time.monotonic() > deadline:
+            if self._server.testbed.now_ns > deadline_ns:
                 return False
             self._server.step()
         return True

@@ -73,11 +73,11 @@ def test_agents_that_lie_are_caught(capsys, tmp_path, monkeypatch):
 @needs_tools
 @pytest.mark.parametrize(
     ("script", "cause"),
-    [("exit 3", "ended with status 3"), ("trap '' TERM; exec sleep 60", "no SUBNET UP after 0.5 s")],
+    [("exit 3", "ended with status 3"), ("trap '' TERM; exec sleep 60", "no SUBNET UP after 20 us")],
 )
 def test_a_manager_that_dies_or_hangs_is_a_failure(script, cause, capsys, tmp_path, monkeypatch):
     replace_opensm(monkeypatch, tmp_path, script)
-    monkeypatch.setattr(opensm, "_TIMEOUT_S", 0.5 if "sleep" in script else 60)
+    monkeypatch.setattr(opensm, "_TIMEOUT_NS", 20_000 if "sleep" in script else 5e6)
     status, result, failures = run(capsys, tmp_path / "out")
     assert (status, result["passed"]) == (1, 0)
     assert cause in failures["subnet up"]
