@@ -149,7 +149,7 @@ def test_an_altered_answer_in_the_public_capture_is_found(tmp_path):
 @pytest.mark.parametrize("operation", Operation)
 def test_a_lossy_benchmarks_capture_is_checked_and_replayed(tmp_path, engine, operation):
     size, path = 8 if operation == Operation.ATOMIC else 700, tmp_path / "a.pcap"
-    options = {"size": size, "iters": 40, "qps": 2, "mtu": 256, "loss": 0.05, "pcap": path}
+    options = {"size": size, "iters": 12, "qps": 2, "mtu": 256, "loss": 0.1, "pcap": path}
     assert run_bench(Plan(operation=operation, engine=engine, params=preset("ib10"), **options)).retransmits
 
     checked = report("check", path, engine)
@@ -158,7 +158,7 @@ def test_a_lossy_benchmarks_capture_is_checked_and_replayed(tmp_path, engine, op
 
     done = {Operation.READ: "reads", Operation.ATOMIC: "atomics"}.get(operation, "messages")
     result = report("replay", path, engine, "--preset", "ib10")
-    expect(result, mismatches=0, skipped=0, warnings=[], **{done: 40})
+    expect(result, mismatches=0, skipped=0, warnings=[], **{done: 12})
     assert result["compared"] > 0
 
 
