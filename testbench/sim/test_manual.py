@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from verbena.sim import Testbed
+
 ROOT = Path(__file__).parents[2]
 
 pytestmark = pytest.mark.skipif(not (ROOT / "docs").exists(), reason="the docs are not installed")
@@ -15,11 +17,11 @@ def examples(page):
 
 
 @pytest.mark.parametrize("engine", ["model", "rtl"])
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/subnet.md"])
 def test_the_examples_run(page, engine):
     script, names = "\n".join(examples(page)), {}
     exec(compile(script.replace('Testbed("model"', f"Testbed({engine!r}"), page, "exec"), names)
-    assert names["a"].engine == engine
+    assert {value.engine for value in names.values() if isinstance(value, Testbed)} == {engine}
 
 
 @pytest.mark.parametrize("engine", ["model", "rtl"])

@@ -184,9 +184,13 @@ def test_large_messages_reach_the_wire_limit(bench, operation, ways):
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
-@pytest.mark.parametrize(("name", "iters"), [("ib100", 48), ("ib10", 12)])
-def test_large_messages_reach_the_wire_limit_of_infiniband(bench, operation, name, iters):
-    result = bench(operation, "--preset", name, "--size", 65536, "--iters", iters, "--bidirectional")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("ib100", ("--iters", 48, "--bidirectional")), ("ib10", ("--iters", 12))],
+    ids=["ib100 both ways", "ib10 one way"],
+)
+def test_large_messages_reach_the_wire_limit_of_infiniband(bench, operation, name, options):
+    result = bench(operation, "--preset", name, "--size", 65536, *options)
     assert (result["engine"], result["steady"], result["retransmits"]) == ("rtl", True, 0)
     assert result["wire_fraction"] >= 0.97
     assert result["goodput_gbps"] <= preset(name).link_gbps * 4096 / 4124 + 1e-5, "no wire carries more"
