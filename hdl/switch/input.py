@@ -61,13 +61,12 @@ class Input(wiring.Component):
         feed(m, sorting.beats, buffer.i)
         feed(m, sorting.push, queues.push)
 
-        # The input grants itself what it throws away.
-        grants = Cat(
-            queues.backlog[n][0] if n == own else each.grant[own] for n, each in enumerate(self.bids)
-        )
-        turns = Cat(1 if n == own else each.turn[own] for n, each in enumerate(self.bids))
-        free, partner = Signal(), Signal(shape.ports)
+        # It grants itself what it throws away, and as late as an output would, so that they take turns.
+        free, partner, own_grant = Signal(), Signal(shape.ports), Signal()
+        m.d.sync += own_grant.eq(free & queues.backlog[own][0])
+        grants = Cat(own_grant if n == own else each.grant[own] for n, each in enumerate(self.bids))
         grants = named(m, "grants", grants)
+        turns = Cat(1 if n == own else each.turn[own] for n, each in enumerate(self.bids))
         accepting = free & grants.any()
         chosen = round_robin(m, "output", grants, accepting)
         pop, job = queues.pop, buffer.job

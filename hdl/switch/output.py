@@ -1,5 +1,7 @@
 """One output of the core: its half of the matching, its column of the crossbar, and a short queue."""
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from amaranth.hdl import Array, Cat, Module, Mux, ShapeLike, Signal, Value
@@ -89,7 +91,7 @@ class Output(wiring.Component):
         # to send from such inputs, it keeps a choice ready, or a busy one would always be taken by another.
         near = named(m, "near_lanes", gather(named(m, "near", free | ours | awaited), backlogs))
         m.d.comb += [
-            steer.waiting.eq(gather([1] * shape.ports, backlogs)),
+            steer.waiting.eq(reduce(or_, backlogs)),
             steer.wanted.eq(Mux((near & steer.clear).any(), near, steer.waiting)),
         ]
         asking = self._each(m, "asking", lambda each: (each.backlog[own] & steer.choice).any())

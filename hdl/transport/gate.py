@@ -14,6 +14,7 @@ from verbena.hdl.link.ib.ingress import port_shape
 from verbena.hdl.link.ib.layouts import port_counts
 from verbena.hdl.link.ib.port import turns
 from verbena.hdl.records import counts, flow, layout_of, pulses, struct, traces
+from verbena.hdl.stream.beats import delayed
 from verbena.hdl.stream.flow import address, copy, merge, outbox, post
 from verbena.hdl.stream.lanes import LaneQueues
 from verbena.hdl.stream.table import Visit, reader
@@ -102,8 +103,8 @@ class Gate(wiring.Component):
             first = "CLEAR_WAY" if link else "PASS"
             visit.states(first, when=~o.valid | o.ready | self.setup.valid, SETUP=Source.TOKEN)
             if link:
-                with visit.step("CLEAR_WAY", "PASS"):
-                    m.d.comb += self.handle.slot.eq(self._target.handle)
+                with m.State("CLEAR_WAY"):
+                    m.next = "PASS"
             with visit.step("PASS", "LOAD"), m.If(queues.current):
                 blocked = o.valid | self.report.valid | self.failure.valid
                 with m.If(self.paused.bit_select(packet.lane, 1) | blocked):
@@ -133,16 +134,20 @@ class Gate(wiring.Component):
         datagram = ud | raw & params.infiniband
         astray = datagram & ~(handle.valid & (handle.pd == qp.pd) & (target.handle < params.handles))
 
-        self._way = way = Signal(struct(path(params)), name="way")
+        way = Signal(struct(path(params)), name="way")
         m.d.comb += copy(way, qp)
         with m.If(datagram):
             m.d.comb += copy(way, handle)
+        grouped = ud & (target.qpn == MULTICAST_QPN) & self.grouped
         if link:
             link.examine(packet, qp, way)
-            looped, withheld = link.facts.looped, link.facts.outcast | link.refused
+            way, astray = delayed(m, way, 1, name="way"), delayed(m, astray, 1, name="astray")
+            looped, withheld = link.facts.looped & ~link.facts.outcast, link.facts.outcast | link.refused
+            grouped &= way.is_global & ~link.facts.outcast
         else:
             looped, withheld = (way.dest_mac == self.own.mac) & ~raw, Const(0)
 
+        self._way = way
         names = ("due", "faulty", "local", "datagram", "looped", "echoed")
         self._is = facts = Signal(struct(dict.fromkeys(names, 1)), name="is")
         m.d.comb += copy(
@@ -152,7 +157,7 @@ class Gate(wiring.Component):
             faulty=(packet.fault != Fault.NONE) | astray,
             local=packet.fault == Fault.LOCAL,
             datagram=datagram,
-            echoed=ud & (target.qpn == MULTICAST_QPN) & self.grouped,
+            echoed=grouped,
             looped=looped,
         )
         self._discard, self._sent, self._lost = (Signal(name=name) for name in ("discard", "sent", "lost"))

@@ -1,5 +1,7 @@
 """VL arbitration, by a high and a low table of weights."""
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
@@ -23,6 +25,7 @@ class Arbiter(wiring.Component):
 
     The `urgent` lanes go first, the highest of them before the others, and then the data VLs that are
     `able`, by the tables. `choice` has one bit or none, and follows these a cycle late and a charge two.
+    `listed` has the VLs that are in a table.
     """
 
     def __init__(self, shape: PortShape) -> None:
@@ -35,6 +38,7 @@ class Arbiter(wiring.Component):
                 "high_limit": In(8),
                 "urgent": In(shape.lanes + 1),
                 "able": In(shape.lanes),
+                "listed": Out(shape.lanes),
                 "choice": Out(shape.lanes + 1),
                 "ticket": Out(ticket(shape)),
                 "charged": In(pulses(ticket=ticket(shape), blocks=BLOCK_BITS)),
@@ -44,8 +48,10 @@ class Arbiter(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         charged, spent = self.charged.p, self.charged.valid & self.charged.p.ticket.entry.any()
+        self._serves: list[Signal] = []
         high = self._walk(m, "high", self.high, spent & charged.ticket.high)
         low = self._walk(m, "low", self.low, spent & ~charged.ticket.high)
+        m.d.sync += self.listed.eq(reduce(or_, self._serves))
 
         # The blocks that the high table has sent since the low one last did. The top bit sticks.
         unit = exact_log2(HIGH_LIMIT_BLOCKS)
@@ -74,6 +80,7 @@ class Arbiter(wiring.Component):
         serves = [Signal(shape.lanes, name=f"{name}_serves_{n}") for n in range(shape.entries)]
         for lanes, each in zip(serves, table, strict=True):
             m.d.sync += lanes.eq(Cat(each.weight.any() & (each.vl == vl) for vl in range(shape.lanes)))
+        self._serves += serves
         can = named(m, f"{name}_can", Cat((lanes & self.able).any() for lanes in serves))
         stays = named(m, f"{name}_stays", has_left & (can & present).any())
         entry = named(m, f"{name}_entry", Mux(stays, present, first_after(m, name, can, present)))

@@ -43,6 +43,7 @@ def turns(shape: PortShape) -> wiring.Signature:
             "choice": In(lanes),
             "ticket": In(ticket(shape)),
             "open": In(lanes),
+            "listed": In(lanes),  # those that can be chosen without being urgent
             "refusing": In(lanes),
             "largest": In(BLOCK_BITS),
             "charge": Out(pulses(layouts.load(shape), ticket=ticket(shape), discard=1)),
@@ -170,6 +171,7 @@ class Port(wiring.Component):
         m.d.sync += owner.refusing.eq(~sendable)
         m.d.comb += [
             owner.open.eq(Cat(credit, 1) & ~owner.refusing),
+            owner.listed.eq(Cat(arbiter.listed, 1)),
             owner.largest.eq(self.status.largest),
             owner.choice.eq(arbiter.choice),
             owner.ticket.eq(arbiter.ticket),

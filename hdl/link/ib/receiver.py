@@ -56,7 +56,7 @@ class Receiver(wiring.Component):
         m.submodules.vcrc = vcrc = VcrcChecker(shape.width)
         m.d.comb += [vcrc.i.valid.eq(self.i.valid), *copy(vcrc.i.p, self.i.p)]
         self._held = per_lane("held", shape.lanes + 1, range(shape.blocks))
-        self._data_held = Signal(range(shape.blocks), name="data_held")
+        self._cramped = Signal(name="cramped")
         self._abr = per_lane("abr", shape.lanes, CREDIT_BITS)
 
         beat, header = self._measure(m)
@@ -114,24 +114,16 @@ class Receiver(wiring.Component):
         return beat, header
 
     def _look_for_room(self, m: Module, beat: data.View, header: data.View) -> tuple[Any, Any, Value]:
-        """One stage. The VLs' windows add up to the buffer, except while it holds packets of an old share."""
+        """One stage."""
         shape, o = self._shape, self.o
         window = Mux(header.management, shape.management_blocks, self.status.window)
-        spare, in_all = Signal(signed(len(self._data_held) + 2)), Signal()
-        m.d.sync += [
-            spare.eq(window - header.blocks - self._held[header.lane]),
-            in_all.eq(
-                header.management
-                | (
-                    self._data_held + header.blocks
-                    <= shape.blocks - shape.management_blocks - port.SPARE_BLOCKS
-                )
-            ),
-        ]
+        spare = Signal(signed(len(self._held[0]) + 2))
+        m.d.sync += spare.eq(window - header.blocks - self._held[header.lane])
         beat, header = delayed(m, beat, 1, name="beat"), delayed(m, header, 1, name="packet")
         self._took_block = Signal(name="took_block")
         uncounted = self._took_block & (o.p.lane == header.lane)
-        return beat, header, in_all & (spare >= 0) & (spare.any() | ~uncounted)
+        fits = (spare >= 0) & (spare.any() | ~uncounted)
+        return beat, header, fits & (header.management | ~self._cramped)
 
     def _judge(self, m: Module, beat: data.View, header: data.View, room: Value, vcrc_ok: Value) -> Value:
         """The last stage. Returns whether its beat takes a block."""
@@ -188,20 +180,15 @@ class Receiver(wiring.Component):
                 back[number].eq(Mux(o.p.lane == number, refund, 0) + freed),
                 held.eq(held - back[number] + (takes_block & (lane == number))),
             ]
-        data_back, management = Signal(BLOCK_BITS), shape.lanes
-        m.d.sync += [
-            data_back.eq(
-                Mux(o.p.lane == management, 0, refund)
-                + (self.freed.valid & (self.freed.p.lane != management))
-            ),
-            self._data_held.eq(self._data_held - data_back + (takes_block & (lane != management))),
-        ]
 
+        # Packets from before the buffer was last shared out may lie in another VL's part.
+        shares = (Mux(in_use, status.window, 0) for in_use in status.in_use)
+        m.d.sync += self._cramped.eq(Cat(self._held[vl] > share for vl, share in enumerate(shares)).any())
         for number, abr in enumerate(self._abr):
             free = status.window - self._held[number]
             m.d.sync += [
                 abr.eq(Mux(status.state == PortState.DOWN, 0, abr + (takes_block & (lane == number)))),
-                self.limits[number].eq(abr + Mux(free < 0, 0, free)),
+                self.limits[number].eq(abr + Mux(self._cramped, 0, free)),
             ]
 
     def _obey(self, m: Module, beat: data.View, lpcrc_ok: Value) -> None:

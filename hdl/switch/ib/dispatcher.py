@@ -62,7 +62,7 @@ class Dispatcher(wiring.Component):
                 Mux(discarded_last & (core.wanted & flowing & ~doomed).any(), 0, core.wanted & doomed)
             ),
             core.choice.eq(link.choice),
-            core.clear.eq(flowing | doomed),
+            core.clear.eq(flowing & link.listed | doomed),
             *copy(
                 core.ticket,
                 entry=link.ticket,

@@ -1,5 +1,7 @@
 """The switch's registers, but for those that its ports keep."""
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
@@ -10,7 +12,6 @@ from amaranth.utils import exact_log2
 from verbena.hdl.host import axi
 from verbena.hdl.host.lite import PAGE_BITS, LiteSlave, Settings, decode, page_port, read_out, tick_register
 from verbena.hdl.records import layout_of
-from verbena.hdl.stream.flow import gather
 from verbena.hdl.switch.ib.router import table_ports
 from verbena.models.spec import switch as regs
 from verbena.models.spec.switch import LONGEST_LIFE, SwitchParameters
@@ -63,7 +64,7 @@ class Registers(wiring.Component):
             m.d.comb += forwarding.eq(own[regs.PORT_FORWARDING])
             here = slave.word[PAGE_BITS:] == number
             parts += [slave.serve(m, page, number), Mux(here, read_out(page.word, own.words), 0)]
-        m.d.comb += slave.data.eq(gather([1] * len(parts), parts))
+        m.d.comb += slave.data.eq(reduce(or_, parts))
         return m
 
     def _count_ticks(self, m: Module, tick_cycles: Value) -> None:
