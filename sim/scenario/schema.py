@@ -48,6 +48,12 @@ def _name(value: object) -> str:
     return value
 
 
+def _path(value: object) -> str:
+    if not isinstance(value, str) or not value.isprintable():
+        raise ValueError(f"{shown(value)} is no path; one with backslashes needs single quotes")
+    return value
+
+
 def _host(value: object) -> str | int:
     return value if type(value) is int else _name(value)
 
@@ -142,7 +148,7 @@ class Chain(Topology):
 
 
 class File(Topology):
-    file: str
+    file: Annotated[str, PlainValidator(_path)]
 
 
 class Weight(Table):

@@ -17,7 +17,7 @@ MAX_PACKETS = 10**7
 MAX_BUFFER_BYTES = 4 << 30
 MAX_CROSSING_NS = 100_000
 """The answer to a path query must come back before its retries run out."""
-FIRMWARE_QPS, FIRMWARE_REGIONS = 2, 1
+FIRMWARE_QPS, FIRMWARE_REGIONS, FIRMWARE_HANDLES = 2, 1, 4
 LIFE_UNIT_NS = 4096
 
 
@@ -74,6 +74,10 @@ def _check_rates(scenario: Scenario) -> None:
 
 def _check_subnet(scenario: Scenario) -> None:
     topology, subnet = scenario.topology, scenario.subnet
+    if (handles := scenario.hca.handles) < FIRMWARE_HANDLES:
+        raise subnet.place.error(
+            f"the parameter handles is {handles}, and the agents need {FIRMWARE_HANDLES}"
+        )
     # LID 0 is nobody's, and a host's LIDs are aligned.
     lids = (len(topology.hosts) + 1 << subnet.lmc) + len(topology.switches)
     if topology.switches and lids > scenario.switch.lids:

@@ -93,7 +93,8 @@ class Traffic:
 
     def check_buffers(self) -> str | None:
         """After the run. Tells of any stray access to memory."""
-        self._testbed.run(4 * self._testbed.bus.latency_ns)  # A write that should not be on its way can land.
+        if all(each.ended for each in self.transfers):
+            self._testbed.run(4 * self._testbed.bus.latency_ns)  # A write that should not be coming can land.
         for each in self.transfers:
             each.finish()
         strays = (

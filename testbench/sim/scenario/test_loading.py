@@ -68,6 +68,7 @@ REFUSED = [
     (links().replace('["s"]', '["a"]'), 'topology.switches[0]: the name "a" is used twice'),
     (links().replace('"b"', '"b\\n"'), "is no name"),
     (STAR.replace("= 3", "= 5") + "[parameters]\nports = 4", "has 5 links, and the parameter ports is 4"),
+    (HEAD + '[topology]\nfile = "dumps\\new"', 'topology.file: "dumps\\new" is no path'),
     # The subnet, traffic and faults
     (STAR + '[subnet]\nmanagers = ["s0"]', 'subnet.managers[0]: "s0" is a switch'),
     (STAR + "[subnet]\nvls = 4", "subnet.vls: it is 4, but the parameter lanes is 2"),
@@ -84,6 +85,7 @@ REFUSED = [
     (STAR + fault("link-up", link="h0", at="1 us"), "is already up then"),
     (STAR + fault("manager-kill", host="h1", at="1 us"), '"h1" is not among subnet.managers'),
     (STAR + fault("loss", probability="1%", at="2 us", until="1 us"), "until: it must be later"),
+    (STAR + "[parameters]\nhandles = 2", "the parameter handles is 2, and the agents need 4"),
     # Limits
     (STAR + "#" * (1 << 20), "above the limit of 1 MiB"),
     (STAR.replace("= 3", "= 1000000000"), "from 1 to 16,384"),

@@ -122,6 +122,7 @@ def test_the_time_limit_ends_a_run_with_what_it_has(tmp_path):
     result = results(save(tmp_path, STAR + LONG), "--set", "time_limit=50 us", status=1)
     expect(result, outcome="time-limit", duration_ns=pytest.approx(50_000), deadlock=False)
     assert 0 < result["per_flow"][0]["messages"] < 16
+    assert result["window"]["end_ns"] < 50_000 + 4140  # The last packet may just have started.
 
 
 @engines
