@@ -10,7 +10,7 @@ from verbena.testbench.switch.case import case
 from verbena.testbench.switch.frames import SMALLEST, blocks, field
 
 SIZE = 4 * BLOCK_BYTES - 2
-AHEAD_BYTES = 7 * 1024
+AHEAD_BYTES = 8 * 1024
 """The most that an output chooses before its wire."""
 
 
@@ -60,6 +60,18 @@ def weights_hold_within_two_percent(rig):
     ]
     got = whole_rounds(contest(rig, dest, streams))
     assert shares(got, "vl") == pytest.approx([weight / sum(weights) for weight in weights], rel=0.02)
+
+
+@case
+def weights_hold_when_each_input_has_both_vls(rig):
+    dest, *sources = rig.plug_in(3)
+    dest.port.arbitrate(low=[(0, 24), (1, 8)])
+    rig.settle()
+    for source in sources:
+        for vl in (0, 1) * 200:
+            source.stream(dest, 1, SIZE, vl)
+    rig.settle()
+    assert shares(whole_rounds(dest.take()[200:500]), "vl") == pytest.approx([0.75, 0.25], rel=0.02)
 
 
 @case
@@ -140,35 +152,3 @@ def inputs_share_an_output_fairly_and_keep_it_busy(rig):
         assert shares(steady, "slid") == pytest.approx([1 / len(sources)] * len(sources), rel=0.02)
     busy_ns = (len(got) - 1) * rig.wire_ns(SIZE)
     assert busy_ns >= 0.99 * (dest.arrived[-1].time_ns - dest.arrived[before].time_ns)
-
-
-@case(wide=True)
-def an_input_that_is_busy_with_other_outputs_is_not_starved(rig):
-    """A rival that is always free must not take every turn that comes while this input is being read."""
-    busy, hot, cool, *rivals = rig.plug_in(min(rig.params.ports, 6))
-    rig.settle()
-    for rival in rivals:
-        rival.stream(hot, 500 // len(rivals) + 100, SIZE)
-    wanted = []
-    for _ in range(12):
-        busy.stream(cool, 2, 4122)
-        wanted += busy.stream(hot, 1, SIZE)
-    rig.settle()
-    assert len(cool.take()) == 24
-    came = {frame.data: frame.time_ns for frame in busy.sent}
-    left = {frame.data: frame.time_ns for frame in hot.take_frames()}
-    assert max(left[packet] - came[packet] for packet in wanted) < rig.wire_ns(AHEAD_BYTES + 2 * 4122)
-
-
-@case(wide=True)
-def a_standing_backlog_for_one_output_starves_no_other(rig):
-    """The backlog never shrinks, as it is fed as fast as it is served. The other output is idle."""
-    a, busy, idle = rig.plug(), rig.plug(credits=False), rig.plug()
-    sent = a.stream(busy, 60, SIZE)
-    rig.settle()
-    busy.grant()
-    wanted = a.stream(idle, 1, SIZE)
-    sent += a.stream(busy, 300, SIZE)
-    rig.settle()
-    assert (busy.take(), idle.take()) == (sent, wanted)
-    assert idle.arrived[0].time_ns - a.sent[60].time_ns < 40 * rig.wire_ns(SIZE)

@@ -126,7 +126,7 @@ def an_unread_port_0_holds_up_only_its_own_packets(rig):
     got = host.take()
     assert [packet for packet, port in got if port == a.number] == data
     assert [packet for packet, port in got if port == b.number] == smps[:4]
-    assert got.index((smps[3], b.number)) < 12, "VL15 has waited for more than the output's 7 KiB"
+    assert got.index((smps[3], b.number)) < 12, "VL15 has waited for more than the output's 8 KiB"
 
 
 @case

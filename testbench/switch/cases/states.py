@@ -145,3 +145,21 @@ def an_output_goes_down_under_an_incast(rig):
     sent = b.stream(c, 20, 1022)
     rig.settle()
     assert c.take() == sent
+
+
+@case
+def no_credits_are_given_while_old_packets_exceed_a_new_share(rig):
+    a, b = rig.plug(vls=1), rig.plug(credits=False)
+    old = a.stream(b, a.window // 16, 1022)
+    rig.settle()
+    a.wire.cut()
+    a.port.configure(vls=2)
+    a.mend()
+    assert (a.port.vls, a.credits(0), a.credits(1)) == (2, 0, 0)
+    new, smps = a.stream(b, 20, 1022, vl=1), a.smps(b, 1)
+    rig.settle()
+    assert (b.take(), a.drops()) == (smps, {})
+    for vl, packets in ((0, old), (1, new)):
+        b.grant(vl)
+        rig.settle()
+        assert b.take() == packets

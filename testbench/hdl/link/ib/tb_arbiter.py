@@ -24,7 +24,8 @@ async def configure(pins, model, high_limit):
         pin.set([{"vl": vl, "weight": weight} for vl, weight in table.entries])
     model.high_limit = high_limit
     pins.high_limit.set(high_limit)
-    await pins.cycles(2)
+    await pins.cycles(3)
+    assert pins.listed.get() == sum(1 << vl for vl in range(lanes) if model.choose([vl]))
 
 
 async def step(pins, model, able, blocks, *, sends=True):

@@ -129,6 +129,27 @@ async def the_vls_in_use_share_the_buffer(dut):
 
 
 @cocotb.test()
+async def packets_of_an_old_share_leave_no_room(dut):
+    """One lies in a VL that is no longer in use."""
+
+    async def test(twin):
+        await twin.bring_up()
+        await twin.receive(twin.packet(SMALLEST, twin.model.vls - 1))
+        await twin.compare()
+        await twin.set_link(False)
+        await twin.bring_up(vls=1)
+        for _ in range(2):
+            for vl in twin.vls:
+                await twin.receive(twin.packet(SMALLEST, vl))
+            await twin.compare()
+            await twin.free(twin.held)
+            await twin.compare()
+        assert twin.model.counters["excessive_buffer_overrun_errors"] == (twin.shape.lanes > 1)
+
+    await on_every_port(dut, test)
+
+
+@cocotb.test()
 async def credits_and_tables_decide_what_is_sent(dut):
     async def test(twin):
         lanes, refused = twin.shape.lanes, 0
@@ -216,7 +237,7 @@ async def the_links_death_ends_a_packet_and_all_credits(dut):
         await twin.pins.cycles(SETTLING_CYCLES)
         assert await twin.offer([0], SMALLEST) == 0
         await twin.compare()
-        await twin.receive(twin.packet(510)[: 2 * BLOCK_BYTES + twin.size], bad=True, dies=True)
+        await twin.receive(twin.packet(1022)[: 10 * BLOCK_BYTES + twin.size], bad=True, dies=True)
         await twin.receive(twin.packet(SMALLEST))
         await twin.compare()
         await twin.bring_up()
