@@ -188,10 +188,10 @@ class Hca:
         if self._turns[qp] >= TURN_BYTES:
             del self._turns[qp]
             self._turns[qp] = 0
-        if port.loops_back(packet):
+        if port.loops_back(qp.attributes, packet):
             counters["loopback_pkts"] += 1
             self._deliver(port.looped(frame))
-        if not port.reaches_wire(packet):
+        if not (port.reaches_wire(packet) or port.bars(qp.attributes)):
             return None
         counters["sent_pkts"] += 1
         if infiniband := self._shared.infiniband:

@@ -170,11 +170,13 @@ class InfinibandPort(Port):
 
     def refusal(self, qp: Attributes, vl: int, size: int = 0) -> str | None:
         """The counter of the check that keeps a packet of a QP's off the wire, if one does."""
-        management = _is_special(qp, 0)
-        if not (management or qp.type == QpType.RAW_PACKET or self._may_claim(qp.pkey)):
+        if self.bars(qp):
             return "port_xmit_constraint_errors"
-        carried = management == (vl == MANAGEMENT_VL) and self.link.carries(vl, size)
+        carried = _is_special(qp, 0) == (vl == MANAGEMENT_VL) and self.link.carries(vl, size)
         return None if carried else "port_xmit_discards"
+
+    def bars(self, qp: Attributes) -> bool:
+        return not (_is_special(qp, 0) or qp.type == QpType.RAW_PACKET or self._may_claim(qp.pkey))
 
     def _may_claim(self, pkey: int) -> bool:
         return pkey % FULL_MEMBER != 0 and (pkey in self.pkeys or pkey | FULL_MEMBER in self.pkeys)

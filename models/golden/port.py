@@ -101,7 +101,13 @@ class Port(ABC):
     def looped(self, frame: bytes) -> Packet:
         """One of the port's own frames, as it comes back."""
 
-    def loops_back(self, packet: Packet) -> bool:
+    def bars(self, qp: Attributes) -> bool:
+        """Whether a QP's packets go nowhere, not even to the port itself."""
+        return False
+
+    def loops_back(self, qp: Attributes, packet: Packet) -> bool:
+        if self.bars(qp):
+            return False
         if not self.reaches_wire(packet):
             return True
         multicast = "deth" in packet and self.is_multicast(packet)

@@ -32,17 +32,18 @@ class Outbound:
         self._issued = deque()
 
     def reply(self, watch, psn, looped, lost):
-        _require_way(looped, self._world.shared.port.is_at(watch.qp.attributes))
+        port, qp = self._world.shared.port, watch.qp.attributes
+        _require_way(looped, port.is_at(qp) and not port.bars(qp))
         if looped:
             self._inbound.looped(watch.responding.unseen_reply(psn))
         else:
             self._queue(watch, psn, None, lost)
 
     def request(self, watch, expected, looped, echoed, lost):
-        port = self._world.shared.port
-        _require_way(looped, not port.reaches_wire(expected.packet))
+        port, qp = self._world.shared.port, watch.qp.attributes
+        _require_way(looped, not (port.reaches_wire(expected.packet) or port.bars(qp)))
         if not self._world.unsettled.is_running(Command.SET_ATTACHMENT):
-            due = port.loops_back(expected.packet)
+            due = port.loops_back(qp, expected.packet)
             require(
                 due == bool(looped or echoed), "a packet for a group is not echoed as its attachments say"
             )

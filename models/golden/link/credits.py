@@ -27,12 +27,14 @@ class CreditReceiver:
     def __init__(self, window: int) -> None:
         self.window = window
         self.used = self.abr = 0
+        self.closed = False
+        """Packets from before the buffer was shared out anew may lie in this part of it."""
         self.advertised: int | None = None
         """The FCCL of the last flow-control packet sent."""
 
     @property
     def free(self) -> int:
-        return max(self.window - self.used, 0)
+        return 0 if self.closed else self.window - self.used
 
     @property
     def fccl(self) -> int:

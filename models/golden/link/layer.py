@@ -110,7 +110,14 @@ class LinkLayer:
             self.vls = vls
             for vl in range(self.lanes):
                 self.receivers[vl].window = self._window(vls)
+            self._check_shares()
             self._schedule.restart(vls)
+
+    def _check_shares(self) -> None:
+        data = [self.receivers[vl] for vl in range(self.lanes)]
+        exceeded = any(each.used > (each.window if vl < self.vls else 0) for vl, each in enumerate(data))
+        for each in data:
+            each.closed = exceeded
 
     # Packets that arrive
 
@@ -132,6 +139,8 @@ class LinkLayer:
     def release(self, arrival: Arrival) -> None:
         if arrival.blocks:
             self.receivers[arrival.vl].release(arrival.blocks)
+            if self.receivers[0].closed:
+                self._check_shares()
 
     # Packets that leave
 
