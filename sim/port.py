@@ -21,9 +21,28 @@ if TYPE_CHECKING:
 
 End: TypeAlias = "Node | Port"
 """What a wire can be plugged into."""
+Arbitration = Sequence[tuple[int, int]]
+"""Pairs of a VL and its weight."""
 
 _COUNTER_WORDS = {name: word for word, name in enumerate(PORT_COUNTERS)}
 _TRAINING_READS = 1000
+
+
+def checked_arbitration(name: str, table: Arbitration | None) -> list[tuple[int, int]] | None:
+    """A copy, which the caller's later changes do not reach."""
+    if table is None:
+        return None
+    try:
+        pairs = [(vl, weight) for vl, weight in table]
+    except (TypeError, ValueError):
+        raise InputError(f"{name} is {table!r}; it must be a list of (vl, weight)") from None
+    return [
+        (
+            whole(f"the VL of {name}[{index}]", vl, 0, spec.MANAGEMENT_VL - 1),
+            whole(f"the weight of {name}[{index}]", weight, 0, spec.ARBITRATE_LOW.record["weight"].mask),
+        )
+        for index, (vl, weight) in enumerate(pairs)
+    ]
 
 
 class Port:
@@ -83,19 +102,17 @@ class Port:
             self.wire._refresh_credits()
         self._status()
 
-    def arbitrate(
-        self, low: Sequence[tuple[int, int]] | None = None, high: Sequence[tuple[int, int]] | None = None
-    ) -> None:
+    def arbitrate(self, low: Arbitration | None = None, high: Arbitration | None = None) -> None:
         """Replaces either arbitration table with these pairs of a VL and a weight."""
         size = spec.arbitration_entries(self.owner.params.lanes)
-        tables = {spec.ARBITRATE_LOW: low, spec.ARBITRATE_HIGH: high}
-        given = {register: list(table) for register, table in tables.items() if table is not None}
+        tables = {
+            spec.ARBITRATE_LOW: checked_arbitration("low", low),
+            spec.ARBITRATE_HIGH: checked_arbitration("high", high),
+        }
+        given = {register: table for register, table in tables.items() if table is not None}
         for table in given.values():
             if len(table) > size:
                 raise InputError(f"a table of {self} has {size} entries, not {len(table)}")
-            for vl, weight in table:
-                whole("vl", vl, 0, spec.MANAGEMENT_VL - 1)
-                whole("weight", weight, 0, spec.ARBITRATE_LOW.record["weight"].mask)
         for register, table in given.items():
             for word, (vl, weight) in enumerate(table + [(0, 0)] * (size - len(table))):
                 self.write(register, word, vl=vl, weight=weight)
@@ -105,7 +122,7 @@ class Port:
         """The counters named, or all of them."""
         for name in names:
             if name not in PORT_COUNTERS:
-                raise InputError(f"there is no port counter {name!r}")
+                raise InputError(f"there is no port counter {name!r}; choose from {', '.join(PORT_COUNTERS)}")
         words = {name: _COUNTER_WORDS[name] for name in names} or _COUNTER_WORDS
         return {name: self.read(spec.PORT_COUNTER, word)["value"] for name, word in words.items()}
 

@@ -89,6 +89,7 @@ class Testbed:
         """A new node. With `model` it is the golden model, whatever the engine. An observer watches RTL."""
         self._check_open()
         number, infiniband = len(self.nodes), self.params.infiniband
+        name = _name(name, f"node{number}")
         if infiniband:
             if (mac, ip) != (None, None):
                 raise InputError("an InfiniBand node has a guid, and no mac or ip")
@@ -107,7 +108,7 @@ class Testbed:
                 observer.start(self.params, memory)
                 self._observers.append(observer)
             device = self._timeline.engine.add(self.params, memory, observer)
-        node = Node(name or f"node{number}", self.params, device, memory, self, f"{self.seed} node {number}")
+        node = Node(name, self.params, device, memory, self, f"{self.seed} node {number}")
         node.engine = ModelEngine.name if model else self.engine
         node._port = Port(node, 1, Page(device, self._sync), device)
         if guid is None:
@@ -129,7 +130,7 @@ class Testbed:
         """A new InfiniBand switch, with the testbed's datapath. `overrides` change its other parameters."""
         self._check_open()
         number, params = len(self.switches), switch_beside(self.params, overrides)
-        guid = self._new_guid(guid, _FIRST_SWITCH_GUID + number)
+        name, guid = _name(name, f"switch{number}"), self._new_guid(guid, _FIRST_SWITCH_GUID + number)
         device: SwitchDevice
         if model := self._is_model(model, observer, "switch"):
             self._timeline.models.append(device := ModelSwitch(params, self._timeline.engine))
@@ -139,7 +140,7 @@ class Testbed:
                 self._observers.append(observer)
             device = self._timeline.engine.add_switch(params, observer)
         engine = ModelEngine.name if model else self.engine
-        switch = Switch(name or f"switch{number}", guid, params, engine, device, self)
+        switch = Switch(name, guid, params, engine, device, self)
         switch._open()
         self.switches.append(switch)
         return switch
@@ -243,6 +244,9 @@ class Testbed:
             raise InputError(f"{guid:#018x} is already the GUID of {owners[guid]}")
         return int(guid)
 
+    def _free_lid(self, first: int) -> int:
+        return next(lid for lid in itertools.count(first) if not any(n._has_lid(lid) for n in self.nodes))
+
     def _unwired(self, end: End) -> Port:
         self._check_open()
         if isinstance(end, Switch):
@@ -265,7 +269,7 @@ class Testbed:
                 continue
             owner.wire = wire
             if activate and self.params.infiniband and not owner.lid:
-                owner.set_lid(self.nodes.index(owner) + 1)
+                owner.set_lid(self._free_lid(self.nodes.index(owner) + 1))
         wire._plug_in()
         wire._await_link()
         if activate and self.params.infiniband:
@@ -329,3 +333,9 @@ class Testbed:
 
     def _stuck(self, headline: str) -> WaitError:
         return WaitError("\n".join([headline, *report(self.nodes, self.switches)]))
+
+
+def _name(name: str | None, default: str) -> str:
+    if not isinstance(name, str | None):
+        raise InputError(f"name is {name!r}; it must be text, and the other arguments go by keyword")
+    return name or default

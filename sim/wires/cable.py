@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING
 
 from verbena.models.spec.rates import LinkRate
@@ -23,6 +24,8 @@ TRAINING_NS = 500.0
 
 
 def check_delay(ns: float) -> float:
+    if not isinstance(ns, Real):
+        raise InputError(f"the delay is {ns!r}; it must be a number of nanoseconds")
     if not 0 <= ns < 1e15:
         raise InputError(f"a delay of {ns} ns is impossible")
     return ns

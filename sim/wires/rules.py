@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
+from numbers import Real
 from typing import TYPE_CHECKING, TypedDict
 
 from verbena.models.wire import Link, Packet
@@ -20,8 +21,8 @@ Deliver = Callable[[Frame, float], None]
 
 
 def check_chance(name: str, chance: float) -> float:
-    if not 0 <= chance <= 1:
-        raise InputError(f"{name} is {chance}; it must be from 0 to 1")
+    if not isinstance(chance, Real) or not 0 <= chance <= 1:
+        raise InputError(f"{name} is {chance!r}; it must be from 0 to 1")
     return chance
 
 

@@ -35,6 +35,16 @@ def test_two_nodes_are_active_and_have_lids(engine):
     p.transfer(8192)
 
 
+@pytest.mark.parametrize(("lmc", "lid"), [(0, 3), (1, 4)])
+def test_a_node_gets_no_lid_that_another_has(lmc, lid):
+    tb = Testbed("model", "ib10")
+    a, b = tb.add_node(), tb.add_node()
+    a.set_lid(2, lmc)
+    tb.connect(a, b)
+    assert (a.lid, b.lid) == (2, lid)
+    Pair(tb).transfer(64)
+
+
 @engines
 @pytest.mark.parametrize(("rate", "gbps"), [(None, 8), ("1xDDR", 4), ("1x sdr", 2)])
 def test_frames_follow_each_other_at_the_wires_rate(engine, rate, gbps):
@@ -184,8 +194,13 @@ MISUSES = {
     "no setting 'hoq_life'": lambda tb, a: a.port.configure(hoq_life=1),
     "vls is 16": lambda tb, a: a.port.configure(vls=16),
     "has 8 entries, not 9": lambda tb, a: a.port.arbitrate([(0, 1)] * 9),
-    "weight is 256": lambda tb, a: a.port.arbitrate(high=[(0, 256)]),
-    "no port counter 'rx'": lambda tb, a: a.port.counters("rx"),
+    r"the weight of high\[0\] is 256": lambda tb, a: a.port.arbitrate(high=[(0, 256)]),
+    r"low is \[3, 1\]; it must be a list of": lambda tb, a: a.port.arbitrate([3, 1]),
+    "name is 8; it must be text": lambda tb, a: tb.add_switch(8),
+    "name is 1; it must be text": lambda tb, a: tb.add_node(1),
+    "delay is '3 m'; it must be a number": lambda tb, a: tb.connect(a, tb.add_node(), delay_ns="3 m"),
+    "loss is '1%'; it must be from 0 to 1": lambda tb, a: setattr(tb.open_wire(a), "loss", "1%"),
+    "no port counter 'rx'; choose from port_": lambda tb, a: a.port.counters("rx"),
     "already the GUID of node0": lambda tb, a: tb.add_switch(guid=a.guid),
     "no mac or ip": lambda tb, a: tb.add_node(ip="10.0.0.1"),
     "cannot be wired to itself": lambda tb, a: tb.connect(a, a.port),

@@ -32,6 +32,7 @@ _CAUSES: dict[int, str] = {
     Status.NO_RESOURCES: "the switches' multicast tables are full",
     Status.INVALID_REQUEST: "the group has another qkey, pkey or sl, or a sender has no group to join",
 }
+_UNANSWERED = "no manager is master, or SL 0 does not reach it: a link loses packets, or its VL has no weight"
 _memberships: WeakKeyDictionary[Firmware, dict[int, Fields]] = WeakKeyDictionary()
 """For each host and MGID, the request that would join it again."""
 
@@ -142,7 +143,7 @@ def _call(node: Node, method: Method, attribute: Attribute, query: Fields, what:
     cast(Testbed, node._clock).run_until(lambda: task.done, timeout_ns=math.inf)
     if not (answer := task.result()):
         state = node.port.state
-        cause = "no manager is master" if state == PortState.ACTIVE else f"its port is in {state.name}"
+        cause = _UNANSWERED if state == PortState.ACTIVE else f"its port is in {state.name}"
         raise WaitError(f"{node} asked for {what}, and had no answer: {cause}")
     if answer.status:
         cause = _CAUSES.get(answer.status, "no more is known")

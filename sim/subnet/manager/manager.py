@@ -9,9 +9,10 @@ from verbena.models.spec.mad import Method, MgmtClass, Status
 from verbena.models.spec.mad_subnet import NOTICE, SM_INFO, SmControl, SmpAttribute, SmState, Trap
 from verbena.sim.errors import InputError, WaitError
 from verbena.sim.node import Node
+from verbena.sim.port import Arbitration, checked_arbitration
 from verbena.sim.subnet.firmware import start_agents
 from verbena.sim.subnet.mad import Mad, Peer
-from verbena.sim.subnet.manager.settings import Arbitration, Settings
+from verbena.sim.subnet.manager.settings import Settings
 from verbena.sim.subnet.manager.smps import TRIES
 from verbena.sim.subnet.manager.tasks import Future, spawn
 from verbena.sim.subnet.manager.term import Term
@@ -39,6 +40,7 @@ class SubnetManager:
         sweep_ns: float = Settings.sweep_ns,
         timeout_ns: float = Settings.timeout_ns,
     ) -> None:
+        low, high = checked_arbitration("low", low), checked_arbitration("high", high)
         self._settings = Settings(
             priority, routing, lmc, mtu, vls, sl_to_vl, low, high, high_limit, hoq_life,
             poll_ns, sweep_ns, timeout_ns,

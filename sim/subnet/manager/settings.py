@@ -8,11 +8,11 @@ from numbers import Real
 from verbena.models.spec.mad_subnet import MTU_CODES, VL_CODES
 from verbena.models.spec.port import MANAGEMENT_VL
 from verbena.sim.errors import InputError
+from verbena.sim.port import Arbitration
 from verbena.sim.subnet.manager.routing import ROUTINGS
 from verbena.sim.verbs.types import checked
 
 SLS = 16
-Arbitration = Sequence[tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,6 @@ class Settings:
                 raise InputError(f"sl_to_vl is {self.sl_to_vl!r}; it must list a VL for each of {SLS} SLs")
             for sl, vl in enumerate(self.sl_to_vl):
                 checked(f"sl_to_vl[{sl}]", vl, 0, MANAGEMENT_VL)
-        _check_arbitration("low", self.low)
-        _check_arbitration("high", self.high)
         for name in ("poll_ns", "sweep_ns", "timeout_ns"):
             if not isinstance(ns := getattr(self, name), Real) or not 0 < float(ns) < math.inf:
                 raise InputError(f"{name} is {ns!r}; it must be a time above 0")
@@ -59,15 +57,3 @@ class Settings:
 def _check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in list(choices):
         raise InputError(f"{name} is {value!r}; choose from {', '.join(map(str, choices))}")
-
-
-def _check_arbitration(name: str, entries: Arbitration | None) -> None:
-    if entries is None:
-        return
-    if not isinstance(entries, Sequence) or not all(
-        isinstance(entry, Sequence) and len(entry) == 2 for entry in entries
-    ):
-        raise InputError(f"{name} is {entries!r}; it must be a list of (vl, weight)")
-    for index, (vl, weight) in enumerate(entries):
-        checked(f"the VL of {name}[{index}]", vl, 0, MANAGEMENT_VL - 1)
-        checked(f"the weight of {name}[{index}]", weight, 0, 255)

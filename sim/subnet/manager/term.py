@@ -22,7 +22,11 @@ _MOST_ROUNDS = 32
 """And after so many, a wait gives up."""
 _PATIENT_PERIODS = 8
 """How often a link over which nothing answers is tried again."""
-_ALONE = "its link is down, or no agent answers beyond it; connect two nodes with activate=False"
+_UNLINKED = "its link is down"
+_UNANSWERED = (
+    "its link is up, but no agent answers beyond it: either that was connected without activate=False, "
+    "or it loses packets, or a round trip takes longer than timeout_ns allows"
+)
 
 
 class Term:
@@ -66,7 +70,7 @@ class Term:
     @property
     def hopeless(self) -> bool:
         """A standby may have to wait for the whole fabric to be set up, so a large one gets longer."""
-        return self.obstacle == _ALONE or self._unsettled > _MOST_ROUNDS + len(self._fabric)
+        return self.obstacle in (_UNLINKED, _UNANSWERED) or self._unsettled > _MOST_ROUNDS + len(self._fabric)
 
     def end(self) -> None:
         self.state, self._alarm.then = SmState.INACTIVE, lambda: None
@@ -175,7 +179,7 @@ class Term:
         await master.serve()
         self._swept()
         if not self._fabric.ports and not self._due:
-            return _ALONE
+            return _UNLINKED if self._fabric.root.home.state == PortState.DOWN else _UNANSWERED
         return "multicast members are joining again" if master.awaits_rejoins else ""
 
     async def _rivals(self) -> list[election.Rival]:

@@ -171,6 +171,13 @@ def test_the_calls_name_what_is_wrong():
         query_path(b, dlid=a.lid)
 
 
+def test_a_query_on_a_vl_without_weight_is_not_blamed_on_the_manager_alone():
+    a, b = Net([], [2]).hosts
+    SubnetManager(a, low=[(1, 1)]).wait_until_up()
+    with pytest.raises(WaitError, match=r"SL 0 does not reach it.*no weight"):
+        query_path(b, dlid=a.lid)
+
+
 @pytest.mark.parametrize("engine", ["model", "rtl"])
 def test_a_groups_packets_reach_its_members_and_no_others(engine):
     net = managed(TWINS, engine)

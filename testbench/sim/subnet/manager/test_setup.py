@@ -201,6 +201,20 @@ def test_a_port_that_an_m_key_protects_is_reported():
         SubnetManager(host).wait_until_up()
 
 
+def test_a_lone_manager_tells_a_missing_link_from_a_long_one():
+    tb = Testbed("model", "ib10")
+    a, b = tb.add_node(), tb.add_node()
+    manager = SubnetManager(a)
+    with pytest.raises(WaitError, match=r"up: its link is down$"):
+        manager.wait_until_up()
+    tb.connect(a, b, delay_ns=150_000, activate=False)
+    with pytest.raises(WaitError, match=r"its link is up.*timeout_ns"):
+        manager.wait_until_up()
+    manager.kill()
+    SubnetManager(a, timeout_ns=400_000).wait_until_up()
+    assert b.port.state is PortState.ACTIVE
+
+
 def test_a_wait_for_a_subnet_that_cannot_come_up_says_why():
     a, _ = Testbed("model", "ib10").back_to_back()
     manager = SubnetManager(a)
