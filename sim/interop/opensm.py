@@ -33,6 +33,8 @@ _FILES = {
     "qos-policy.conf": "qos-ulps\ndefault : 0\nend-qos-ulps\n",
 }
 _GROUP = "ff12::1234"
+_MARK = ".verbena-interop"
+_OUTPUTS = ("opensm*.log", "opensm*.txt", "ibnetdiscover.txt", "iblinkinfo*.txt", "perfquery", "captures*")
 
 
 @dataclass(frozen=True)
@@ -226,13 +228,23 @@ def _trial(params: Parameters, engine: str, out: Path, suffix: str, *options: st
             yield _Trial(fabric, programs, opensm, log)
 
 
+def _claim(out: Path) -> None:
+    """Dumps of a real fabric are likely to have the same names as what is written here."""
+    if not (out / _MARK).exists():
+        if foreign := [path for pattern in _OUTPUTS for path in out.glob(pattern)]:
+            raise InputError(f"{foreign[0]}: no run wrote it; move it, or choose another --out")
+        out.mkdir(parents=True, exist_ok=True)
+        (out / _MARK).touch()
+
+
 def run(params: Parameters, engine: str, out: Path) -> list[Check]:
     """Keeps a capture of each link, and all that the programs wrote, in `out`."""
     if not params.infiniband:
         raise InputError("OpenSM needs an InfiniBand preset, such as ib10 or ib100")
     check_installed()
     out = out.absolute()
-    (out / "perfquery").mkdir(parents=True, exist_ok=True)
+    _claim(out)
+    (out / "perfquery").mkdir(exist_ok=True)
     with _trial(params, engine, out, "") as trial:
         checks = list(trial.with_defaults())
     if checks[0].passed:

@@ -83,6 +83,16 @@ def test_a_manager_that_dies_or_hangs_is_a_failure(script, cause, capsys, tmp_pa
     assert cause in failures["subnet up"]
 
 
+@needs_tools
+def test_only_an_earlier_runs_files_are_replaced(capsys, tmp_path, monkeypatch):
+    replace_opensm(monkeypatch, tmp_path, "exit 3")
+    (dump := tmp_path / "ibnetdiscover.txt").write_text("of a real fabric")
+    assert main(["interop", "opensm", "--out", str(tmp_path), "--engine", "model"]) == 2
+    assert "ibnetdiscover.txt: no run wrote it" in capsys.readouterr().err
+    dump.rename(tmp_path / "mine.txt")
+    assert [run(capsys, tmp_path)[0] for _ in range(2)] == [1, 1]
+
+
 def test_missing_tools_are_named_with_their_packages(capsys, tmp_path, monkeypatch):
     monkeypatch.setattr(programs, "find", lambda name: Path(name) if name == "opensm" else None)
     assert main(["interop", "opensm", "--out", str(tmp_path / "out")]) == 2
