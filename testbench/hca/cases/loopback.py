@@ -105,6 +105,7 @@ def a_looped_datagram_has_a_whole_network_header(rig):
 def a_looped_packet_is_checked_from_its_qp_on(rig):
     if rig.params.infiniband:
         rig.a.set_lid(rig.a.lid, lmc=1)
+        rig.a.set_pkeys([0xFFFF, 0x8001])
         framed, stray = rig.path(rig.a, 0), verbs.AHAttr(dlid=rig.a.lid + 1)
     else:
         framed = verbs.AHAttr(dgid="fd00::9", dmac=rig.a.mac, sgid_index=IPV6.add_to(rig.a))

@@ -11,6 +11,7 @@ from verbena.sim.verbs.addresses import gid_number
 from verbena.testbench.hca.case import IB_BOTH, IB_NARROW, case
 from verbena.testbench.hca.cases.frames import still_works
 from verbena.testbench.hca.cases.infiniband.support import hca_drops, write_now
+from verbena.testbench.hca.cases.multicast import members
 from verbena.testbench.hca.cases.services import (
     GLOBAL,
     GRH,
@@ -157,6 +158,17 @@ def a_looped_datagram_has_its_whole_grh(rig):
         routed = {"tclass": 0xA6, "hop_limit": 0x93, "flow_label": 0x9BCDE}
         packet = Packet.build(GLOBAL.framing, 0x64, payload=end.data[:8], **gids | routed)
         end.holds((100, packet.encode()[8:][:GRH]), (100 + GRH, packet.payload))
+
+
+@case(presets=IB_NARROW)
+def a_send_to_qp_ffffff_is_looped_back_as_multicast_only_with_a_grh(rig):
+    (end,), peer = members(rig, 1)
+    for psn, (index, looped) in enumerate(((None, 0), (0, 1))):
+        peer.use_gid(index)
+        end.aim(peer.path, verbs.MULTICAST_QPN, QKEY)
+        with counting(rig.a, sent_pkts=1, loopback_pkts=looped, rx_no_group=looped, rx_unknown_qp=0):
+            end.send(4)
+            peer.hears_only(f"UD_SEND_ONLY {psn}")
 
 
 @case(presets=IB_NARROW)

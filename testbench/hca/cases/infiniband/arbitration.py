@@ -2,12 +2,13 @@
 
 from collections import Counter
 
-from verbena.models.spec.port import DEFAULT_WEIGHT, HIGH_LIMIT_BLOCKS, NO_HIGH_LIMIT
+from verbena.models.spec.port import DEFAULT_WEIGHT, HIGH_LIMIT_BLOCKS, MANAGEMENT_VL, NO_HIGH_LIMIT
 from verbena.testbench.hca.case import IB_BOTH, IB_NARROW, case
 from verbena.testbench.hca.cases.infiniband.support import Neighbour, blocks, qp0
-from verbena.testbench.hca.cases.services import UC
+from verbena.testbench.hca.cases.services import UC, neighbours
 from verbena.testbench.hca.cases.support import MTU, SEND, hold, release, row
 
+FLOOD = 512 * MTU
 STEADY = {"stall": 0}
 """A host that keeps every lane supplied."""
 
@@ -141,3 +142,36 @@ def a_high_limit_of_255_is_no_limit(rig):
     rig.a.port.arbitrate(low=[(0, 1)], high=[(1, 1)])
     rig.a.port.configure(high_limit=NO_HIGH_LIMIT)
     assert order(race(rig, (1, MTU), (packets, 4096))) == "1" * packets + "0"
+
+
+def is_not_starved(rig, flooding):
+    """VL1 has sent all it has long before the end of a message that keeps lane 0 full and off the wire."""
+    packets = len(flooding.data) // MTU
+    hold(rig.a, 0, 1)
+    flooding.send(len(flooding.data))
+    peer = load(rig, 1, 20, MTU)
+    rig.tb.run(rig.quiet_ns + rig.cycles_ns(1024 * rig.params.tx_buffer_kib / rig.params.beat_bytes))
+    before = sum(rig.a.counters("sent_pkts", "loopback_pkts").values())
+    hold(rig.a, 1)
+    rig.tb.run(rig.cycles_ns(50))
+    release(rig.a)
+    for _ in range(20):
+        peer.recv()
+    assert sum(rig.a.counters("sent_pkts", "loopback_pkts").values()) - before < packets // 2
+    flooding.succeed()
+
+
+@case(presets=IB_BOTH, model=False, bus=STEADY)
+def a_lane_full_of_looped_packets_starves_no_other_vl(rig):
+    a, b = neighbours(rig, FLOOD, qp_type=UC, path_mtu=MTU)
+    b.receive()
+    is_not_starved(rig, a)
+    b.succeed()
+
+
+@case(presets=IB_BOTH, model=False, bus=STEADY)
+def a_lane_full_of_packets_that_are_kept_off_the_wire_starves_no_other_vl(rig):
+    is_not_starved(rig, rig.raw(FLOOD, qp_type=UC, path_mtu=MTU, pkey=0x8001)[0])
+    end, _ = rig.raw(FLOOD, qp_type=UC, path_mtu=MTU)
+    rig.a.map_sls([MANAGEMENT_VL, 1])
+    is_not_starved(rig, end)

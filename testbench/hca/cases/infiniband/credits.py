@@ -18,6 +18,7 @@ from verbena.testbench.hca.cases.infiniband.support import (
     flow_control,
     qp0,
     raw_datagram,
+    restart,
     smp,
     updates,
     window,
@@ -284,6 +285,19 @@ def a_neighbour_that_overruns_one_vl_loses_packets_on_that_vl_alone(rig):
     assert found[1] == messages[1]
     far.grant(0, fctbs=sent[0])
     assert far.latest(0).fccl == sent[0] + window(rig)
+
+
+@case(presets=IB_NARROW, model=False, bus=SLOW_HOST)
+def no_credit_is_promised_while_a_vl_that_has_gone_out_of_use_holds_packets(rig):
+    far = Neighbour(rig)
+    end, _ = flood(rig, far, {1: window(rig)})
+    far.drain(port.UPDATE_NS)
+    restart(rig, vls=1)
+    rig.a.port.activate()
+    rig.tb.run(port.UPDATE_NS)
+    assert updates(far.tap, 0)[-1].fccl == 0
+    end.succeed(window(rig))
+    assert far.latest(0).fccl == window(rig, 1)
 
 
 @case(presets=IB_BOTH, bus=SLOW_HOST)

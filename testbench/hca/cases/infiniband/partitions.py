@@ -7,7 +7,7 @@ from verbena.sim import verbs
 from verbena.testbench.hca.case import IB_BOTH, IB_NARROW, case
 from verbena.testbench.hca.cases.infiniband.support import hca_drops, kept_off_the_wire, qp0, smp, write_now
 from verbena.testbench.hca.cases.multicast import aim_at, groups, to_group
-from verbena.testbench.hca.cases.services import UC, UD, datagram, feed, neighbours
+from verbena.testbench.hca.cases.services import UC, UD, datagram, every_operation, feed, neighbours
 from verbena.testbench.hca.cases.support import counting, row
 from verbena.testbench.hca.cases.ud import QP1_QKEY, delivers, ud
 from verbena.testbench.hca.ends import QKEY
@@ -91,27 +91,31 @@ def a_wrong_p_key_is_counted_before_a_discard(rig):
 
 
 @case(presets=IB_NARROW)
-def a_looped_packet_meets_the_table_only_on_arrival(rig):
+def a_limited_member_cannot_claim_full_membership_by_loopback(rig):
     a, b = neighbours(rig, qp_type=UC, pkey=FULL)
-    with counting(rig.a, loopback_pkts=1, rx_pkey_error=1), counting(rig.a.port, **{CONSTRAINED: 0}):
+    rig.a.set_pkeys([LIMITED])
+    with counting(rig.a, loopback_pkts=0, sent_pkts=1), counting(rig.a.port, **{CONSTRAINED: 1}):
         a.write(4)
         a.succeed()
         rig.tb.run(rig.quiet_ns)
     b.untouched()
+    rig.a.set_pkeys([FULL])
+    every_operation(a, b)
 
 
 @case(presets=IB_NARROW)
-def multicast_that_is_kept_off_the_wire_still_loops_back(rig):
+def multicast_still_loops_back_if_it_is_discarded_but_not_with_a_wrong_p_key(rig):
     end, peer = ud(rig, pkey=FULL)
     end.qp.attach_mcast(groups(rig.a)[0].gid)
     aim_at(end)
-    for counter, table, vl in ((CONSTRAINED, LIMITED, 0), ("port_xmit_discards", FULL, MANAGEMENT_VL)):
-        rig.a.set_pkeys([table])
-        rig.a.map_sls([vl])
-        end.receive(at=100)
-        with row(counter), kept_off_the_wire(rig, peer, counter), counting(rig.a, loopback_pkts=1):
+    end.receive(at=100)
+    rig.a.map_sls([MANAGEMENT_VL])
+    for counter, key, looped in ((CONSTRAINED, LIMITED, 0), ("port_xmit_discards", FULL, 1)):
+        rig.a.set_pkeys([key])
+        with row(counter), counting(rig.a, loopback_pkts=looped), kept_off_the_wire(rig, peer, counter):
             end.send(4, send_flags=0)
-            assert end.succeed()[0].src_qp == end.qp.qp_num
+        assert end.cq.pending == looped
+    assert end.succeed()[0].src_qp == end.qp.qp_num
 
 
 @case(presets=IB_BOTH)

@@ -14,9 +14,11 @@ from verbena.testbench.hca.cases.infiniband.support import (
     INIT,
     Neighbour,
     credits_kept,
+    enters,
     kept_off_the_wire,
     link_drops,
     qp0,
+    restart,
     smp,
     updates,
     window,
@@ -28,19 +30,6 @@ from verbena.testbench.hca.cases.ud import delivers
 
 PORT_ERR = [(verbs.EventType.PORT_ERR, None)]
 LONGEST_CREDIT = 66
-
-
-def reaches(rig, state):
-    rig.tb.run_until(lambda: rig.a.port.state is state)
-
-
-def restart(rig, **control):
-    """Takes the port of `a` down, and lets it come back to Init."""
-    rig.a.port.configure(disabled=1)
-    reaches(rig, DOWN)
-    rig.tb.run_until(lambda: not rig.a.wire.up)
-    rig.a.port.configure(disabled=0, **control)
-    reaches(rig, INIT)
 
 
 def carries_only_vl15_out(rig, management, data):
@@ -92,7 +81,7 @@ def init_carries_only_vl15_and_armed_waits_for_a_good_data_packet(rig):
 def a_port_that_is_down_discards_all_and_still_loops_back(rig):
     every_operation(*neighbours(rig))
     rig.tb.open_wire(rig.a).cut()
-    reaches(rig, DOWN)
+    enters(rig, DOWN)
     for end, peer in (qp0(rig), rig.raw(qp_type=UC)):
         with kept_off_the_wire(rig, peer):
             end.send(4)
@@ -111,7 +100,7 @@ def a_disabled_port_takes_the_link_down_and_comes_back_in_init(rig):
         rig.tb.run(rig.quiet_ns / 2)
         assert (rig.a.port.state, peer.wire.up, events(rig.a)) == (DOWN, False, PORT_ERR)
         rig.a.port.configure(disabled=0)
-        reaches(rig, INIT)
+        enters(rig, INIT)
     rig.a.port.activate()
     still_works(peer, 1)
     is_unharmed(end)
@@ -188,7 +177,7 @@ def a_link_that_falls_and_returns_under_traffic_loses_no_message_and_no_credit(r
 def a_link_that_stays_down_uses_up_the_retries(rig):
     a, _ = rig.pair(retry_cnt=2)
     rig.wire.cut()
-    reaches(rig, DOWN)
+    enters(rig, DOWN)
     with counting(rig.a.port, port_xmit_discards=3):
         a.write(4)
         assert a.statuses() == [WcStatus.RETRY_EXC_ERR]

@@ -59,6 +59,19 @@ def write_now(node, register, **fields):
     node.driver.read(registers.ID)
 
 
+def enters(rig, state):
+    rig.tb.run_until(lambda: rig.a.port.state is state)
+
+
+def restart(rig, **control):
+    """Takes the port of `a` down, and lets it come back to Init."""
+    rig.a.port.configure(disabled=1)
+    enters(rig, DOWN)
+    rig.tb.run_until(lambda: not rig.a.wire.up)
+    rig.a.port.configure(disabled=0, **control)
+    enters(rig, INIT)
+
+
 def link_drops(rig, peer, fate, frames, counter="rx_mac_error", **options):
     """The link layer drops each frame as `fate`."""
     with row(fate), counting(rig.a.port, **dict.fromkeys(FATES, 0) | {fate: len(frames)}):
