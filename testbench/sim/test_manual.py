@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from verbena.sim import Testbed
+from verbena.sim import Node
 
 ROOT = Path(__file__).parents[2]
 
@@ -21,7 +21,7 @@ def examples(page):
 def test_the_examples_run(page, engine):
     script, names = "\n".join(examples(page)), {}
     exec(compile(script.replace('Testbed("model"', f"Testbed({engine!r}"), page, "exec"), names)
-    assert {value.engine for value in names.values() if isinstance(value, Testbed)} == {engine}
+    assert {value.engine for value in names.values() if isinstance(value, Node)} == {engine}
 
 
 @pytest.mark.parametrize("engine", ["model", "rtl"])
