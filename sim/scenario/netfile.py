@@ -68,6 +68,10 @@ def read(path: Path, cable: Cable, *, keep_rates: bool) -> Topology:
     links = [
         link for link in _paired(nodes, listed) if not any(nodes[e.device].is_left_out for e in link.ends)
     ]
+    for link in [link for link in links if link.ends[0].device == link.ends[1].device]:
+        if nodes[link.ends[0].device].is_switch:
+            wiring.notes.append(f"{link.place}: a cable between two ports of one switch is left out")
+            links.remove(link)
     if left_out := sum(node.is_left_out for node in nodes.values()):
         wiring.notes.append(f"{path}: routers and switches' aggregation nodes are left out ({left_out})")
     nodes = {key: node for key, node in nodes.items() if not node.is_left_out}

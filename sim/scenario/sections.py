@@ -124,7 +124,7 @@ def flows(
     for number, table in enumerate(tables):
         here = place.at(number)
         size, vl = _size(table, here), subnet.sl_to_vl[table.sl]
-        if subnet.low is not None and not any(v == vl and w for v, w in (*subnet.low, *(subnet.high or ()))):
+        if not _has_weight(subnet, vl):
             raise here.at("sl").error(
                 f"SL {table.sl} is on VL {vl}, which has no weight in subnet.low or high"
             )
@@ -153,7 +153,14 @@ def flows(
                 retries=table.retries,
                 place=here,
             )
+    query_vl = subnet.sl_to_vl[0]
+    if not _has_weight(subnet, query_vl) and any(flow.source != subnet.managers[0] for flow in made.values()):
+        raise subnet.place.at("low").error(f"VL {query_vl} needs a weight, since path queries use SL 0")
     return tuple(made.values())
+
+
+def _has_weight(subnet: Subnet, vl: int) -> bool:
+    return subnet.low is None or any(v == vl and w for v, w in (*subnet.low, *(subnet.high or ())))
 
 
 def _size(table: schema.Traffic, place: Place) -> int:

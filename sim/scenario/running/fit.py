@@ -1,5 +1,6 @@
 """Whether a scenario fits the HCA and the switch as they can be built, and how."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from heapq import nlargest
@@ -68,7 +69,8 @@ def _check_rates(scenario: Scenario) -> None:
         if link.rate and link.rate.gbps > most_gbps:
             raise link.rate_place.error(
                 f"{link.rate} is {link.rate.gbps:.4g} Gb/s, and {hca.width} bits at {hca.clock_mhz:g} MHz "
-                f"carry {most_gbps:g}; set a slower topology.rate, or raise the parameter width or clock_mhz"
+                f"carry {most_gbps:g}; set a slower topology.rate, or raise the parameter clock_mhz to "
+                f"{math.ceil(link.rate.gbps * 1000 / hca.width)}"
             )
 
 
@@ -78,13 +80,13 @@ def _check_subnet(scenario: Scenario) -> None:
         raise subnet.place.error(
             f"the parameter handles is {handles}, and the agents need {FIRMWARE_HANDLES}"
         )
-    # LID 0 is nobody's, and a host's LIDs are aligned.
-    lids = (len(topology.hosts) + 1 << subnet.lmc) + len(topology.switches)
+    # LID 0 is nobody's, and a host's LIDs are aligned. Switches fill the gap that this leaves.
+    lids = (len(topology.hosts) << subnet.lmc) + max(1 << subnet.lmc, 1 + len(topology.switches))
     if topology.switches and lids > scenario.switch.lids:
         raise subnet.place.at("lmc").error(
             f"the subnet needs {lids:,} LIDs, and the parameter lids is {scenario.switch.lids:,}"
         )
-    if (longest_ns := LIFE_UNIT_NS << LONGEST_LIFE) < subnet.hoq_life_ns < float("inf"):
+    if (longest_ns := LIFE_UNIT_NS << LONGEST_LIFE) < subnet.hoq_life_ns < math.inf:
         raise subnet.place.at("hoq_life").error(f'it must be at most {time_text(longest_ns)}, or "never"')
 
 

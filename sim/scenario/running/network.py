@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
+from verbena.models.spec.port import PortState
 from verbena.models.spec.presets import MAX_FRAME_BYTES
 from verbena.sim.engines import Frame, wire_ns
 from verbena.sim.node import Node
@@ -50,7 +51,7 @@ class Network:
         self.packet_ns = wire_ns(MAX_FRAME_BYTES, scenario.hca, slowest_gbps)
         """The longest that a packet takes on any link."""
         self._losses: dict[Link, list[float]] = defaultdict(list)
-        self._corruptions: dict[int, list[Rule]] = {}
+        self._corruptions: dict[int, dict[Link, Rule]] = {}
 
     def bring_up(self) -> None:
         """Starts the managers, and waits for the first. Raises WaitError."""
@@ -84,6 +85,18 @@ class Network:
             switch = self.switches.get(self.links[end].far(end).device)
             end = self._ends.get(switch.port(switch.routes.get(dlid, 0))) if switch else None
 
+    def inactive(self) -> list[Link]:
+        """Those that are up, and wait for a manager."""
+        return [
+            link
+            for link, wire in self.wires.items()
+            if wire.up and any(port.state is not PortState.ACTIVE for port in wire.ends)
+        ]
+
+    def corrupting(self) -> list[Link]:
+        noisy = {link for rules in self._corruptions.values() for link in rules}
+        return [link for link in self.wires if link in noisy]
+
     def begin(self, fault: Fault) -> None:
         match fault:
             case LinkChange(link=link, up=True):
@@ -94,10 +107,10 @@ class Network:
             case ManagerKill(host=host):
                 self.managers[host].kill()
             case Noise(corrupts=True):
-                wires = (self.wires[link] for link in fault.links)
-                self._corruptions[id(fault)] = [
-                    w.corrupt(count=None, chance=fault.probability) for w in wires
-                ]
+                self._corruptions[id(fault)] = {
+                    link: self.wires[link].corrupt(count=None, chance=fault.probability)
+                    for link in fault.links
+                }
             case Noise():
                 for link in fault.links:
                     self._losses[link].append(fault.probability)
@@ -105,7 +118,7 @@ class Network:
 
     def end(self, noise: Noise) -> None:
         if noise.corrupts:
-            for rule in self._corruptions.pop(id(noise)):
+            for rule in self._corruptions.pop(id(noise)).values():
                 rule.remove()
         else:
             for link in noise.links:

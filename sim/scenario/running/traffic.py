@@ -138,7 +138,9 @@ class Traffic:
             "failed": [f"{each.flow.name} ({each.error})" for each in self.transfers if each.error],
             "unfinished": [_unfinished(each) for each in self.transfers if not each.ended],
             "down": [link.name for link, wire in wires.items() if not wire.up],
+            "waiting for a manager": [link.name for link in self._network.inactive()],
             "losing packets": [link.name for link, wire in wires.items() if wire.loss],
+            "corrupting packets": [link.name for link in self._network.corrupting()],
             "without credit": [_lane(lane) for lane in self._watch.starved(quiet_ns)],
         }
         parts = [headline, *(f"{what}: {_some(names)}" for what, names in facts.items() if names)]

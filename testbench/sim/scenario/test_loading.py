@@ -73,8 +73,12 @@ REFUSED = [
     (STAR + '[subnet]\nmanagers = ["s0"]', 'subnet.managers[0]: "s0" is a switch'),
     (STAR + "[subnet]\nvls = 4", "subnet.vls: it is 4, but the parameter lanes is 2"),
     (STAR + "[subnet]\nsl_to_vl = [0, 2]", "subnet.sl_to_vl[1]: there is no VL 2"),
-    (STAR + "[subnet]\nlmc = 7", "subnet.lmc: the subnet needs 513 LIDs"),
+    (STAR + "[subnet]\nlmc = 7", "subnet.lmc: the subnet needs 512 LIDs"),
     (STAR + "[subnet]\nlow = [{ vl = 1, weight = 9 }]\n" + FLOW, "SL 0 is on VL 0, which has no weight"),
+    (
+        STAR + "[subnet]\nlow = [{ vl = 1, weight = 9 }]\n" + FLOW + "sl = 1",
+        "s.toml:7: subnet.low: VL 0 needs a weight, since path queries use SL 0",
+    ),
     (STAR + FLOW.replace('"h1"', '"H1"'), 'traffic[0].from: there is no host "H1"; did you mean "h1"?'),
     (STAR + FLOW.replace('"h1"', "3"), "there is no host 3; they count from 0 to 2"),
     (STAR + FLOW.replace("h1", "h0"), '"h0" would send to itself'),

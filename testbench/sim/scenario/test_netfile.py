@@ -61,6 +61,13 @@ def test_a_dump_gives_a_host_for_each_port_of_an_adapter(saved, tmp_path):
     ]
 
 
+def test_a_loopback_cable_is_left_out(tmp_path):
+    path = save(tmp_path, NET.replace("\n", '\n[3] "s"[4]\n[4] "s"[3]\n', 1), "net")
+    topology = load("ib-incast", topology_file=path).topology
+    assert [link.name for link in topology.links] == ["s:1 - a", "s:2 - b"]
+    assert topology.notes == (f"{path}:2: a cable between two ports of one switch is left out",)
+
+
 def test_a_large_switch_runs_on_a_small_build_and_keeps_its_port_numbers(tmp_path):
     result = results("ib-incast", "--topology", save(tmp_path, DUMP, "dump"), *SHORT)
     expect(result, hosts=4, switches=1, links=4, flows_completed=3, drops=0)

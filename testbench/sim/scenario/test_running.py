@@ -10,6 +10,7 @@ from verbena.testbench.sim.scenario.command import (
     engines,
     expect,
     fault,
+    refusal,
     results,
     run,
     save,
@@ -96,6 +97,18 @@ def test_with_an_lmc_flows_to_one_host_take_both_links(tmp_path):
         assert sorted(way_to(result, port)["packets"] for port in ("s0:2", "s0:3")) == packets
 
 
+def test_an_lmc_may_fill_the_forwarding_table(tmp_path):
+    result = results(save(tmp_path, STAR + FLOW), "--set", "subnet.lmc=6")
+    assert result["parameters"]["switch"]["lids"] == 256
+    assert [port["lid"] for port in result["per_port"] if port["lid"]] == [64, 128, 192]
+
+
+def test_a_rate_runs_at_the_clock_that_its_refusal_names(tmp_path):
+    path = save(tmp_path, STAR.replace("ib10", "ib100") + 'rate = "NDR"\n' + FLOW)
+    assert refusal(path, "--set", "clock_mhz=781").endswith("raise the parameter clock_mhz to 782\n")
+    assert results(path, "--set", "clock_mhz=782")["per_link"][0]["gbps"] == 400
+
+
 def test_the_high_table_goes_first_on_the_vl_that_an_sl_maps_to(tmp_path):
     subnet = "[subnet]\nsl_to_vl = [1, 0]\nhigh = [{ vl = 1, weight = 1 }]\nhigh_limit = 255\n"
     result = results(save(tmp_path, STAR + subnet + LONG + LONG.replace("h1", "h2") + "sl = 1"))
@@ -116,6 +129,16 @@ def test_a_link_that_stays_down_fails_its_flow_and_no_other(tmp_path):
     result = results(save(tmp_path, text), status=1)
     expect(result, outcome="failed", flows_completed=1, deadlock=False)
     assert all(part in result["reason"] for part in ("RETRY_EXC_ERR", "down: h1 - s0:2"))
+
+
+def test_a_failure_names_links_that_corrupt_or_that_no_manager_has_set_up(tmp_path):
+    flap = fault("link-down", link="h1", at="1 us") + fault("link-up", link="h1", at="9 us")
+    for faults, cause in (
+        (fault("corruption", link="h1", probability=1), "corrupting packets"),
+        (fault("manager-kill", host="h0", at="0 us") + flap, "waiting for a manager"),
+    ):
+        reason = results(save(tmp_path, STAR + FLOW + faults), status=1)["reason"]
+        assert reason.endswith(f"RETRY_EXC_ERR on h1); {cause}: h1 - s0:2")
 
 
 def test_the_time_limit_ends_a_run_with_what_it_has(tmp_path):
