@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -34,6 +35,7 @@ class Link(Protocol):
     ports: int
     own_port: int
     """The one that has the device's LID."""
+    qps: Sequence[verbs.QP]
 
     def is_own(self, lid: int) -> bool: ...
 
@@ -131,7 +133,7 @@ class HcaLink:
             pd = undo.enter_context(verbs.PD(node))
             self.cq = undo.enter_context(verbs.CQ(node, 4 * _SLOTS))
             buffers = undo.enter_context(_Buffers(pd, 2 * _Channel.BYTES, verbs.Access.LOCAL_WRITE))
-            self.qps = [
+            self.qps: Sequence[verbs.QP] = [
                 undo.enter_context(verbs.QP(pd, self.cq, qp_type=verbs.QpType.UD, qp_num=number, **sizes))
                 for number in (0, 1)
             ]
@@ -164,6 +166,7 @@ class SwitchLink:
     """Port 0 carries whole packets, so this makes and checks what an HCA's QP0 and QP1 would."""
 
     own_port = 0
+    qps: Sequence[verbs.QP] = ()
 
     def __init__(self, switch: Switch, own: PortZero) -> None:
         self._switch, self._own = switch, own
