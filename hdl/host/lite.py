@@ -1,7 +1,6 @@
 """An AXI4-Lite slave, and how registers are decoded behind it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, Value
@@ -26,7 +25,7 @@ def page_port() -> wiring.Signature:
 
 
 def tick_register(clock_mhz: float) -> Register:
-    return replace(TICK, reset=round(TICK_NS * clock_mhz / 1000))
+    return TICK.starting_at({"cycles": round(TICK_NS * clock_mhz / 1000)})
 
 
 def decode(word: Value, register: Register) -> tuple[Value, Value]:
@@ -57,7 +56,7 @@ class Settings:
             self.words[register] = []
             for n in range(register.count):
                 name = register.name.lower() + (f"_{n}" if register.count > 1 else "")
-                self.words[register].append(stored := Signal(32, name=name, init=0 if n else register.reset))
+                self.words[register].append(stored := Signal(32, name=name, init=register.reset(n)))
                 with m.If(write.valid & selected & (which == n)):
                     m.d.sync += stored.eq(write.value & used)
 

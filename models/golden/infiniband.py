@@ -40,7 +40,7 @@ class InfinibandPort(Port):
         self.link = LinkLayer(params.lanes, partial(window, params.rx_pool_kib), clock)
         self.base = self.lmc = 0
         self.sl_to_vl = [0] * r.SL_TO_VL.count
-        self.pkeys = [r.P_KEY.reset] + [0] * (r.P_KEY.count - 1)
+        self.pkeys = [r.P_KEY.reset()] + [0] * (r.P_KEY.count - 1)
 
     def read(self, register: Register | None, word: int) -> int:
         match register:

@@ -1,8 +1,9 @@
 """The HCA's counters, in register order. Names are those of Linux (mlx5 or rxe) where it has one."""
 
 COUNTERS: dict[str, str] = {
-    # The link. Each frame that arrives raises exactly one of the first nine.
+    # The link. Each frame that arrives raises exactly one of the first ten.
     "rx_mac_error": "Frames that the MAC marked bad, or that InfiniBand's link layer refused.",
+    "rx_mac_control": "MAC control frames, such as pauses.",
     "rx_not_rdma": "Frames of another protocol, such as ARP or TCP, that are not for the raw QP.",
     "rx_malformed": "RDMA frames that are too short or too long, whose lengths disagree, "
     "or that have IP options or are fragments.",
@@ -10,7 +11,7 @@ COUNTERS: dict[str, str] = {
     "rx_icrc_error": "RDMA frames with a wrong ICRC.",
     "rx_wrong_address": "Good RDMA frames for another MAC address, LID, GID or VLAN.",
     "rx_wrong_version": "Good RDMA frames for a GID of the port's, in a RoCE version that it lacks.",
-    "rx_buffer_overflow": "Good frames that found no room in the receive pool.",
+    "rx_buffer_overflow": "Good frames that found no room in the receive pool, or a lossy lane at its limit.",
     "rcvd_pkts": "Frames committed to the receive pool.",
     "sent_pkts": "Frames sent on the wire.",
     "loopback_pkts": "Packets sent to the port itself.",
@@ -46,6 +47,11 @@ COUNTERS: dict[str, str] = {
     "retransmitted_pkts": "Request packets issued with a PSN that had been issued before.",
     "req_cqe_error": "Send completions in error, flushes aside.",
     "req_cqe_flush_error": "Send work requests flushed.",
+    # Congestion control
+    "np_ecn_marked_roce_packets": "Marked packets that an RC or UC QP took.",
+    "np_cnp_sent": "CNPs sent. They also count in `sent_pkts`.",
+    "rp_cnp_handled": "CNPs that the pacer acted on.",
+    "rp_cnp_ignored": "CNPs that came while it was off or is not built.",
     # The host interface
     "bad_doorbell": "Doorbells ignored: no such QP, CQ or SRQ in that context, "
     "a state that takes no such work, or an index that moves by more than the ring's size.",

@@ -41,8 +41,10 @@ def check_datapath(width: int, clock_mhz: float, link_gbps: float) -> None:
         )
 
 
-def check_vls(lanes: int) -> None:
-    if lanes not in VL_COUNTS:
+def check_lanes(lanes: int, infiniband: bool) -> None:
+    if not infiniband and not 1 <= lanes <= 8:
+        raise ParameterError(f"lanes is {lanes}; on Ethernet it must be from 1 to 8")
+    if infiniband and lanes not in VL_COUNTS:
         raise ParameterError(f"lanes is {lanes}; on InfiniBand it must be 1, 2, 4, 8 or 15")
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from verbena.models.spec.headers import Framing
-from verbena.models.spec.limits import ParameterError, check_datapath, check_sizes, check_vls, chosen
+from verbena.models.spec.limits import ParameterError, check_datapath, check_lanes, check_sizes, chosen
 
 MAX_MTU = 4096
 MAX_FRAME_BYTES = MAX_MTU + 128
@@ -53,18 +53,18 @@ class Parameters:
     ud: bool = True
     ipv6: bool = True
     roce_v1: bool = True
+    congestion: str = "dcqcn"
+    """On Ethernet, the algorithm that sets each QP's rate. "none" also leaves out CNPs and the pacer."""
 
     def __post_init__(self) -> None:
         check_sizes(self, _POWERS_OF_TWO)
         check_datapath(self.width, self.clock_mhz, self.link_gbps)
-        if self.infiniband:
-            check_vls(self.lanes)
-            if missing := [name for name in ("requester", "responder", "ud") if not getattr(self, name)]:
-                raise ParameterError(f"{missing[0]} is off; on InfiniBand, subnet management needs it")
+        check_lanes(self.lanes, self.infiniband)
+        missing = [name for name in ("requester", "responder", "ud") if not getattr(self, name)]
+        if self.infiniband and missing:
+            raise ParameterError(f"{missing[0]} is off; on InfiniBand, subnet management needs it")
         if not (self.requester or self.responder):
             raise ParameterError("requester and responder are both off; an HCA needs at least one")
-        if not 1 <= self.lanes <= 15:
-            raise ParameterError(f"lanes is {self.lanes}; it must be from 1 to 15")
         if self.page_lines < 2 * self.in_flight:
             raise ParameterError(f"page_lines is {self.page_lines}; it must be at least twice in_flight")
         if self.rx_pool_kib < 8 * self.lanes:
@@ -80,6 +80,10 @@ class Parameters:
     def all_lanes(self) -> int:
         """On InfiniBand, VL15 has a lane of its own after those of the data VLs."""
         return self.lanes + self.infiniband
+
+    @property
+    def controls_congestion(self) -> bool:
+        return not self.infiniband and self.congestion != "none"
 
     @property
     def framings(self) -> tuple[Framing, ...]:

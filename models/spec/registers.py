@@ -6,7 +6,7 @@ as 0 and ignore writes.
 
 from enum import IntEnum
 
-from verbena.models.spec import port
+from verbena.models.spec import congestion, ethernet, port
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.presets import FEATURES, Parameters
 from verbena.models.spec.record import Record, Row
@@ -100,21 +100,19 @@ IRQ_MODERATION = register(
     ("events", 16, "So many events wait."),
     ("ticks", 16, "The oldest has waited so many ticks."),
 )
-MAC_LOW = register("MAC_LOW", 0x020, "rw", "The port's MAC address.", ("address", 32, "Bytes 2 to 5."))
-MAC_HIGH = register("MAC_HIGH", 0x024, "rw", "The port's MAC address.", ("address", 16, "Bytes 0 and 1."))
 RAW_QP = register(
     "RAW_QP", 0x028, "rw", "Names the RAW_PACKET QP that receives all frames that are not RDMA.",
     ("qpn", 24, "The QP."),
     ("enabled", 1, "0 drops them."),
     ("promiscuous", 1, "It also takes unicast frames for other MAC addresses."),
 )
-LANE_MAP = register(
-    "LANE_MAP", 0x030, "rw", "Gives an arriving packet's lane by its priority, the top three DSCP bits.",
-    ("lanes", 32, "Four bits for each priority, 0 lowest. A lane that is not built means lane 0."),
-)
 LANE_PAUSE = register(
     "LANE_PAUSE", 0x034, "rw", "Holds lanes at the output of their transmit buffers.",
     ("lanes", 16, "One bit for each lane. On InfiniBand the bit after the data VLs' is for VL15."),
+)
+TRANSLATION = register(
+    "TRANSLATION", 0x038, "rw", "Slows the receive side's translation cache, to stand for a lesser adapter.",
+    ("misses", 8, "It stops while so many misses are outstanding. 0 means no limit."),
 )
 LID = register(
     "LID", 0x810, "rw", "The port's local addresses.",
@@ -127,8 +125,8 @@ SL_TO_VL = register(
 )
 P_KEY = register(
     "P_KEY", 0x820, "rw", "The partitions that the port is in.",
-    ("key", 16, "The first resets to 0xffff. With its low 15 bits 0 it is not used."), count=8, key=0xFFFF,
-)
+    ("key", 16, "The first resets to 0xffff. With its low 15 bits 0 it is not used."), count=8,
+).starting_at({"key": 0xFFFF})
 MAILBOX = register(
     "MAILBOX", 0x100, "wo", "A command's record, lowest word first. It keeps its contents between commands.",
     ("word", 32), count=MAILBOX_WORDS,
@@ -176,7 +174,7 @@ SRQ_DOORBELL = register(
 DOORBELLS = (SEND_DOORBELL, RECV_DOORBELL, CQ_DOORBELL, CQ_ARM, CQ_ARM_SOLICITED, SRQ_DOORBELL)
 """These repeat in every context's page."""
 
-ETHERNET_REGISTERS = (MAC_LOW, MAC_HIGH, LANE_MAP)
+ETHERNET_REGISTERS = (*ethernet.REGISTERS, *congestion.REGISTERS)
 INFINIBAND_REGISTERS = (LID, SL_TO_VL, P_KEY, *port.REGISTERS)
 _COMMON = (
     ID,
@@ -189,6 +187,7 @@ _COMMON = (
     IRQ_MODERATION,
     RAW_QP,
     LANE_PAUSE,
+    TRANSLATION,
     MAILBOX,
     COUNTER,
 )
@@ -200,6 +199,8 @@ REGISTERS = tuple(
 def built(params: Parameters) -> tuple[Register, ...]:
     """The registers that a build has."""
     absent = ETHERNET_REGISTERS if params.infiniband else INFINIBAND_REGISTERS
+    if not params.controls_congestion:
+        absent += congestion.REGISTERS
     return tuple(each for each in REGISTERS if each not in absent)
 
 

@@ -1,9 +1,9 @@
-"""The switch's build parameters and register map. Its registers follow the same rules as the HCA's."""
+"""The switch's build parameters, and its register map on InfiniBand, with the same rules as the HCA's."""
 
 from dataclasses import dataclass
 
 from verbena.models.spec import port
-from verbena.models.spec.limits import ParameterError, check_datapath, check_sizes, check_vls, chosen
+from verbena.models.spec.limits import ParameterError, check_datapath, check_lanes, check_sizes, chosen
 from verbena.models.spec.presets import MAX_MTU
 from verbena.models.spec.register import Register, register
 from verbena.models.spec.registers import TICK
@@ -22,6 +22,8 @@ PORT_0_MANAGEMENT_BLOCKS = 128
 class SwitchParameters:
     """Everything that is fixed when a switch is generated."""
 
+    infiniband: bool = False
+    """The personality. Else it is Ethernet."""
     width: int = 512
     clock_mhz: float = 250.0
     link_gbps: float = 100.0
@@ -29,23 +31,28 @@ class SwitchParameters:
     ports: int = 8
     """Beside port 0."""
     lanes: int = 4
-    """Data VLs."""
+    """Data VLs, or traffic classes."""
     buffer_kib: int = 32
     """At each input."""
     lids: int = 1024
     """Entries in the linear forwarding table."""
     groups: int = 64
     """Entries in the multicast forwarding table."""
+    stations: int = 256
+    """Entries in the MAC table."""
+    routes: int = 32
+    """IP routes."""
+    hops: int = 32
+    """Next hops."""
 
     def __post_init__(self) -> None:
-        check_sizes(
-            self, {"width": (64, 512), "buffer_kib": (16, 1024), "lids": (64, 32768), "groups": (32, 8192)}
-        )
+        check_sizes(self, _POWERS_OF_TWO)
         check_datapath(self.width, self.clock_mhz, self.link_gbps)
-        check_vls(self.lanes)
+        check_lanes(self.lanes, self.infiniband)
         if not 2 <= self.ports <= MAX_PORTS:
             raise ParameterError(f"ports is {self.ports}; it must be from 2 to {MAX_PORTS}")
-        if port.window(self.buffer_kib, self.lanes) * port.BLOCK_BYTES < MAX_MTU + port.MAX_OVERHEAD_BYTES:
+        share = port.window(self.buffer_kib, self.lanes) * port.BLOCK_BYTES
+        if self.infiniband and share < MAX_MTU + port.MAX_OVERHEAD_BYTES:
             raise ParameterError(
                 f"buffer_kib is {self.buffer_kib}, too small for a full packet in each of {self.lanes} lanes"
             )
@@ -55,9 +62,23 @@ class SwitchParameters:
         return self.width // 8
 
 
+_POWERS_OF_TWO = {
+    "width": (64, 512),
+    "buffer_kib": (16, 1024),
+    "lids": (64, 32768),
+    "groups": (32, 8192),
+    "stations": (16, 16384),
+    "routes": (2, 256),
+    "hops": (2, 256),
+}
+
 SWITCH_PRESETS = {
-    "ib100": SwitchParameters(),
-    "ib10": SwitchParameters(width=64, clock_mhz=125.0, link_gbps=8.0, ports=4, lanes=2, lids=256, groups=32),
+    "roce100": SwitchParameters(lanes=3, buffer_kib=256),
+    "roce10": SwitchParameters(width=64, clock_mhz=156.25, link_gbps=10.0, ports=6, lanes=2, buffer_kib=128),
+    "ib100": SwitchParameters(infiniband=True),
+    "ib10": SwitchParameters(
+        infiniband=True, width=64, clock_mhz=125.0, link_gbps=8.0, ports=4, lanes=2, lids=256, groups=32
+    ),
 }
 
 
@@ -76,6 +97,8 @@ BUILD = register(
     ("width_log", 4, "log2 of the datapath's width in bits."),
     ("lids_log", 4, "log2 of the linear forwarding table's entries."),
     ("groups_log", 4, "log2 of the multicast forwarding table's entries."),
+    (None, 2),
+    ("infiniband", 1, "1."),
 )
 STATUS = register(
     "STATUS", 0x008, "ro", "Whether the switch is ready.",

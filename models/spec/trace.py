@@ -69,6 +69,11 @@ TRACE_EVENTS = (
         ("echoed", 1, "It is for a group, and the port has attachments. So it is looped back in any case."),
         ("local", 1, "It is no packet but a LOCAL_INV, and counts as discarded only if it will not run."),
         ("lost", 1, "It counts as sent, but the InfiniBand port keeps it off the wire."),
+        ("cnp", 1, "It is a CNP, which has no PSN."),
+    ),
+    _event(
+        "rate", "The pacer took a CNP, or gave a QP a new rate, or both. A rate of 0 ends its pacing.",
+        _SLOT, ("notified", 1, "It took a CNP."), ("rate", 24),
     ),
     _event(
         "retire", "A work request was finished, with or without a CQE, in success, error or flush.",

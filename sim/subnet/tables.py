@@ -34,7 +34,7 @@ class PortZero:
 
     lid = lmc = 0
     gid_prefix = spec.DEFAULT_GID_PREFIX
-    pkeys: tuple[int, ...] = (registers.P_KEY.reset,) + (0,) * (P_KEYS - 1)
+    pkeys: tuple[int, ...] = (registers.P_KEY.reset(),) + (0,) * (P_KEYS - 1)
 
     def set_lid(self, lid: int, lmc: int) -> None:
         self.lid = lid

@@ -22,7 +22,7 @@ class EndPort(Context, ABC):
     _gids: list[GidEntry | None]
     _guid = _lid = _lmc = 0
     _gid_prefix = LINK_LOCAL_PREFIX
-    _pkeys = (registers.P_KEY.reset,) + (0,) * (registers.P_KEY.count - 1)
+    _pkeys = (registers.P_KEY.reset(),) + (0,) * (registers.P_KEY.count - 1)
     _sl_to_vl = (0,) * SLS
 
     @property

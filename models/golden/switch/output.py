@@ -69,7 +69,7 @@ class Lane:
 class Output:
     def __init__(self, link: LinkLayer, clock: Clock) -> None:
         self.link, self._clock = link, clock
-        self.forwarding = PORT_FORWARDING.record.decode(PORT_FORWARDING.reset)
+        self.forwarding = PORT_FORWARDING.record.decode(PORT_FORWARDING.reset())
         self._lanes: dict[int, Lane] = {}
 
     def offer(self, packet: Stored, vl: int) -> None:

@@ -14,7 +14,7 @@ def is_multicast(lrh: Header, dest: int) -> bool:
 class Tables:
     def __init__(self, params: SwitchParameters) -> None:
         self._params = params
-        self.top = ROUTE_TOP.reset
+        self.top = ROUTE_TOP.reset()
         self.routes: dict[int, int] = {}
         self.groups: dict[int, int] = {}
         """A mask of ports, by the multicast LID less 0xC000."""
