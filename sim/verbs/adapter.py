@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
-from verbena.models.spec import registers
+from verbena.models.spec import ethernet, registers
 from verbena.models.spec.codes import QpType
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.presets import Parameters
@@ -141,9 +141,9 @@ class Adapter(EndPort):
     def _open(self, mac: int, gid: GidEntry) -> None:
         self._mac = mac
         self.driver.probe(self.params)
-        self.driver.write(registers.MAC_LOW, address=mac & 0xFFFFFFFF)
-        self.driver.write(registers.MAC_HIGH, address=mac >> 32)
-        self.driver.write(registers.LANE_MAP, lanes=_PRIORITY_IS_LANE)
+        self.driver.write(ethernet.MAC_LOW, address=mac & 0xFFFFFFFF)
+        self.driver.write(ethernet.MAC_HIGH, address=mac >> 32)
+        self.driver.write(ethernet.LANE_MAP, lanes=_PRIORITY_IS_LANE)
         self._set_gid(0, gid, valid=True)
 
     def _is_at(self, path: dict[str, int]) -> bool:
