@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "DeviceError",
+    "EthernetPort",
+    "EthernetSwitch",
     "Frame",
     "HostBus",
     "Node",
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from verbena.sim import verbs
     from verbena.sim.engines import Frame
     from verbena.sim.errors import WaitError
+    from verbena.sim.ethernet import EthernetPort, EthernetSwitch
     from verbena.sim.host.bus import HostBus
     from verbena.sim.host.driver import DeviceError
     from verbena.sim.node import Node
@@ -32,6 +35,7 @@ else:
     # Imported on first use, so that commands which simulate nothing start without numpy.
     _HOMES = {
         **dict.fromkeys(("OpenWire", "Wire"), "wires"),
+        **dict.fromkeys(("EthernetPort", "EthernetSwitch"), "ethernet"),
         "DeviceError": "host.driver",
         "Frame": "engines",
         "HostBus": "host.bus",

@@ -31,8 +31,14 @@ class Page:
     def write(self, register: Register, word: int = 0, /, **fields: int) -> None:
         """The write is posted: it takes effect before the next read."""
         record = register.record
+        if unknown := fields.keys() - record.fields.keys():
+            raise InputError(
+                f"{register.name} has no field {min(unknown)!r}; choose from {', '.join(record.fields)}"
+            )
         values = {name: whole(name, value, 0, record[name].mask) for name, value in fields.items()}
         self.chip.write32(self._address(register, word), record.encode(**values))
 
     def _address(self, register: Register, word: int) -> int:
+        if not (isinstance(word, int) and 0 <= word < register.count):
+            word = whole(f"the word of {register.name}", word, 0, register.count - 1)
         return self.base + register.offset + 4 * word

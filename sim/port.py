@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Self, TypeAlias, cast
 
 from verbena.models.spec import port as spec
 from verbena.models.spec.port import PORT_COUNTERS, PortState
@@ -16,16 +16,22 @@ from verbena.sim.page import Page, whole
 
 if TYPE_CHECKING:
     from verbena.sim.node import Node
-    from verbena.sim.switch import Switch
+    from verbena.sim.switch import AnySwitch, Switch
     from verbena.sim.wires import Wire
 
-End: TypeAlias = "Node | Port"
+End: TypeAlias = "Node | BasePort"
 """What a wire can be plugged into."""
 Arbitration = Sequence[tuple[int, int]]
 """Pairs of a VL and its weight."""
 
-_COUNTER_WORDS = {name: word for word, name in enumerate(PORT_COUNTERS)}
+Counters = Mapping[str, tuple[Register, int]]
+"""The register and the word of each."""
+
 _TRAINING_READS = 1000
+
+
+def counters_in(register: Register, names: Iterable[str]) -> Counters:
+    return {name: (register, word) for word, name in enumerate(names)}
 
 
 def checked_arbitration(name: str, table: Arbitration | None) -> list[tuple[int, int]] | None:
@@ -45,24 +51,59 @@ def checked_arbitration(name: str, table: Arbitration | None) -> list[tuple[int,
     ]
 
 
-class Port:
-    """Where a wire ends. On InfiniBand, also the link layer's registers, which `read` and `write` reach."""
+class BasePort:
+    """Where a wire ends, and the registers of its link layer."""
 
-    def __init__(self, owner: Node | Switch, number: int, page: Page, phy: Phy | None) -> None:
+    _counters: Counters
+
+    def __init__(self, owner: Node | AnySwitch, number: int, page: Page, phy: Phy | None) -> None:
         self.owner, self.number = owner, number
         self.wire: Wire | None = None
-        self.read, self.write = page.read, page.write
+        self.read = page.read
         self._page, self._optional_phy = page, phy
-        self._vls = owner.params.lanes
-        """As last read."""
 
     def __repr__(self) -> str:
         return f"port {self.number} of {self.owner}"
 
     @property
-    def peer(self) -> Port | None:
+    def peer(self) -> Self | None:
         """The port at the far end of its wire."""
-        return self.wire._peers[self] if self.wire else None
+        return cast("Self | None", self.wire._peers[self]) if self.wire else None
+
+    def counters(self, *names: str) -> dict[str, int]:
+        """The counters named, or all of them."""
+        for name in names:
+            if name not in self._counters:
+                raise InputError(
+                    f"there is no port counter {name!r}; choose from {', '.join(self._counters)}"
+                )
+        return {name: self.read(*self._counters[name])["value"] for name in names or self._counters}
+
+    @property
+    def _phy(self) -> Phy:
+        assert self._optional_phy, "port 0 has no PHY"
+        return self._optional_phy
+
+    @property
+    def _end(self) -> End:
+        """How users know this end of a wire: a node stands for its one port."""
+        return self if self._page.base else self.owner  # type: ignore[return-value]
+
+    def _plugged_in(self, wire: Wire) -> None:
+        self.wire = wire
+
+
+class Port(BasePort):
+    """An InfiniBand port."""
+
+    owner: Node | Switch
+    _counters = counters_in(spec.PORT_COUNTER, PORT_COUNTERS)
+
+    def __init__(self, owner: Node | Switch, number: int, page: Page, phy: Phy | None) -> None:
+        super().__init__(owner, number, page, phy)
+        self.write = page.write
+        self._vls = owner.params.lanes
+        """As last read."""
 
     @property
     def state(self) -> PortState:
@@ -118,23 +159,10 @@ class Port:
                 self.write(register, word, vl=vl, weight=weight)
         self._status()
 
-    def counters(self, *names: str) -> dict[str, int]:
-        """The counters named, or all of them."""
-        for name in names:
-            if name not in PORT_COUNTERS:
-                raise InputError(f"there is no port counter {name!r}; choose from {', '.join(PORT_COUNTERS)}")
-        words = {name: _COUNTER_WORDS[name] for name in names} or _COUNTER_WORDS
-        return {name: self.read(spec.PORT_COUNTER, word)["value"] for name, word in words.items()}
-
-    @property
-    def _phy(self) -> Phy:
-        assert self._optional_phy, "port 0 has no PHY"
-        return self._optional_phy
-
-    @property
-    def _end(self) -> End:
-        """How users know this end of a wire: a node stands for its one port."""
-        return self if self._page.base else self.owner  # type: ignore[return-value]
+    def _plugged_in(self, wire: Wire) -> None:
+        super()._plugged_in(wire)
+        if self._end is self:
+            self.configure(gbps=min(round(wire.gbps), PORT_FORWARDING.record["gbps"].mask))
 
     def _status(self) -> dict[str, int]:
         """Writes are posted, so this also waits for them."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, SupportsBytes
+from typing import TYPE_CHECKING, Any, Generic, SupportsBytes, TypeVar
 
 from verbena.models.spec import switch as spec
 from verbena.models.spec.limits import chosen
@@ -13,27 +14,28 @@ from verbena.models.spec.port import FIRST_MULTICAST_LID, MANAGEMENT_VL
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.switch import SWITCH_PRESETS, SwitchParameters
 from verbena.models.wire import Packet
-from verbena.sim.engines import SwitchDevice
+from verbena.sim.engines import Phy, SwitchDevice
 from verbena.sim.errors import InputError
 from verbena.sim.host.driver import DeviceError
 from verbena.sim.page import Page, whole
-from verbena.sim.port import Port
+from verbena.sim.port import BasePort, Port
 from verbena.sim.wires import frame_bytes
 
 if TYPE_CHECKING:
     from verbena.sim.subnet import Firmware
     from verbena.sim.testbed import Testbed
 
-_SHARED = ("width", "clock_mhz", "link_gbps")
+_SHARED = ("width", "clock_mhz", "link_gbps", "infiniband")
 _SLS, _SLS_IN_WORD = 16, 8
 _BUSY_POLLS = 100_000
 
+P = TypeVar("P", bound=BasePort)
+
 
 def switch_beside(params: Parameters, overrides: Mapping[str, float | str]) -> SwitchParameters:
-    """The switch preset that is nearest in width to an HCA, with the HCA's datapath."""
-    if not params.infiniband:
-        raise InputError("a switch needs a testbed with an InfiniBand preset")
-    nearest = min(SWITCH_PRESETS.values(), key=lambda preset: abs(preset.width - params.width))
+    """The switch preset that is nearest in width to an HCA, with the HCA's link layer and datapath."""
+    presets = (preset for preset in SWITCH_PRESETS.values() if preset.infiniband == params.infiniband)
+    nearest = min(presets, key=lambda preset: abs(preset.width - params.width))
     base = replace(nearest, **{name: getattr(params, name) for name in _SHARED})
     result = chosen({"": base}, "", overrides)
     for name in _SHARED:
@@ -42,8 +44,96 @@ def switch_beside(params: Parameters, overrides: Mapping[str, float | str]) -> S
     return result
 
 
-class Switch:
+class BaseSwitch(ABC, Generic[P]):
     """`read` and `write` reach its own registers. Those of a port's page are the port's."""
+
+    def __init__(
+        self, name: str, params: SwitchParameters, engine: str, device: SwitchDevice, clock: Testbed
+    ) -> None:
+        self.name, self.params, self.engine, self.device = name, params, engine, device
+        self.received: deque[tuple[bytes, int]] = deque()
+        """The packets that have come out of port 0, each with the port that it came in on."""
+        self._clock, self._paused = clock, False
+        page = Page(device, clock._sync)
+        self.read, self.write = page.read, page.write
+        self._ports = [
+            self._new_port(
+                number, replace(page, base=spec.PORT_PAGE_BYTES * (number + 1)), device.phys.get(number)
+            )
+            for number in range(params.ports + 1)
+        ]
+        device.on_packet = lambda data, source: self.received.append((data, source))
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def ports(self) -> list[P]:
+        """Those that can have a wire, from port 1 on."""
+        return self._ports[1:]
+
+    def port(self, number: int) -> P:
+        return self._ports[self._number(number)]
+
+    def set_tick(self, cycles: int) -> None:
+        """Sets the timers' prescaler."""
+        self.write(spec.TICK, cycles=whole("cycles", cycles, 1, spec.TICK.record["cycles"].mask))
+        self._flush()
+
+    def send(self, frame: Packet | SupportsBytes | bytes, port: int = 0, *, bad: bool = False) -> None:
+        """Gives port 0 a packet, to leave by `port` or, if that is 0, by the tables. No time passes."""
+        self._clock._check_open()
+        self.device.send(frame_bytes(frame), self._number(port), bad)
+
+    @property
+    def paused(self) -> bool:
+        """While it is set, nothing is taken out of port 0."""
+        return self._paused
+
+    @paused.setter
+    def paused(self, paused: bool) -> None:
+        self._paused = paused
+        self.device.pause(paused)
+
+    def _number(self, port: int) -> int:
+        return whole(f"a port of {self}", port, 0, self.params.ports)
+
+    def _flush(self) -> None:
+        """Writes are posted, and a packet may come at once."""
+        self.read(spec.STATUS)
+
+    def _open(self) -> None:
+        """Checks that this is a switch of the build expected, and waits for it to clear its tables."""
+        params, (build, sizes) = self.params, self._build()
+        found = self.read(spec.ID) | build
+        expected = {
+            "magic": spec.MAGIC,
+            "version": spec.MAP_VERSION,
+            "ports": params.ports,
+            "lanes": params.lanes,
+            "infiniband": int(params.infiniband),
+        }
+        expected |= {
+            f"{name}_log": size.bit_length() - 1 for name, size in ({"width": params.width} | sizes).items()
+        }
+        if found != expected:
+            raise DeviceError(f"{self} reports {found}, not {expected}")
+        if all(self.read(spec.STATUS)["busy"] for _ in range(_BUSY_POLLS)):
+            raise DeviceError(f"{self} is still clearing its tables after {_BUSY_POLLS} reads of STATUS")
+
+    @abstractmethod
+    def _new_port(self, number: int, page: Page, phy: Phy | None) -> P: ...
+
+    @abstractmethod
+    def _build(self) -> tuple[dict[str, int], dict[str, int]]:
+        """What its registers say of its build, and the sizes that its tables should have."""
+
+
+AnySwitch = BaseSwitch[Any]
+
+
+class Switch(BaseSwitch[Port]):
+    """An InfiniBand switch."""
 
     firmware: Firmware | None = None
     """Its agents, once they are started."""
@@ -57,32 +147,10 @@ class Switch:
         device: SwitchDevice,
         clock: Testbed,
     ) -> None:
-        self.name, self.guid, self.params, self.engine, self.device = name, guid, params, engine, device
-        self.received: deque[tuple[bytes, int]] = deque()
-        """The packets that have come out of port 0, each with the port that it came in on."""
+        super().__init__(name, params, engine, device, clock)
+        self.guid = guid
         self.routes: dict[int, int] = {}
         """The port of each unicast LID, as `route` has set it."""
-        self._clock, self._paused = clock, False
-        page = Page(device, clock._sync)
-        self.read, self.write = page.read, page.write
-        self._ports = [
-            Port(
-                self, number, replace(page, base=spec.PORT_PAGE_BYTES * (number + 1)), device.phys.get(number)
-            )
-            for number in range(params.ports + 1)
-        ]
-        device.on_packet = lambda data, source: self.received.append((data, source))
-
-    def __repr__(self) -> str:
-        return self.name
-
-    @property
-    def ports(self) -> list[Port]:
-        """Those that can have a wire, from port 1 on."""
-        return self._ports[1:]
-
-    def port(self, number: int) -> Port:
-        return self._ports[self._number(number)]
 
     @property
     def irq(self) -> bool:
@@ -127,47 +195,8 @@ class Switch:
             port.write(spec.SL_TO_VL, first + word, vls=table >> 32 * word & 0xFFFFFFFF)
         self._flush()
 
-    def set_tick(self, cycles: int) -> None:
-        """Sets the timers' prescaler."""
-        self.write(spec.TICK, cycles=whole("cycles", cycles, 1, spec.TICK.record["cycles"].mask))
-        self._flush()
+    def _new_port(self, number: int, page: Page, phy: Phy | None) -> Port:
+        return Port(self, number, page, phy)
 
-    def send(self, frame: Packet | SupportsBytes | bytes, port: int = 0, *, bad: bool = False) -> None:
-        """Gives port 0 a packet, to leave by `port` or, if that is 0, by the tables. No time passes."""
-        self._clock._check_open()
-        self.device.send(frame_bytes(frame), self._number(port), bad)
-
-    @property
-    def paused(self) -> bool:
-        """While it is set, nothing is taken out of port 0."""
-        return self._paused
-
-    @paused.setter
-    def paused(self, paused: bool) -> None:
-        self._paused = paused
-        self.device.pause(paused)
-
-    def _number(self, port: int) -> int:
-        return whole(f"a port of {self}", port, 0, self.params.ports)
-
-    def _flush(self) -> None:
-        """Writes are posted, and a packet may come at once."""
-        self.read(spec.STATUS)
-
-    def _open(self) -> None:
-        """Checks that this is a switch of the build expected, and waits for it to clear its tables."""
-        params = self.params
-        found = self.read(spec.ID) | self.read(spec.BUILD)
-        expected = {
-            "magic": spec.MAGIC,
-            "version": spec.MAP_VERSION,
-            "ports": params.ports,
-            "lanes": params.lanes,
-        }
-        expected |= {
-            f"{name}_log": getattr(params, name).bit_length() - 1 for name in ("width", "lids", "groups")
-        }
-        if found != expected:
-            raise DeviceError(f"{self} reports {found}, not {expected}")
-        if all(self.read(spec.STATUS)["busy"] for _ in range(_BUSY_POLLS)):
-            raise DeviceError(f"{self} is still clearing its tables after {_BUSY_POLLS} reads of STATUS")
+    def _build(self) -> tuple[dict[str, int], dict[str, int]]:
+        return self.read(spec.BUILD), {"lids": self.params.lids, "groups": self.params.groups}

@@ -5,28 +5,30 @@ import math
 from collections.abc import Callable
 from ipaddress import IPv4Address
 from os import PathLike
-from typing import Self
+from typing import Any, Self
 
 from verbena.models.spec import presets
 from verbena.models.spec.port import PortState
 from verbena.models.spec.presets import DEFAULT_PRESET, Parameters
 from verbena.models.spec.rates import LinkRate
-from verbena.models.spec.switch import PORT_FORWARDING
 from verbena.sim.engines import Device, Engine, Observer, SwitchDevice, SwitchObserver
 from verbena.sim.engines.model import ModelDevice, ModelEngine, ModelSwitch
 from verbena.sim.errors import InputError, WaitError
+from verbena.sim.ethernet import EthernetPort, EthernetSwitch
 from verbena.sim.host.bus import HostBus
 from verbena.sim.host.memory import HostMemory
 from verbena.sim.node import Node
 from verbena.sim.page import Page, whole
-from verbena.sim.port import End, Port
-from verbena.sim.switch import Switch, switch_beside
+from verbena.sim.port import BasePort, End, Port
+from verbena.sim.switch import AnySwitch, BaseSwitch, Switch, switch_beside
 from verbena.sim.timeline import STEP_NS, Timeline
 from verbena.sim.verbs.addresses import GidEntry, mac_number
 from verbena.sim.waiting import Patience, report
 from verbena.sim.wires import OpenWire, Wire
 
 _FIRST_MAC = 0x02_00_00_00_00_01
+_FIRST_SWITCH_MAC = 0x02_00_00_80_00_00
+"""The last two bytes number the switch and the port. 0x80 keeps them clear of the nodes in a MAC table."""
 _FIRST_IP = IPv4Address("10.0.0.1")
 _FIRST_NODE_GUID = 0x0200_0000_0000_0001
 _FIRST_SWITCH_GUID = 0x0200_0000_0001_0001
@@ -54,7 +56,8 @@ class Testbed:
         self.params = preset if isinstance(preset, Parameters) else presets.preset(preset)
         self.seed, self.bus = seed, bus or HostBus()
         self.nodes: list[Node] = []
-        self.switches: list[Switch] = []
+        self.switches: list[Any] = []
+        """Each is what `add_switch` gave."""
         if engine == "rtl":
             from verbena.sim.engines.native import NativeEngine  # Only this engine needs Amaranth.
 
@@ -110,11 +113,12 @@ class Testbed:
             device = self._timeline.engine.add(self.params, memory, observer)
         node = Node(name, self.params, device, memory, self, f"{self.seed} node {number}")
         node.engine = ModelEngine.name if model else self.engine
-        node._port = Port(node, 1, Page(device, self._sync), device)
+        page = Page(device, self._sync)
         if guid is None:
+            node._port = EthernetPort(node, 1, page, device, address)
             node._open(address, gid)
         else:
-            node._open_infiniband(guid, node._port)
+            node._open_infiniband(guid, Port(node, 1, page, device))
         self.nodes.append(node)
         return node
 
@@ -126,21 +130,30 @@ class Testbed:
         guid: int | None = None,
         observer: SwitchObserver | None = None,
         **overrides: float | str,
-    ) -> Switch:
-        """A new InfiniBand switch, with the testbed's datapath. `overrides` change its other parameters."""
+    ) -> Any:
+        """A new `Switch` or `EthernetSwitch`, by the preset. `overrides` change all but its datapath."""
         self._check_open()
         number, params = len(self.switches), switch_beside(self.params, overrides)
-        name, guid = _name(name, f"switch{number}"), self._new_guid(guid, _FIRST_SWITCH_GUID + number)
+        name = _name(name, f"switch{number}")
+        if params.infiniband:
+            guid = self._new_guid(guid, _FIRST_SWITCH_GUID + number)
+        elif guid is not None:
+            raise InputError("an Ethernet switch has no guid")
         device: SwitchDevice
         if model := self._is_model(model, observer, "switch"):
-            self._timeline.models.append(device := ModelSwitch(params, self._timeline.engine))
+            device = ModelSwitch(params, self._timeline.engine, f"{self.seed} switch {number}")
+            self._timeline.models.append(device)
         else:
             if observer:
                 observer.start(params)
                 self._observers.append(observer)
             device = self._timeline.engine.add_switch(params, observer)
         engine = ModelEngine.name if model else self.engine
-        switch = Switch(name, guid, params, engine, device, self)
+        switch: AnySwitch
+        if guid is None:
+            switch = EthernetSwitch(name, _FIRST_SWITCH_MAC + (number << 8), params, engine, device, self)
+        else:
+            switch = Switch(name, guid, params, engine, device, self)
         switch._open()
         self.switches.append(switch)
         return switch
@@ -151,11 +164,13 @@ class Testbed:
         b: End,
         *,
         delay_ns: float = 0,
+        gbps: float | None = None,
         rate: LinkRate | str | None = None,
         activate: bool | None = None,
     ) -> Wire:
         """Joins two nodes or ports. `delay_ns` is the cable's, about 5 ns a metre.
 
+        A wire runs at the build's rate, unless it has `gbps` on Ethernet or `rate` on InfiniBand.
         On InfiniBand, `activate` makes both ports Active, and is the default between two nodes. Otherwise the
         agents of both ends are started, and the rest is left to a subnet manager.
         """
@@ -164,20 +179,26 @@ class Testbed:
             raise InputError(f"{a} cannot be wired to itself")
         if activate is None:
             activate = isinstance(near.owner, Node) and isinstance(far.owner, Node)
-        wire = Wire(self, near, far, delay_ns, rate)
+        wire = Wire(self, near, far, delay_ns, rate, gbps)
         self._plug_in(wire, activate)
         if self.params.infiniband and not activate:
             from verbena.sim.subnet import start_agents  # They are built on the testbed.
 
-            for port in wire.ends:
+            for port in wire._infiniband_ends:
                 start_agents(port.owner)
         return wire
 
     def open_wire(
-        self, end: End, *, credits: bool = True, rate: LinkRate | str | None = None, activate: bool = True
+        self,
+        end: End,
+        *,
+        gbps: float | None = None,
+        credits: bool = True,
+        rate: LinkRate | str | None = None,
+        activate: bool = True,
     ) -> OpenWire:
-        """Gives the caller the far end of a wire, for raw frames. The options are for InfiniBand."""
-        wire = OpenWire(self, self._unwired(end), rate, credits)
+        """Gives the caller the far end of a wire, for raw frames. All but `gbps` are for InfiniBand."""
+        wire = OpenWire(self, self._unwired(end), rate, gbps, credits)
         self._plug_in(wire, activate)
         return wire
 
@@ -247,12 +268,12 @@ class Testbed:
     def _free_lid(self, first: int) -> int:
         return next(lid for lid in itertools.count(first) if not any(n._has_lid(lid) for n in self.nodes))
 
-    def _unwired(self, end: End) -> Port:
+    def _unwired(self, end: End) -> BasePort:
         self._check_open()
-        if isinstance(end, Switch):
+        if isinstance(end, BaseSwitch):
             raise InputError(f"{end} is a switch; a wire goes to one of its ports, such as port(1)")
         port = end._port if isinstance(end, Node) else end
-        if not isinstance(port, Port) or port.owner not in (*self.nodes, *self.switches):
+        if not isinstance(port, BasePort) or port.owner not in (*self.nodes, *self.switches):
             raise InputError(f"{end} is not a node of this testbed, nor a port of one of its switches")
         if not port.number:
             raise InputError(f"{port} is for management, and cannot have a wire")
@@ -263,19 +284,18 @@ class Testbed:
     def _plug_in(self, wire: Wire, activate: bool) -> None:
         self._wires.append(wire)
         for port in wire.ends:
-            port.wire = wire
-            if isinstance(owner := port.owner, Switch):
-                port.configure(gbps=min(round(wire.gbps), PORT_FORWARDING.record["gbps"].mask))
+            port._plugged_in(wire)
+            if not isinstance(owner := port.owner, Node):
                 continue
             owner.wire = wire
             if activate and self.params.infiniband and not owner.lid:
                 owner.set_lid(self._free_lid(self.nodes.index(owner) + 1))
         wire._plug_in()
         wire._await_link()
-        if activate and self.params.infiniband:
-            for port in wire.ends:  # Neither may send before both can receive.
+        if activate:
+            for port in wire._infiniband_ends:  # Neither may send before both can receive.
                 port.move(PortState.ARMED)
-            for port in wire.ends:
+            for port in wire._infiniband_ends:
                 port.activate()
 
     def _sync(self) -> None:

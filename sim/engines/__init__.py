@@ -23,7 +23,7 @@ FRAME_OVERHEAD_BYTES = 8 + 4 + 12
 
 def wire_ns(frame_bytes: int, params: Parameters | SwitchParameters, gbps: float | None = None) -> float:
     """How long a frame occupies the wire, at the build's rate unless another is given."""
-    if isinstance(params, SwitchParameters) or params.infiniband:
+    if params.infiniband:
         wire_bytes = frame_bytes + DELIMITER_BYTES
     else:
         wire_bytes = max(frame_bytes, MIN_FRAME_BYTES) + FRAME_OVERHEAD_BYTES
@@ -150,6 +150,10 @@ class Phy(ABC):
     @abstractmethod
     def set_rate(self, gbps: float) -> None:
         """Paces both directions at this rate, in place of the build's `link_gbps`."""
+
+    def cut(self) -> None:
+        """On Ethernet, loses frames as a fall of `link_up` would. An engine that takes `bypass` must do so."""
+        return
 
     def bypass(self, peer: Phy | None, delay_ns: float, report: bool) -> None:
         """Allows the engine to carry frames straight to `peer`, and unless `report` to keep quiet about them.

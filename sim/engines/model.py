@@ -22,7 +22,7 @@ from verbena.sim.host.memory import HostMemory
 class Model(ABC):
     """A golden model that follows an engine's clock. It costs nothing until it is touched or is due."""
 
-    core: golden.Hca | golden.Switch | golden.Partner
+    core: golden.Hca | golden.Switch | golden.EthernetSwitch | golden.Partner
     senders: Sequence[ModelPhy]
 
     def __init__(self, engine: Engine) -> None:
@@ -101,7 +101,7 @@ class ModelPhy(Phy):
 
 
 class _ModelChip(Model, Chip):
-    core: golden.Hca | golden.Switch
+    core: golden.Hca | golden.Switch | golden.EthernetSwitch
 
     def read32(self, address: int) -> int:
         self.touch()
@@ -114,10 +114,6 @@ class _ModelChip(Model, Chip):
         for phy in self.senders:
             phy.report_enable()
 
-    @property
-    def irq(self) -> bool:
-        return bool(self.core.irq)
-
 
 class ModelDevice(_ModelChip, ModelPhy, Device):
     core: golden.Hca
@@ -126,6 +122,11 @@ class ModelDevice(_ModelChip, ModelPhy, Device):
         Model.__init__(self, engine)
         ModelPhy.__init__(self, self, params)
         self.core, self.senders, self._infiniband = golden.Hca(params, memory), [self], params.infiniband
+        memory.on_freeze = self._freeze
+
+    @property
+    def irq(self) -> bool:
+        return bool(self.core.irq)
 
     def receive(self, data: bytes, bad: bool) -> None:
         self.touch()
@@ -138,6 +139,10 @@ class ModelDevice(_ModelChip, ModelPhy, Device):
     def set_link(self, up: bool) -> None:
         self.touch()
         self.core.set_link(up)
+
+    def _freeze(self, frozen: bool) -> None:
+        self.touch()
+        self.core.set_frozen(frozen)
 
     def _next(self, start_ns: float) -> Frame | None:
         data = self.core.transmit()
@@ -155,10 +160,11 @@ class _SwitchPhy(ModelPhy):
 
     @property
     def link_enabled(self) -> bool:
-        return self._core.link_enabled(self._number)
+        return not isinstance(self._core, golden.Switch) or self._core.link_enabled(self._number)
 
     def set_link(self, up: bool) -> None:
         self.model.touch()
+        assert isinstance(self._core, golden.Switch), "Ethernet has no link state"
         self._core.set_link(self._number, up)
 
     def _next(self, start_ns: float) -> Frame | None:
@@ -167,16 +173,21 @@ class _SwitchPhy(ModelPhy):
 
 
 class ModelSwitch(_ModelChip, SwitchDevice):
-    core: golden.Switch
+    core: golden.Switch | golden.EthernetSwitch
 
-    def __init__(self, params: SwitchParameters, engine: Engine) -> None:
+    def __init__(self, params: SwitchParameters, engine: Engine, seed: str) -> None:
         super().__init__(engine)
-        self.core, self._paused = golden.Switch(params), False
+        self.core = golden.Switch(params) if params.infiniband else golden.EthernetSwitch(params, seed)
+        self._paused = False
         self.senders = [_SwitchPhy(self, params, number + 1) for number in range(params.ports)]
         self.phys = dict(enumerate(self.senders, 1))
         self._params, self._free_ns = params, 0.0
         self._waiting: deque[tuple[float, bytes, bool, int]] = deque()
         """Packets for port 0, each with the time at which it is all in."""
+
+    @property
+    def irq(self) -> bool:
+        return isinstance(self.core, golden.Switch) and self.core.irq
 
     def send(self, data: bytes, dest: int, bad: bool) -> None:
         self.touch()

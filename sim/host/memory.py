@@ -10,7 +10,7 @@ from __future__ import annotations
 import mmap
 import random
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Protocol
@@ -131,6 +131,9 @@ class HostMemory:
         """Rises whenever the HCA writes."""
         self.watched_writes = 0
         """Rises whenever the HCA writes to a watched buffer, such as a CQ."""
+        self.frozen = False
+        self.on_freeze: Callable[[bool], None] = lambda frozen: None
+        """Set by an engine that must hear of each change of `frozen`."""
         self.mirror: Mirror | None = None
         self._lows: list[int] = []
         self._mappings: list[Mapping] = []
@@ -183,6 +186,15 @@ class HostMemory:
         self._failures.clear()
         if self.mirror:
             self.mirror.heal()
+
+    def freeze(self) -> None:
+        """Takes no more writes until `thaw`, like a host that has hung. So the HCA's receive path sticks."""
+        self.frozen = True
+        self.on_freeze(True)
+
+    def thaw(self) -> None:
+        self.frozen = False
+        self.on_freeze(False)
 
     def locate(self, address: int) -> tuple[Mapping, int] | None:
         """The mapping whose pages hold a bus address, and the address's offset from its first byte."""

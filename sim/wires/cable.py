@@ -13,14 +13,16 @@ from verbena.models.wire import Link
 from verbena.sim.engines import MIN_FRAME_BYTES, Frame, Phy, wire_ns
 from verbena.sim.engines.model import ModelPhy
 from verbena.sim.errors import InputError
+from verbena.sim.port import BasePort, End, Port
 from verbena.sim.wires.frames import is_link_packet
 
 if TYPE_CHECKING:
-    from verbena.sim.port import End, Port
     from verbena.sim.testbed import Testbed
 
 TRAINING_NS = 500.0
 """A link that has gone down stays down so long, which lets both ports see it."""
+_LEAST_GBPS = 0.01
+"""QUANTUM cannot tell of a much lower rate."""
 
 
 def check_delay(ns: float) -> float:
@@ -32,42 +34,69 @@ def check_delay(ns: float) -> float:
 
 
 def _check_rate(rate: LinkRate | str, testbed: Testbed) -> LinkRate:
-    params = testbed.params
-    if not params.infiniband:
-        raise InputError(f"{rate} is an InfiniBand rate; an Ethernet wire has the build's link_gbps")
+    if not testbed.params.infiniband:
+        raise InputError(f"{rate} is an InfiniBand rate; give an Ethernet wire gbps")
     try:
         rate = LinkRate.named(str(rate))
     except ValueError as error:
         raise InputError(str(error)) from None
-    if rate.gbps * 1000 > params.width * params.clock_mhz:
+    _check_datapath(f"{rate} is {rate.gbps:.4g} Gb/s", rate.gbps, testbed)
+    return rate
+
+
+def _check_gbps(gbps: float, testbed: Testbed) -> float:
+    if testbed.params.infiniband:
+        raise InputError("gbps is for Ethernet; give an InfiniBand wire a rate, such as '4xQDR'")
+    if not isinstance(gbps, Real) or not gbps >= _LEAST_GBPS:
+        raise InputError(f"gbps is {gbps!r}; it must be a number, and at least {_LEAST_GBPS}")
+    _check_datapath(f"gbps is {gbps}", gbps, testbed)
+    return float(gbps)
+
+
+def _check_datapath(wanted: str, gbps: float, testbed: Testbed) -> None:
+    params = testbed.params
+    if gbps * 1000 > params.width * params.clock_mhz:
         raise InputError(
-            f"{rate} is {rate.gbps:.4g} Gb/s, and a datapath of {params.width} bits at "
+            f"{wanted}, and a datapath of {params.width} bits at "
             f"{params.clock_mhz:g} MHz carries only {params.width * params.clock_mhz / 1000:g}"
         )
-    return rate
 
 
 class Cable:
     """Carries frames between its `ends` while it is `up`. None stands for an open end."""
 
     def __init__(
-        self, testbed: Testbed, a: Port, b: Port | None, delay_ns: float, rate: LinkRate | str | None
+        self,
+        testbed: Testbed,
+        a: BasePort,
+        b: BasePort | None,
+        delay_ns: float,
+        rate: LinkRate | str | None,
+        gbps: float | None,
     ) -> None:
         self.ends = (a, b) if b else (a,)
         self.rate = None if rate is None else _check_rate(rate, testbed)
-        """None if it was given none, and runs at the build's."""
+        """The InfiniBand rate that it was given, if any."""
         self.gbps = self.rate.gbps if self.rate else testbed.params.link_gbps
+        if gbps is not None:
+            self.gbps = _check_gbps(gbps, testbed)
         self.up = False
         self._testbed, self._timeline = testbed, testbed._timeline
         self._link = Link.INFINIBAND if testbed.params.infiniband else Link.ETHERNET
         self._delay_ns = self._longest_ns = check_delay(delay_ns)
-        self._peers: dict[Port | None, Port | None] = {a: b, b: a}
-        self._phys: dict[Port | None, Phy] = {port: port._phy for port in self.ends}
+        self._infiniband_ends = [port for port in self.ends if isinstance(port, Port)]
+        self._peers: dict[BasePort | None, BasePort | None] = {a: b, b: a}
+        self._phys: dict[BasePort | None, Phy] = {port: port._phy for port in self.ends}
         self._listeners: list[Callable[[End | None, Frame], None]] = []
-        self._obstacles: set[Port | None] = {port for port in self.ends if not port._phy.link_enabled}
+        self._obstacles: set[BasePort | None] = {port for port in self.ends if not port._phy.link_enabled}
         """The ports that are disabled, and None while it is cut."""
         self._changed_ns = 0.0
         self._changes = 0
+
+    @property
+    def delay_ns(self) -> float:
+        """One way."""
+        return self._delay_ns
 
     def cut(self) -> None:
         """Takes the link down. The frames on their way are lost."""
@@ -92,10 +121,10 @@ class Cable:
 
     # The link
 
-    def _enabled(self, port: Port | None, enabled: bool) -> None:
+    def _enabled(self, port: BasePort | None, enabled: bool) -> None:
         self._timeline.soon(lambda: self._clear(port, enabled))
 
-    def _clear(self, obstacle: Port | None, cleared: bool) -> None:
+    def _clear(self, obstacle: BasePort | None, cleared: bool) -> None:
         (self._obstacles.discard if cleared else self._obstacles.add)(obstacle)
         self._train()
 
@@ -108,15 +137,18 @@ class Cable:
             return
         self.up, self._changed_ns = not self.up, now
         self._changes += 1
-        for phy in self._phys.values() if self._link is Link.INFINIBAND else ():
-            phy.set_link(self.up)
+        for phy in self._phys.values():
+            if self._link is Link.INFINIBAND:
+                phy.set_link(self.up)
+            elif not self.up:
+                phy.cut()
         self._refresh_credits()
         self._reroute()
 
     def _await_link(self) -> None:
         while not (self.up or self._obstacles):
             self._timeline.advance(self._changed_ns + TRAINING_NS)
-        for port in self.ends if self.up and self._link is Link.INFINIBAND else ():
+        for port in self._infiniband_ends if self.up else ():
             port._await_training()
 
     # Frames
@@ -135,7 +167,7 @@ class Cable:
             direct = self._phys.get(self._peers[port]) if self.up and self._faultless else None
             phy.bypass(direct, self._delay_ns, report=bool(self._listeners))
 
-    def _sent(self, sender: Port | None, frame: Frame, carried: bool) -> None:
+    def _sent(self, sender: BasePort | None, frame: Frame, carried: bool) -> None:
         if sender and self._link is Link.ETHERNET and len(frame.data) < MIN_FRAME_BYTES:
             frame = replace(frame, data=frame.data.ljust(MIN_FRAME_BYTES, b"\0"))
         for listener in self._listeners:
@@ -153,10 +185,10 @@ class Cable:
             if isinstance(phy, ModelPhy):
                 phy.model.await_repeat()
 
-    def _carry(self, sender: Port | None, frame: Frame) -> None:
+    def _carry(self, sender: BasePort | None, frame: Frame) -> None:
         self._deliver(self._peers[sender], frame, 0)
 
-    def _deliver(self, port: Port | None, frame: Frame, late_ns: float) -> None:
+    def _deliver(self, port: BasePort | None, frame: Frame, late_ns: float) -> None:
         # RTL takes a frame in from its first bit. The others take it whole.
         streams = port is not None and not isinstance(port._phy, ModelPhy)
         start = max(frame.time_ns, self._timeline.engine.now_ns) if streams and late_ns else frame.time_ns
@@ -169,5 +201,5 @@ class Cable:
 
         self._timeline.at(start + length + self._delay_ns + late_ns, arrive)
 
-    def _arrive(self, port: Port | None, frame: Frame) -> None:
+    def _arrive(self, port: BasePort | None, frame: Frame) -> None:
         self._phys[port].receive(frame.data, frame.bad)

@@ -16,7 +16,7 @@ from verbena.sim.wires.frames import frame_bytes, is_link_packet, packet_in
 from verbena.sim.wires.wire import Wire
 
 if TYPE_CHECKING:
-    from verbena.sim.port import Port
+    from verbena.sim.port import BasePort
     from verbena.sim.testbed import Testbed
 
 _KEPT_LINK_PACKETS = 4096
@@ -28,8 +28,10 @@ class OpenWire(Wire):
     With `credits`, a partner does InfiniBand's flow control, and link packets are kept apart from those.
     """
 
-    def __init__(self, testbed: Testbed, port: Port, rate: LinkRate | str | None, credits: bool) -> None:
-        super().__init__(testbed, port, None, 0, rate)
+    def __init__(
+        self, testbed: Testbed, port: BasePort, rate: LinkRate | str | None, gbps: float | None, credits: bool
+    ) -> None:
+        super().__init__(testbed, port, None, 0, rate, gbps)
         self.received: deque[Frame] = deque()
         self._link_packets: deque[Frame] = deque(maxlen=_KEPT_LINK_PACKETS)
         self._free_ns = 0.0
@@ -57,7 +59,8 @@ class OpenWire(Wire):
         self._free_ns = start + self._wire_ns(len(data))
         self._longest_ns = max(self._longest_ns, self._free_ns - self._testbed.now_ns)
         if self._far:
-            self._far.send(data, bad, credited=len(data) >= LRH.size and data[0] >> 4 < self.ends[0]._vls)
+            vls = self._infiniband_ends[0]._vls
+            self._far.send(data, bad, credited=len(data) >= LRH.size and data[0] >> 4 < vls)
         else:
             self._timeline.at(start, lambda: self._sent(None, Frame(data, start, bad), False))
 
@@ -82,7 +85,7 @@ class OpenWire(Wire):
         self._link_packets.clear()
         return sorted(frames, key=lambda frame: frame.time_ns)
 
-    def _arrive(self, port: Port | None, frame: Frame) -> None:
+    def _arrive(self, port: BasePort | None, frame: Frame) -> None:
         link_packet = is_link_packet(frame, self._link)
         self._passed += not link_packet
         if port or self._far:

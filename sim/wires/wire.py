@@ -22,7 +22,7 @@ from verbena.sim.wires.rules import Choice, Deliver, Rule, Where, check_chance
 from verbena.sim.wires.tap import Tap
 
 if TYPE_CHECKING:
-    from verbena.sim.port import End, Port
+    from verbena.sim.port import BasePort, End
     from verbena.sim.testbed import Testbed
 
 
@@ -34,9 +34,15 @@ class Wire(Cable):
     """
 
     def __init__(
-        self, testbed: Testbed, a: Port, b: Port | None, delay_ns: float, rate: LinkRate | str | None
+        self,
+        testbed: Testbed,
+        a: BasePort,
+        b: BasePort | None,
+        delay_ns: float,
+        rate: LinkRate | str | None,
+        gbps: float | None,
     ) -> None:
-        super().__init__(testbed, a, b, delay_ns, rate)
+        super().__init__(testbed, a, b, delay_ns, rate, gbps)
         self._random = random.Random(f"{testbed.seed} wire {len(testbed._wires)}")
         self._ways = {sender: partial(self._deliver, peer) for sender, peer in self._peers.items()}
         self._rules: list[Rule] = []
@@ -135,7 +141,7 @@ class Wire(Cable):
     def _faultless(self) -> bool:
         return not (self._rules or self._loss)
 
-    def _carry(self, sender: Port | None, frame: Frame) -> None:
+    def _carry(self, sender: BasePort | None, frame: Frame) -> None:
         if self._loss and self._random.random() < self._loss:
             self.lost += not is_link_packet(frame, self._link)
             self._refresh_credits()

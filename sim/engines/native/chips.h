@@ -17,7 +17,8 @@ class Chip {
     std::deque<Phy> phys;
     bool irq = false;
 
-    Chip(Context given, const Pins& pins) : context(given), pins(pins) {}
+    Chip(Context given, const Pins& pins, bool interrupts)
+        : context(given), pins(pins), irq_pin(pins("irq", interrupts)) {}
     virtual ~Chip() = default;
 
     void reset() {
@@ -49,7 +50,7 @@ class Chip {
         irq = irq_pin;
     }
 
-    Pin irq_pin = pins("irq");
+    Pin irq_pin;
 
   private:
     virtual void drive_host() {}
@@ -62,7 +63,9 @@ class Hca : public Chip {
   public:
     Memory memory;
 
-    Hca(Context given, const Pins& pins) : Chip(given, pins) { phys.emplace_back(pins, "", context, Role::HCA, 0); }
+    Hca(Context given, const Pins& pins) : Chip(given, pins, true) {
+        phys.emplace_back(pins, "", context, Role::HCA, 0);
+    }
 
   private:
     void drive_host() override {
@@ -89,7 +92,7 @@ class Hca : public Chip {
 
 class Switch : public Chip {
   public:
-    Switch(Context given, const Pins& pins, uint32_t ports) : Chip(given, pins) {
+    Switch(Context given, const Pins& pins, uint32_t ports) : Chip(given, pins, INFINIBAND) {
         for (uint32_t port = 0; port <= ports; port++)
             phys.emplace_back(pins, std::to_string(port), context, port ? Role::SWITCH : Role::MANAGEMENT, port);
     }

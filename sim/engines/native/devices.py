@@ -58,6 +58,9 @@ class NativePhy(Phy):
     def set_link(self, up: bool) -> None:
         self._phy.call("phy_set_link", up)
 
+    def cut(self) -> None:
+        self._phy.call("phy_cut")
+
     def set_rate(self, gbps: float) -> None:
         self._phy.call("phy_set_rate", round(8 / gbps / self._engine.tick_ns))
 
@@ -116,7 +119,7 @@ class NativeDevice(NativeChip, NativePhy, Device):
         self.memory, self.observer = memory, observer
         self._memory = _Part(engine, self._chip.call("hca_memory"))
         self._writes = (ctypes.c_uint64 * 2).from_address(self._memory.call("memory_writes"))
-        memory.mirror = self
+        memory.mirror, memory.on_freeze = self, self._freeze
 
     def map(self, mapping: Mapping) -> None:
         span = mapping.low, mapping.start, mapping.start + len(mapping.array), mapping.high
@@ -130,6 +133,9 @@ class NativeDevice(NativeChip, NativePhy, Device):
 
     def heal(self) -> None:
         self._memory.call("memory_heal")
+
+    def _freeze(self, frozen: bool) -> None:
+        self._memory.call("memory_freeze", frozen)
 
     def landed(self, mapping: Mapping) -> tuple[int, int]:
         """The cycle of the last write to a buffer, and the bytes written to it so far."""

@@ -136,9 +136,9 @@ class WriteSlave {
     explicit WriteSlave(const Pins& top) : pins(top + "m_axi_") { bvalid = 0; }
 
     void drive(Context& context, Memory& memory) {
-        aw.ready = !context.stalls();
-        wready = !context.stalls();
-        if (!shown && (shown = answers.choose(context))) {
+        aw.ready = !context.stalls() && !memory.frozen;
+        wready = !context.stalls() && !memory.frozen;
+        if (!shown && !memory.frozen && (shown = answers.choose(context))) {
             bid = shown->request.id;
             bresp = land(context, memory, *shown) ? OKAY : SLVERR;
         }

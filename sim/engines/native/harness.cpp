@@ -129,6 +129,7 @@ void phy_route(Phy* phy, Phy* peer, uint64_t delay, uint64_t report) {
 }
 
 void phy_set_link(Phy* phy, uint64_t up) { phy->set_link(up); }
+void phy_cut(Phy* phy) { phy->cut(); }
 
 void phy_set_rate(Phy* phy, uint64_t byte_ticks) {
     phy->receiver.line.byte_ticks = phy->transmitter.line.byte_ticks = byte_ticks;
@@ -157,4 +158,5 @@ void memory_landed(Memory* memory, uint64_t low, uint64_t* result) {
 }
 
 void memory_heal(Memory* memory) { memory->failures.clear(); }
+void memory_freeze(Memory* memory, uint64_t frozen) { memory->frozen = frozen; }
 }

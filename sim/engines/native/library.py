@@ -68,6 +68,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "phy_receive": (None, _P, c_char_p, _N, _N, _N),
     "phy_route": (None, _P, _P, _N, _N),
     "phy_set_link": (None, _P, _N),
+    "phy_cut": (None, _P),
     "phy_set_rate": (None, _P, _N),
     "phy_pause": (None, _P, _N),
     "hca_memory": (_P, _P),
@@ -77,6 +78,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "memory_fail": (None, _P, _N, _N, _N, _N),
     "memory_landed": (None, _P, _N, _P),
     "memory_heal": (None, _P),
+    "memory_freeze": (None, _P, _N),
 }
 """The result's type, then the arguments'."""
 

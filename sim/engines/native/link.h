@@ -8,8 +8,9 @@
 // Bytes of wire time around a frame: InfiniBand's delimiters, or Ethernet's preamble, FCS and gap.
 constexpr unsigned LEAD = INFINIBAND ? 1 : 8, TRAIL = INFINIBAND ? 1 : 4, GAP = INFINIBAND ? 0 : 12;
 constexpr unsigned MIN_FRAME = INFINIBAND ? 0 : 60, LINK_PACKET = 6;
-constexpr unsigned MAC_FIFO = 256;    // Bytes that the MAC takes ahead of the wire.
-constexpr unsigned SLACK = 2 * BEAT;  // Bytes that a switch's PHY holds back, to ride out gaps inside a packet.
+constexpr unsigned MAC_FIFO = 256;  // Bytes that the MAC takes ahead of the wire.
+// Bytes that the PHY of a switch that cuts through holds back, to ride out gaps inside a packet.
+constexpr unsigned SLACK = INFINIBAND ? 2 * BEAT : 0;
 
 enum class Role { HCA, SWITCH, MANAGEMENT };
 
@@ -151,9 +152,9 @@ class Transmitter : public Stream {
   private:
     uint64_t slack() const { return role == Role::SWITCH ? SLACK * line.byte_ticks : 0; }
 
-    // Random stalls stretch the packets that reach a switch, and it cannot make up for that.
+    // Random stalls stretch the packets that reach a switch, and one that cuts through cannot make up for that.
     void check_gap() const {
-        context.require(role != Role::HCA, tx.name, "left a gap inside a frame");
+        context.require(INFINIBAND && role != Role::HCA, tx.name, "left a gap inside a frame");
         if (role == Role::MANAGEMENT || context.settings.stall) return;
         uint64_t soonest = now() + context.settings.cycle_ticks;
         context.require(soonest <= line.free + slack(), tx.name, "fell behind the wire inside a packet");
@@ -219,7 +220,10 @@ class Phy {
     void set_link(bool up) {
         link_up = up;
         context.observe(Event::LINK, 0, up, nullptr, 0, port);
-        if (up) return;
+        if (!up) cut();
+    }
+
+    void cut() {
         receiver.cut();
         transmitter.cut();
     }

@@ -22,6 +22,7 @@ class Memory {
     std::map<uint64_t, Mapping> mappings;  // By the linear address of their first page.
     std::vector<Failure> failures;
     uint64_t gather = 1;
+    bool frozen = false;
     struct {
         uint64_t all, watched;
     } writes{};  // Python reads these in place.
