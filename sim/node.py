@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from verbena.sim.net.netdev import Netdev
 from verbena.sim.verbs.adapter import Adapter
-from verbena.sim.verbs.objects import require_ethernet, require_infiniband
+from verbena.sim.verbs.objects import require_ethernet
 
 if TYPE_CHECKING:
-    from verbena.sim.port import Port
+    from verbena.sim.port import BasePort, Port
     from verbena.sim.subnet import Firmware
     from verbena.sim.verbs import QP
     from verbena.sim.wires import Wire
@@ -22,13 +22,12 @@ class Node(Adapter):
     wire: Wire | None = None
     firmware: Firmware | None = None
     """Its InfiniBand agents, once they are started."""
-    _port: Port
+    _port: BasePort
     _netdev: Netdev | None = None
 
     @property
-    def port(self) -> Port:
-        """The InfiniBand port's state, arbitration and counters."""
-        require_infiniband(self.params, "node.port")
+    def port(self) -> Any:
+        """An `EthernetPort`, or on InfiniBand a `Port`."""
         return self._port
 
     @property

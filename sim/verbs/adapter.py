@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from verbena.models.spec import ethernet, registers
-from verbena.models.spec.codes import QpType
+from verbena.models.spec.codes import QpState, QpType
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.record import Record
@@ -21,6 +21,7 @@ from verbena.sim.verbs.context import Context
 from verbena.sim.verbs.endport import EndPort
 from verbena.sim.verbs.events import Events
 from verbena.sim.verbs.objects import Resource, Table, first_free, opened, require
+from verbena.sim.verbs.priorities import PriorityMaps, nibbles
 from verbena.sim.verbs.qp import QP
 from verbena.sim.verbs.types import QP0, QP1, AsyncEvent, VerbsError, checked
 
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
     from verbena.sim.verbs.cq import CQ
     from verbena.sim.verbs.mr import MR, PD
     from verbena.sim.verbs.srq import SRQ
-
-_PRIORITY_IS_LANE = 0x76543210
 
 
 class Clock(Protocol):
@@ -67,6 +66,8 @@ class Adapter(EndPort):
         self._gids: list[GidEntry | None] = [None] * params.gids
         self._attachments: list[tuple[QP, int] | None] = [None] * params.attachments
         self._raw_qp: QP | None = None
+        self._maps = PriorityMaps.plain(params.lanes)
+        self._ecn_capable = False
         self._events = Events(self)
         super().__init__(self, 0)
 
@@ -130,6 +131,13 @@ class Adapter(EndPort):
         limits = {name: checked(name, value, 0, record[name].mask) for name, value in limits.items()}
         self._write_now(registers.IRQ_MODERATION, **limits)
 
+    def limit_misses(self, misses: int | None) -> None:
+        """Receives like a lesser adapter, which stops while so many translations are being fetched."""
+        self._check_open()
+        most = registers.TRANSLATION.record["misses"].mask
+        limit = 0 if misses is None else checked("misses", misses, 1, most)
+        self._write_now(registers.TRANSLATION, misses=limit)
+
     def counters(self, *names: str) -> dict[str, int]:
         """The counters named, or all of them."""
         self._check_open()
@@ -143,8 +151,15 @@ class Adapter(EndPort):
         self.driver.probe(self.params)
         self.driver.write(ethernet.MAC_LOW, address=mac & 0xFFFFFFFF)
         self.driver.write(ethernet.MAC_HIGH, address=mac >> 32)
-        self.driver.write(ethernet.LANE_MAP, lanes=_PRIORITY_IS_LANE)
+        self.driver.write(ethernet.LANE_MAP, lanes=nibbles(self._maps.lanes))
         self._set_gid(0, gid, valid=True)
+
+    def _set_ecn_capable(self, capable: bool) -> None:
+        """QPs in RTS follow at once, and the others at their next move."""
+        changed, self._ecn_capable = capable != self._ecn_capable, capable
+        for qp in self._qps if changed else ():
+            if qp._path and qp.query().qp_state is QpState.RTS:
+                qp.modify(QpState.RTS)
 
     def _is_at(self, path: dict[str, int]) -> bool:
         """Whether a path leads to this port."""

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from verbena.models.spec import registers, rings
 from verbena.models.spec.codes import QP_TRANSITIONS, Access, QpState, QpType
+from verbena.models.spec.congestion import CE, ECT
 from verbena.models.spec.opcodes import MTU_BYTES
 from verbena.sim.verbs.objects import require_ethernet, require_infiniband
-from verbena.sim.verbs.paths import checked_path, next_hop, source_port
+from verbena.sim.verbs.paths import checked_path, next_hop, priority, source_port
 from verbena.sim.verbs.types import QPAttr, VerbsError, checked
 
 if TYPE_CHECKING:
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 CONNECTED = (QpType.RC, QpType.UC)
 
 _MTU_CODES = {size: code for code, size in MTU_BYTES.items()}
-_SETTABLE = [field.name for field in fields(QPAttr) if field.name not in ("qp_state", "cause", "sq_draining")]
+_REPORTED = ("qp_state", "cause", "sq_draining", "rate_gbps")
+_SETTABLE = [field.name for field in fields(QPAttr) if field.name not in _REPORTED]
 _PLAIN = ("pkey", "qkey", "rq_psn", "sq_psn", "min_rnr_timer", "timeout", "retry_cnt", "rnr_retry")
 _PEER = ("ah_attr", "dest_qp_num")
 
@@ -39,6 +41,9 @@ class Move:
         self.path: dict[str, int] = {} if reset else qp._path
         if "ah_attr" in attrs:
             self.path = checked_path(qp._node, attrs["ah_attr"], connected=True)
+        # New maps reach a QP only once it has stopped sending, since its lane cannot change before.
+        stays = qp._attr.qp_state is QpState.RTS and not attrs.keys() & {"lane", "ah_attr"}
+        self.lane: int = qp._lane if stays else self._chosen_lane()
         self._fields = self._checked_fields()
         self._check_against_state()
 
@@ -46,12 +51,26 @@ class Move:
         """The fields that the attributes decide. Time passes if the next hop must be found."""
         if self.attr.ah_attr and "dest_mac" not in self.path and not self._qp.context.params.infiniband:
             self.path["dest_mac"] = next_hop(self._qp._node, self.attr.ah_attr)
-        return self._fields | self.path
+        return self._fields | self.path | self._ecn()
 
     def refusal(self) -> VerbsError:
         return VerbsError(
             f"{self._qp!r} cannot move from {self._qp.query().qp_state.name} to {self.state.name}"
         )
+
+    def _chosen_lane(self) -> int:
+        node = self._qp._node
+        if self.attr.lane is not None:
+            return checked("lane", self.attr.lane, 0, node.params.lanes - 1)
+        return 0 if node.params.infiniband else node._maps.lanes[priority(node, self.path, node._maps)]
+
+    def _ecn(self) -> dict[str, int]:
+        """The traffic class that lets switches mark its packets, unless the user has chosen the ECN."""
+        node, path = self._qp._node, self.path
+        source = node._gids[path["sgid_index"]] if node._ecn_capable and path else None
+        if not source or source.version != 2 or path["traffic_class"] & CE:
+            return {}
+        return {"traffic_class": path["traffic_class"] | ECT}
 
     def _check_names(self, attrs: dict[str, Any]) -> None:
         for name in attrs:
@@ -90,7 +109,7 @@ class Move:
         if params.infiniband:
             record["sl"] = checked("sl", attr.sl or 0, 0, registers.QP["sl"].mask)
         else:
-            record["lane"] = checked("lane", _lane(attr, params.lanes), 0, params.lanes - 1)
+            record["lane"] = self.lane
             record["udp_sport"] = source_port(self._qp.qp_num + peer)
         return record | {
             "state": self.state,
@@ -114,14 +133,7 @@ class Move:
             return
         if new.sq_psn != old.sq_psn and qp.query().qp_state is not QpState.SQE:
             raise VerbsError(f"sq_psn cannot change once {qp!r} has reached RTS, except on leaving SQE")
-        if "lane" in self._fields and self._fields["lane"] != _lane(old, qp.context.params.lanes):
+        if self.lane != qp._lane:
             now = qp.query()
             if now.qp_state is QpState.RTS or now.sq_draining:
                 raise VerbsError(f"the lane cannot change while {qp!r} may be sending; drain it in SQD first")
-
-
-def _lane(attr: QPAttr, lanes: int) -> int:
-    if attr.lane is not None:
-        return attr.lane
-    priority = int(attr.ah_attr.traffic_class) >> 5 if attr.ah_attr else 0
-    return priority if priority < lanes else 0

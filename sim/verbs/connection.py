@@ -44,8 +44,10 @@ def connect(
     if a.context.params.infiniband:
         if not is_global and (traffic_class or sgid_index):
             raise VerbsError("traffic_class and sgid_index are for a GRH; give is_global=True, or use sl")
-    elif traffic_class is None:
-        traffic_class = checked("lane", attrs.get("lane") or 0, 0, a.context.params.lanes - 1) % 8 << 5
+    elif traffic_class is None and attrs.get("lane") is not None:
+        traffic_class = a._node._maps.traffic_class(
+            checked("lane", attrs["lane"], 0, a.context.params.lanes - 1)
+        )
     first = {
         qp: qp._node._random.randrange(_PSNS) if psn is None else checked("psn", psn, 0, _PSNS - 1)
         for qp in peers

@@ -9,6 +9,7 @@ from verbena.models.spec import registers
 from verbena.models.spec.port import FIRST_MULTICAST_LID
 from verbena.sim.verbs.addresses import gid_number, is_ipv4, mac_number, port_gid
 from verbena.sim.verbs.objects import require_ethernet, require_infiniband
+from verbena.sim.verbs.priorities import PriorityMaps
 from verbena.sim.verbs.types import AHAttr, VerbsError, checked
 
 if TYPE_CHECKING:
@@ -31,6 +32,13 @@ def next_hop(node: Adapter, attr: AHAttr) -> int:
         return mac_number(attr.dmac)
     dgid = str(attr.dgid)
     return node._known_mac(gid_number(dgid)) or mac_number(node._neighbour(dgid, attr.sgid_index))
+
+
+def priority(node: Adapter, path: dict[str, int], maps: PriorityMaps) -> int:
+    """That of an Ethernet path's packets. A QP with no path has that of DSCP 0."""
+    source = node._gids[path["sgid_index"]] if path else None
+    tagged = source is not None and source.vlan is not None
+    return maps.priority(path.get("traffic_class", 0), path["pcp"] if tagged else None)
 
 
 def source_port(entropy: int) -> int:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from verbena.models.spec import registers, rings
+from verbena.models.spec import congestion, registers, rings
 from verbena.models.spec.codes import Cause, QpState, QpType
 from verbena.models.spec.register import Register
 from verbena.models.spec.registers import Command, Outcome
@@ -67,6 +67,7 @@ class QP(Resource):
         self._defaults = QPAttr(qkey=QP1_QKEY if (self.qp_type, self.qp_num) == (QpType.UD, QP1) else 0)
         self._attr: QPAttr = self._defaults
         self._path: dict[str, int] = {}
+        self._lane = 0
         node._events.forget(node._qps, self.qp_num)
         node._qps.add(self.qp_num, self)
 
@@ -82,7 +83,8 @@ class QP(Resource):
         status = self._status()
         state = QpState(status["state"])
         draining = state is QpState.SQD and bool(status["draining"])
-        return replace(self._attr, qp_state=state, cause=Cause(status["cause"]), sq_draining=draining)
+        cause, rate = Cause(status["cause"]), self._rate_gbps()
+        return replace(self._attr, qp_state=state, cause=cause, sq_draining=draining, rate_gbps=rate)
 
     def post_send(self, wr: SendWR | Iterable[SendWR]) -> None:
         """Posts one work request, or several with one doorbell. If any is refused, none is posted."""
@@ -134,13 +136,19 @@ class QP(Resource):
         self._check_open()
         return self._node._run(Command.QUERY_QP, registers.QP, qpn=self.qp_num)
 
+    def _rate_gbps(self) -> float | None:
+        """As of the last command."""
+        params = self.context.params
+        code = self._node.driver.read(congestion.QP_RATE)["rate"] if params.controls_congestion else 0
+        return code * params.clock_mhz / 125 / (1 << congestion.RATE_FRACTION_BITS) if code else None
+
     def _move(self, move: Move) -> None:
         if move.state is QpState.RESET and self.srq and self._attr.qp_state >= QpState.RTR:
             self._flush()
         status = self._node._run(Command.MODIFY_QP, registers.QP, **self._fixed_fields(), **move.mailbox())
         if status["outcome"] == Outcome.BAD_TRANSITION:
             raise move.refusal()
-        self._attr, self._path = move.attr, move.path
+        self._attr, self._path, self._lane = move.attr, move.path, move.lane
         if move.state is QpState.RESET:
             for cq in dict.fromkeys((self.send_cq, self.recv_cq)):
                 cq._purge(self.qp_num, shared=self.srq is not None)

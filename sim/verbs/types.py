@@ -144,6 +144,8 @@ class QPAttr:
     """Why it is in ERR or SQE. This one cannot be set."""
     sq_draining: bool = False
     """In SQD, sends have yet to complete. Nor can this one."""
+    rate_gbps: float | None = None
+    """The rate to which congestion control holds it, or None while it is not paced. Nor can this one."""
     qp_access_flags: Access = Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC
     pkey: int = 0xFFFF
     pkey_index: int | None = None
@@ -154,7 +156,7 @@ class QPAttr:
     path_mtu: int = 4096
     """In bytes."""
     lane: int | None = None
-    """By default, the priority in the top three bits of the traffic class, or 0 if no such lane is built."""
+    """By default, the one that the node's maps give its DSCP or PCP."""
     sl: int | None = None
     """On InfiniBand, the SL in whose lane a UD or raw QP waits, by default 0. RC and UC use their path's."""
     rq_psn: int = 0

@@ -198,7 +198,6 @@ ON_ETHERNET = {
     "ipv6 is for a RAW_PACKET QP on InfiniBand": lambda p: post(p, QpType.RAW_PACKET, ipv6=True),
     "a LID is for InfiniBand": lambda p: p.a.node.lid,
     "a GUID is for InfiniBand": lambda p: p.a.node.guid,
-    "node.port is for InfiniBand": lambda p: p.a.node.port,
     "set_lid is for InfiniBand": lambda p: p.a.node.set_lid(1),
     "map_sls is for InfiniBand": lambda p: p.a.node.map_sls([]),
     "set_pkeys is for InfiniBand": lambda p: p.a.node.set_pkeys([]),
