@@ -16,6 +16,8 @@ from verbena.models.golden.port import Port
 from verbena.models.golden.psn import MODULUS
 from verbena.models.golden.receive_rings import SharedRing
 from verbena.models.golden.regions import Regions
+from verbena.models.golden.settings import Settings
+from verbena.models.spec import congestion
 from verbena.models.spec.codes import Cause, EventKind, QpState, WcStatus
 from verbena.models.spec.headers import BTH
 from verbena.models.spec.opcodes import Operation
@@ -31,7 +33,11 @@ class Shared:
         self.counters: Counter[str] = Counter()
         self.clock = Clock(params.clock_mhz)
         self.infiniband = InfinibandPort(params, self.clock) if params.infiniband else None
-        self.port: Port = self.infiniband or EthernetPort(params)
+        self.port: Port = self.infiniband or EthernetPort(params, self.clock)
+        self.lossless = self.port.link if isinstance(self.port, EthernetPort) else None
+        self.congestion = Settings(
+            (*congestion.REGISTERS, congestion.line_rate(params.link_gbps, params.clock_mhz))
+        )
         self.dma = Dma(memory, self.counters)
         self.regions = Regions(params.regions, self.dma)
         self.events = Events(params.events, self.clock, self.counters)

@@ -1,15 +1,16 @@
 """The Ethernet port: which frames it takes, and where those that it sends go."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from verbena.models.golden.addresses import Gid, Path, as_gid, gids, network_header
+from verbena.models.golden.addresses import Gid, Path, as_gid, gids
 from verbena.models.golden.attributes import Attributes
-from verbena.models.golden.port import Port, is_raw, raw_packet, same_partition
-from verbena.models.spec import registers as r
-from verbena.models.spec.headers import ETH
+from verbena.models.golden.clock import Clock
+from verbena.models.golden.lossless import LosslessPort
+from verbena.models.golden.port import Held, Port, is_raw, raw_packet, same_partition
+from verbena.models.spec.headers import ETH, EtherType
 from verbena.models.spec.presets import MAX_MTU, Parameters
 from verbena.models.spec.register import Register
-from verbena.models.wire import Framing, Header, Packet, Verdict, decode, inspect
+from verbena.models.wire import Framing, Header, Packet, Verdict, decode, inspect, is_mac_control
 from verbena.models.wire.parse import claimed_framing, hides_udp_port
 
 _COUNTERS = {
@@ -17,40 +18,48 @@ _COUNTERS = {
     Verdict.IP_CHECKSUM: "rx_ip_checksum_error",
     Verdict.ICRC: "rx_icrc_error",
 }
-_GROUP_BIT = 1 << 40
-_WORD = 0xFFFF_FFFF
+GROUP_BIT = 1 << 40
+_ETHERTYPES = {
+    Framing.ROCE_V1: EtherType.ROCE_V1,
+    Framing.ROCE_V2_IPV4: EtherType.IPV4,
+    Framing.ROCE_V2_IPV6: EtherType.IPV6,
+}
 
 
 class EthernetPort(Port):
-    def __init__(self, params: Parameters) -> None:
+    def __init__(self, params: Parameters, clock: Clock) -> None:
         super().__init__(params)
         self._framings = params.framings
-        self.mac = self.lane_map = 0
+        self.link = LosslessPort(params, clock, [_ETHERTYPES[each] for each in self._framings])
+
+    @property
+    def mac(self) -> int:
+        return self.link.mac
 
     def read(self, register: Register | None, word: int) -> int:
-        match register:
-            case r.MAC_LOW:
-                return self.mac & _WORD
-            case r.MAC_HIGH:
-                return self.mac >> 32
-            case r.LANE_MAP:
-                return self.lane_map
-        return 0
+        return self.link.read(register, word)
 
     def write(self, register: Register, word: int, fields: dict[str, int]) -> None:
-        match register:
-            case r.MAC_LOW:
-                self.mac = self.mac & ~_WORD | fields["address"]
-            case r.MAC_HIGH:
-                self.mac = fields["address"] << 32 | self.mac & _WORD
-            case r.LANE_MAP:
-                self.lane_map = fields["lanes"]
+        self.link.write(register, word, fields)
 
     # Frames that arrive
 
+    def take(self, frame: bytes, bad: bool) -> Held | str:
+        link = self.link
+        link.receive(frame, bad)
+        if isinstance(verdict := self.judge(frame, bad), str):
+            return verdict
+        priority = link.priorities.of(frame)
+        if link.store(priority, len(frame)):
+            return "rx_buffer_overflow"
+        return Held(verdict, partial(link.release, link.priorities.lanes[priority], len(frame)))
+
     def judge(self, frame: bytes, bad: bool) -> Packet | str:
+        """The checks that come before the one for room."""
         if bad:
             return "rx_mac_error"
+        if is_mac_control(frame):
+            return "rx_mac_control"
         if claimed_framing(frame) not in self._framings:
             return raw_packet(frame) if self._takes_raw(frame) else "rx_not_rdma"
         found = inspect(frame)
@@ -61,14 +70,6 @@ class EthernetPort(Port):
             if hides_udp_port(frame) and self._takes_raw(frame)
             else _COUNTERS[found.verdict]
         )
-
-    def lane(self, packet: Packet) -> int:
-        header = network_header(packet)
-        if header is None:
-            return 0
-        priority = header.tclass >> 5 if "grh" in packet else header.dscp >> 3
-        lane = self.lane_map >> 4 * priority & 0xF
-        return lane if lane < self.params.lanes else 0
 
     def objection(self, qp: Attributes, packet: Packet) -> str | None:
         if not same_partition(qp.pkey, packet.bth.pkey):
@@ -82,12 +83,12 @@ class EthernetPort(Port):
 
     def _takes_raw(self, frame: bytes) -> bool:
         destination = int.from_bytes(frame[:6])
-        wanted = destination == self.mac or destination & _GROUP_BIT or self.raw["promiscuous"]
+        wanted = destination == self.mac or destination & GROUP_BIT or self.raw["promiscuous"]
         return bool(self.raw["enabled"] and wanted) and ETH.size <= len(frame) <= MAX_MTU
 
     def _misaddressed(self, packet: Packet) -> str | None:
         mac, (_, destination), tag = packet.eth.dst, gids(packet), packet.headers.get("vlan")
-        if mac & _GROUP_BIT and self.is_multicast(packet):
+        if mac & GROUP_BIT and self.is_multicast(packet):
             return None
         framings = [entry.framing for entry in self.gids if entry.takes(destination, tag)]
         if mac != self.mac or not framings:

@@ -3,22 +3,27 @@
 Every free choice is a method of some other part. A scoreboard calls the same methods in the RTL's order.
 """
 
+from collections import deque
+
 from verbena.models.golden.addresses import Path
 from verbena.models.golden.commands import Commands, Order
+from verbena.models.golden.congestion import Notifier, Pacer
+from verbena.models.golden.congestion.notifier import is_marked
 from verbena.models.golden.context import Shared
 from verbena.models.golden.doorbells import Doorbell
 from verbena.models.golden.host import Memory
 from verbena.models.golden.infiniband import InfinibandPort
 from verbena.models.golden.link.arbiter import Choice
 from verbena.models.golden.link.packets import is_link_packet
-from verbena.models.golden.port import frame_of
+from verbena.models.golden.lossless import LosslessPort
+from verbena.models.golden.port import Held, frame_of
 from verbena.models.golden.queue_pairs import SENDING, QueuePair, QueuePairs, is_response
 from verbena.models.golden.registers import Registers
 from verbena.models.golden.requester import HandleError
 from verbena.models.spec.codes import QpState
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import Outcome
-from verbena.models.wire import Packet
+from verbena.models.wire import Packet, is_cnp
 
 TURN_BYTES = 64 * 1024
 
@@ -27,11 +32,17 @@ class Hca:
     """An HCA with the RTL's registers, rings and counters, which takes no time over anything."""
 
     def __init__(self, params: Parameters, memory: Memory) -> None:
-        self._shared = Shared(params, memory)
-        self._link = self._shared.infiniband.link if self._shared.infiniband else None
-        self._qps = QueuePairs(self._shared)
-        self._registers = Registers(self._shared)
+        self._frozen = False
+        shared = self._shared = Shared(params, memory)
+        self._link = shared.infiniband.link if shared.infiniband else None
+        self._lossless = shared.lossless
+        self._qps = QueuePairs(shared)
+        self._registers = Registers(shared)
         self._commands = Commands(self._qps)
+        self._notifier = Notifier(shared.congestion, shared.clock, shared.counters)
+        self._pacer = Pacer[QueuePair](shared.congestion, shared.clock, shared.counters)
+        self._pool: deque[Held | Packet] = deque()
+        """The packets that wait for host memory to thaw. A looped one takes no room."""
         self._turns: dict[QueuePair, int] = {}
         """The QPs that may have something to send, in order, with the bytes sent in their present turn."""
         self._deadlines: dict[QueuePair, float] = {}
@@ -40,11 +51,17 @@ class Hca:
         return self._registers.read(address)
 
     def write32(self, address: int, value: int) -> None:
+        register, _ = self._registers.decode(address)
+        if register in self._shared.congestion:
+            self._pacer.catch_up()
         match self._registers.write(address, value):
             case Doorbell() as doorbell:
                 self._ring(doorbell)
             case Order() as order:
                 self._obey(order)
+            case None:
+                self._pacer.review()
+                self._wake_paced()
 
     @property
     def irq(self) -> bool:
@@ -59,23 +76,30 @@ class Hca:
         if self._link:
             self._link.set_link(up)
 
+    def set_frozen(self, frozen: bool) -> None:
+        """While host memory is frozen, the packets that arrive stay in the receive pool."""
+        self._frozen = frozen
+        self._drain_pool()
+
     def receive(self, frame: bytes, bad: bool = False) -> None:
         """A frame arrives, without any FCS. `bad` is the MAC's or the PHY's verdict."""
         if self._link and is_link_packet(frame):
             self._link.obey(frame, bad)
             return
-        counters = self._shared.counters
-        packet = self._shared.port.judge(frame, bad)
-        if isinstance(packet, str):
-            counters[packet] += 1
+        held = self._shared.port.take(frame, bad)
+        if isinstance(held, str):
+            self._shared.counters[held] += 1
             return
-        counters["rcvd_pkts"] += 1
-        self._deliver(packet)
+        self._shared.counters["rcvd_pkts"] += 1
+        self._pool.append(held)
+        self._drain_pool()
 
     def transmit(self) -> bytes | None:
         """The next frame for the wire, if there is one. Looped packets are dealt with on the way."""
         if self._link and (update := self._link.flow_control()):
             return update
+        if self._lossless and (urgent := self._lossless.pause() or self._notify(self._lossless)):
+            return urgent
         while turn := self._next_turn():
             if frame := self._send(*turn):
                 return frame
@@ -91,11 +115,20 @@ class Hca:
                 qp.completer.expire()
                 self._settle(qp)
         clock.now_ns = end
+        if self._lossless and self._lossless.deadline_ns <= end:
+            self._lossless.review()
+        self._wake_paced()
 
     def next_timer_ns(self) -> int | None:
-        """How long until a timer fires, `irq` rises, or a credit limit that has moved is to be told."""
-        update = self._link.deadline_ns if self._link else None
-        return self._shared.clock.until(*self._deadlines.values(), self._shared.events.deadline_ns, update)
+        """How long until a timer fires, `irq` rises, or flow or congestion control has something to do."""
+        parts = (self._shared.events, self._link, self._lossless, self._notifier, self._pacer)
+        return self._shared.clock.until(
+            *self._deadlines.values(), *(each.deadline_ns for each in parts if each)
+        )
+
+    def _wake_paced(self) -> None:
+        for qp in self._pacer.woken():
+            self._turns.setdefault(qp, 0)
 
     def _ring(self, doorbell: Doorbell) -> None:
         if not doorbell.is_good(self._qps):
@@ -105,14 +138,27 @@ class Hca:
 
     def _obey(self, order: Order) -> None:
         outcome = self._commands.judge(order)
+        qp = self._qps.find(order.qp.qpn) if order.qp else None
         if outcome is Outcome.OK:
-            affected = self._qps.find(order.qp.qpn) if order.qp else None
             self._commands.carry_out(order)
-            if affected:
-                self._settle(affected)
+            if qp:
+                self._settle(qp)
+        if qp and qp.state is QpState.RESET:
+            self._notifier.forget(qp)
+            self._pacer.forget(qp)
         self._registers.status = self._commands.status(order, outcome)
+        if order.qp:
+            self._registers.qp_rate = self._pacer.rate(qp) if qp else 0
 
-    def _deliver(self, packet: Packet) -> None:
+    def _drain_pool(self) -> None:
+        while self._pool and not self._frozen:
+            if isinstance(first := self._pool.popleft(), Held):
+                first.release()
+                self._deliver(first.packet, looped=False)
+            else:
+                self._deliver(first, looped=True)
+
+    def _deliver(self, packet: Packet, looped: bool) -> None:
         counters, recipients = self._shared.counters, self._shared.port.recipients(packet)
         if not recipients:
             counters["rx_no_group"] += 1
@@ -121,7 +167,11 @@ class Hca:
             if isinstance(qp, str):
                 counters[qp] += 1
                 continue
-            if not is_response(packet):
+            if not looped and is_marked(qp, packet):
+                self._notifier.mark(qp)
+            if is_cnp(packet):
+                self._pacer.notify(qp)
+            elif not is_response(packet):
                 qp.responder.request(packet)
                 qp.responder.finish()
             elif qp.state in SENDING:
@@ -130,19 +180,35 @@ class Hca:
                 counters["unexpected_response"] += 1
             self._settle(qp)
 
+    @property
+    def _held_lanes(self) -> int:
+        return self._shared.port.paused | (self._lossless.stopped if self._lossless else 0)
+
+    def _notify(self, port: LosslessPort) -> bytes | None:
+        """A CNP that is due and may leave."""
+        if self._held_lanes >> port.priorities.lanes[self._notifier.priority] & 1:
+            return None
+        while due := self._notifier.take():
+            qp, packet = due
+            if frame := self._emit(qp, packet, packet.encode(), None):
+                return frame
+        return None
+
     def _next_turn(self) -> tuple[QueuePair, Choice | None] | None:
         """The QP that is to send, and any part that the VL arbiter had in that."""
-        port, passed = self._shared.infiniband, self._shared.port.paused
+        port, passed = self._shared.infiniband, self._held_lanes
         waiting: dict[int, QueuePair] = {}
         while qp := next((qp for qp in self._turns if not passed >> qp.lane & 1), None):
             if not self._has_packet(qp):
                 self._settle(qp)
                 del self._turns[qp]
-            elif port is None or (vl := self._waits_on(port, qp)) is None:
+            elif (lane := self._waits_on(port, qp) if port else qp.lane) is None:
                 return qp, None
             else:
-                waiting.setdefault(vl, qp)
+                waiting.setdefault(lane, qp)
                 passed |= 1 << qp.lane
+        if self._lossless and (lane := self._lossless.shares.choose(waiting)) is not None:
+            return waiting[lane], None
         chosen = port.link.choose(waiting) if port else None
         return (waiting[chosen[0]], chosen[1]) if chosen else None
 
@@ -151,7 +217,7 @@ class Hca:
         if qp.state is QpState.RESET:
             return False
         if qp.answers:
-            return True
+            return not qp.answers.replies or self._pacer.allows(qp)
         requester, completer = qp.requester, qp.completer
         while qp.state in SENDING and completer.rnr_wait_ns is None:
             if requester.index < qp.sends.retired:
@@ -159,7 +225,7 @@ class Hca:
             if requester.obstacle(completer.unacknowledged) or (work := qp.sends[requester.index]).error:
                 break
             if not work.is_local:
-                return True
+                return self._pacer.allows(qp)
             requester.invalidate()
             self._settle(qp)
         return False
@@ -177,7 +243,7 @@ class Hca:
 
     def _send(self, qp: QueuePair, choice: Choice | None) -> bytes | None:
         """Makes a QP's next packet, and gives its frame if that goes on the wire."""
-        port, counters = self._shared.port, self._shared.counters
+        is_paced = bool(qp.answers.replies) or not qp.answers
         packet = qp.answers.issue() if qp.answers else qp.issue_request()
         self._settle(qp)
         if packet is None:
@@ -188,12 +254,23 @@ class Hca:
         if self._turns[qp] >= TURN_BYTES:
             del self._turns[qp]
             self._turns[qp] = 0
+        if is_paced:
+            self._pacer.charge(qp, len(packet.payload))
+        if self._lossless:
+            self._lossless.shares.charge(qp.lane, len(frame))
+        return self._emit(qp, packet, frame, choice)
+
+    def _emit(self, qp: QueuePair, packet: Packet, frame: bytes, choice: Choice | None) -> bytes | None:
+        port, counters = self._shared.port, self._shared.counters
         if port.loops_back(qp.attributes, packet):
             counters["loopback_pkts"] += 1
-            self._deliver(port.looped(frame))
+            self._pool.append(port.looped(frame))
+            self._drain_pool()
         if not (port.reaches_wire(packet) or port.bars(qp.attributes)):
             return None
         counters["sent_pkts"] += 1
+        if self._lossless:
+            self._lossless.counters["tx_frames"] += 1
         if infiniband := self._shared.infiniband:
             if refusal := infiniband.refusal(qp.attributes, packet.lrh.vl, len(frame)):
                 infiniband.link.counters[refusal] += 1

@@ -7,7 +7,7 @@ from verbena.models.golden.attributes import Attributes
 from verbena.models.golden.clock import Clock
 from verbena.models.golden.link.layer import NO_ROOM, LinkLayer
 from verbena.models.golden.link.packets import lrh_of
-from verbena.models.golden.port import FULL_MEMBER, Port, is_raw, raw_packet, same_partition
+from verbena.models.golden.port import FULL_MEMBER, Held, Port, is_raw, raw_packet, same_partition
 from verbena.models.spec import headers as h
 from verbena.models.spec import registers as r
 from verbena.models.spec.codes import QpType
@@ -71,12 +71,13 @@ class InfinibandPort(Port):
 
     # Packets that arrive
 
-    def judge(self, frame: bytes, bad: bool) -> Packet | str:
-        """The model deals with a packet at once, so it needs its place in the buffer no longer."""
+    def take(self, frame: bytes, bad: bool) -> Held | str:
         arrival = self.link.receive(frame, bad)
-        self.link.release(arrival)
         verdict = refused_as(arrival.fault) if arrival.fault else self.examine(frame)
-        if isinstance(verdict, str) and verdict in ALSO_PORT_ERRORS:
+        if not isinstance(verdict, str):
+            return Held(verdict, partial(self.link.release, arrival))
+        self.link.release(arrival)
+        if verdict in ALSO_PORT_ERRORS:
             self.link.counters["port_rcv_errors"] += 1
         return verdict
 

@@ -1,6 +1,8 @@
 """What the HCA's port has on any link: addresses, multicast groups, a raw QP and loopback."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 from verbena.models.golden.addresses import Attachment, Gid, Handle, Path, gids
 from verbena.models.golden.attributes import Attributes
@@ -34,6 +36,13 @@ def same_partition(ours: int, theirs: int) -> bool:
     return ours % FULL_MEMBER == theirs % FULL_MEMBER != 0 and bool((ours | theirs) & FULL_MEMBER)
 
 
+class Held(NamedTuple):
+    """A packet in the receive pool."""
+
+    packet: Packet
+    release: Callable[[], None]
+
+
 class Port(ABC):
     def __init__(self, params: Parameters) -> None:
         self.params = params
@@ -53,11 +62,8 @@ class Port(ABC):
     # Frames that arrive
 
     @abstractmethod
-    def judge(self, frame: bytes, bad: bool) -> Packet | str:
+    def take(self, frame: bytes, bad: bool) -> Held | str:
         """The packet in a frame, or the counter of the first check that it fails."""
-
-    @abstractmethod
-    def lane(self, packet: Packet) -> int: ...
 
     @abstractmethod
     def objection(self, qp: Attributes, packet: Packet) -> str | None:

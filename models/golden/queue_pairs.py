@@ -12,7 +12,7 @@ from verbena.models.golden.send_queue import SendQueue
 from verbena.models.golden.unreliable import UnreliableResponder
 from verbena.models.spec.codes import Cause, EventKind, QpState, QpType
 from verbena.models.spec.opcodes import Operation
-from verbena.models.wire import Packet
+from verbena.models.wire import Packet, is_cnp
 
 RECEIVING = (QpState.RTR, QpState.RTS, QpState.SQD, QpState.SQE)
 SENDING = (QpState.RTS, QpState.SQD)
@@ -60,7 +60,10 @@ class QueuePair(Context):
         built = params.requester if is_response(packet) else params.responder
         if is_raw(packet):
             return "rx_unknown_qp" if qp.type != QpType.RAW_PACKET else None if built else "rx_bad_header"
-        if bth.tver or bth.opcode not in _OPCODES[qp.type] or not built:
+        suits = (
+            qp.connected and "udp" in packet if is_cnp(packet) else built and bth.opcode in _OPCODES[qp.type]
+        )
+        if bth.tver or not suits:
             return "rx_bad_header"
         return self.shared.port.objection(qp, packet)
 

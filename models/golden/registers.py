@@ -3,24 +3,15 @@
 from verbena.models.golden.commands import Order
 from verbena.models.golden.context import Shared
 from verbena.models.golden.doorbells import Doorbell
+from verbena.models.golden.settings import logs
+from verbena.models.spec import congestion
 from verbena.models.spec import registers as r
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.presets import FEATURES
 from verbena.models.spec.register import ADDRESS_BITS
 
 _WORD = 0xFFFF_FFFF
-_MAP = {
-    register.offset + 4 * word: (register, word) for register in r.REGISTERS for word in range(register.count)
-}
 _COUNTER_NAMES = tuple(COUNTERS)
-
-
-def decode(address: int) -> tuple[r.Register | None, int]:
-    """The register at an address, and which of its words that is."""
-    address = address % (1 << ADDRESS_BITS) & ~3
-    if address >= r.DOORBELL_PAGE:
-        address = r.DOORBELL_PAGE + address % r.DOORBELL_PAGE_BYTES
-    return _MAP.get(address, (None, 0))
 
 
 def counter_name(word: int) -> str:
@@ -30,20 +21,30 @@ def counter_name(word: int) -> str:
 class Registers:
     def __init__(self, shared: Shared) -> None:
         self.shared = shared
-        self.status = 0
+        self.status = self.qp_rate = 0
+        self._translation = 0
         self._mailbox = [0] * r.MAILBOX_WORDS
+        built = r.built(shared.params)
+        self._map = {each.offset + 4 * word: (each, word) for each in built for word in range(each.count)}
+
+    def decode(self, address: int) -> tuple[r.Register | None, int]:
+        """The register at an address, and which of its words that is."""
+        address = address % (1 << ADDRESS_BITS) & ~3
+        if address >= r.DOORBELL_PAGE:
+            address = r.DOORBELL_PAGE + address % r.DOORBELL_PAGE_BYTES
+        return self._map.get(address, (None, 0))
 
     def read(self, address: int) -> int:
-        register, word = decode(address)
+        register, word = self.decode(address)
         params, port, events = self.shared.params, self.shared.port, self.shared.events
         match register:
             case r.ID:
                 return r.MAGIC
             case r.BUILD:
-                sizes = self._logs("qps", "cqs", "regions", "width")
+                sizes = logs(params, "qps", "cqs", "regions", "width")
                 return r.BUILD.record.encode(version=r.MAP_VERSION, lanes=params.lanes, **sizes)
             case r.FEATURE:
-                sizes = self._logs("srqs", "gids", "handles", "attachments")
+                sizes = logs(params, "srqs", "gids", "handles", "attachments")
                 flags = {name: getattr(params, name) for name in (*FEATURES, "infiniband")}
                 return r.FEATURE.record.encode(**sizes, **flags)
             case r.STATUS:
@@ -60,10 +61,14 @@ class Registers:
                 return port.paused
             case r.COUNTER:
                 return self.shared.counters[counter_name(word)] & _WORD
-        return port.read(register, word)
+            case r.TRANSLATION:
+                return self._translation
+            case congestion.QP_RATE:
+                return self.qp_rate
+        return (self.shared.congestion if register in self.shared.congestion else port).read(register, word)
 
     def write(self, address: int, value: int) -> Order | Doorbell | None:
-        register, word = decode(address)
+        register, word = self.decode(address)
         if register is None:
             return None
         fields, port = register.record.decode(value), self.shared.port
@@ -79,15 +84,18 @@ class Registers:
                 self._mailbox[word] = fields["word"]
             case r.TICK:
                 self.shared.clock.tick = fields["cycles"]
+                if self.shared.lossless:
+                    self.shared.lossless.configure()
+            case r.TRANSLATION:
+                self._translation = fields["misses"]
             case r.RAW_QP:
                 port.raw = fields
             case r.IRQ_MODERATION:
                 self.shared.events.moderate(fields)
             case r.LANE_PAUSE:
                 port.paused = fields["lanes"]
+            case _ if register in self.shared.congestion:
+                self.shared.congestion.write(register, word, fields)
             case _:
                 port.write(register, word, fields)
         return None
-
-    def _logs(self, *names: str) -> dict[str, int]:
-        return {f"{name}_log": getattr(self.shared.params, name).bit_length() - 1 for name in names}

@@ -12,6 +12,7 @@
 
 from verbena.models.spec.headers import Framing
 from verbena.models.wire.compare import difference
+from verbena.models.wire.control import cnp, is_cnp, is_mac_control, pause_frame, pause_times
 from verbena.models.wire.crc import icrc, ip_checksum, lpcrc, vcrc
 from verbena.models.wire.packet import Header, Packet
 from verbena.models.wire.parse import DecodeError, Inspection, Link, Verdict, decode, inspect
@@ -30,11 +31,16 @@ __all__ = [
     "Link",
     "Packet",
     "Verdict",
+    "cnp",
     "decode",
     "difference",
     "icrc",
     "inspect",
     "ip_checksum",
+    "is_cnp",
+    "is_mac_control",
     "lpcrc",
+    "pause_frame",
+    "pause_times",
     "vcrc",
 ]

@@ -74,7 +74,7 @@ def _require(holds: bool, otherwise: str) -> None:
         raise DecodeError(otherwise)
 
 
-def _network_layer(frame: bytes) -> tuple[int, int]:
+def network_layer(frame: bytes) -> tuple[int, int]:
     """The EtherType behind at most one VLAN tag, and where its header starts."""
     start = h.ETH.size
     if int.from_bytes(frame[start - 2 : start]) == EtherType.VLAN:
@@ -88,7 +88,7 @@ def _peek(frame: bytes, record: Record, start: int) -> Header:
 
 
 def _roce_framing(frame: bytes, *, strict: bool) -> Framing | None:
-    ethertype, start = _network_layer(frame)
+    ethertype, start = network_layer(frame)
     if ethertype == EtherType.ROCE_V1:
         return Framing.ROCE_V1
     if ethertype == EtherType.IPV4 and (ip := _peek(frame, h.IPV4, start)).protocol == h.IP_PROTOCOL_UDP:
@@ -107,7 +107,7 @@ def claimed_framing(frame: bytes) -> Framing | None:
 
 def hides_udp_port(frame: bytes) -> bool:
     """Whether an Ethernet frame is IPv4 UDP with options or a fragment offset."""
-    ethertype, start = _network_layer(frame)
+    ethertype, start = network_layer(frame)
     ip = _peek(frame, h.IPV4, start)
     return (
         ethertype == EtherType.IPV4 and ip.protocol == h.IP_PROTOCOL_UDP and (ip.ihl, ip.fragment) != (5, 0)

@@ -158,7 +158,7 @@ class Scoreboard(Observer):
         require(self._world.port, "an Ethernet port enters a state")
         self._world.port.entered(state)
 
-    def _issue(self, slot, reply, discarded, psn, probe, looped, echoed, local, lost):
+    def _issue(self, slot, reply, discarded, psn, probe, looped, echoed, local, lost, cnp):
         world = self._world
         if discarded:
             qp = world.qps.entries.get(slot)

@@ -2,7 +2,7 @@
 
 from verbena.models.golden.commands import Commands, Order
 from verbena.models.golden.doorbells import Doorbell
-from verbena.models.golden.registers import Registers, counter_name, decode
+from verbena.models.golden.registers import Registers, counter_name
 from verbena.models.spec import port
 from verbena.models.spec import registers as r
 from verbena.models.spec.codes import EventKind, QpState
@@ -30,7 +30,7 @@ class Host:
         return self._clearing or self._order is not None
 
     def write(self, address, value):
-        register, word = decode(address)
+        register, word = self._registers.decode(address)
         if self._world.port and self._world.port.write(register, word, value):
             return
         if self.busy and register in (r.COMMAND, r.MAILBOX):
@@ -42,7 +42,7 @@ class Host:
                 self._start(order)
 
     def read(self, address, value, at_rest):
-        register, word = decode(address)
+        register, word = self._registers.decode(address)
         if register is r.STATUS:
             self._status(value)
             return

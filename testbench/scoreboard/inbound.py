@@ -44,7 +44,7 @@ class Inbound:
             return
         self._pool.commit(frame)
         require(not counter, f"a frame is committed that should count as {counter}")
-        due = world.shared.port.lane(packet)
+        due = self._pool.lane(packet, frame)
         require(lane == due, f"a frame of lane {due} is committed to lane {lane}")
         world.count("rcvd_pkts")
         self._lanes[lane].append((packet, frame, world.cycle))

@@ -25,6 +25,10 @@ class Pool:
         """Pages that may be in use."""
         self._leaving = deque()
 
+    def lane(self, packet, frame):
+        priorities = self._world.shared.lossless.priorities
+        return priorities.lanes[priorities.of(frame)]
+
     def commit(self, frame):
         self._free_pages(frame)
         self._held += _pages(frame)
@@ -58,6 +62,9 @@ class VirtualLanes:
     def __init__(self, world):
         self._world, self._checker = world, world.port.checker
         self._leaving = None
+
+    def lane(self, packet, arrival):
+        return self._world.shared.port.lane(packet)
 
     def commit(self, arrival):
         faults = " or ".join(sorted(filter(None, arrival.possible)))

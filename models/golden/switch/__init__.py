@@ -1,6 +1,6 @@
 """The reference switch, to be read beside docs/switch.md."""
 
-from verbena.models.golden.switch.output import Departure
+from verbena.models.golden.switch.queues import Departure
 from verbena.models.golden.switch.top import Switch
 
 __all__ = ["Departure", "Switch"]

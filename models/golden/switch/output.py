@@ -1,35 +1,21 @@
 """The packets that wait for one port, and how long they may."""
 
-from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from verbena.models.golden.clock import Clock
 from verbena.models.golden.link import LinkLayer
 from verbena.models.golden.link.packets import claimed_size, lrh_of, sealed
+from verbena.models.golden.switch.queues import Departure, Queues, Stored
 from verbena.models.spec.port import MANAGEMENT_VL, PortState
 from verbena.models.spec.registers import TICK_NS
 from verbena.models.spec.switch import LONGEST_LIFE, PORT_FORWARDING
 
 
-class Departure(NamedTuple):
-    data: bytes
-    bad: bool = False
-    source: int = 0
-    """The port that it came in on. It is 0 for a link packet."""
-
-
 @dataclass(eq=False)
-class Stored:
-    """A packet in its input's buffer, where it stays until its last copy has left or been discarded."""
-
-    source: int
+class StoredPacket(Stored):
     body: bytes
     """All but the VCRC."""
     corrupt: bool
-    copies: int
-    release: Callable[[], None]
 
     @property
     def size(self) -> int:
@@ -39,31 +25,17 @@ class Stored:
         body = bytes([vl << 4 | self.body[0] & 0xF]) + self.body[1:]
         return Departure(sealed(body, inverted=self.corrupt), self.corrupt, self.source)
 
-    def copy_done(self) -> None:
-        self.copies -= 1
-        if not self.copies:
-            self.release()
 
-
-class Lane:
-    """One VL of an output. Inputs take turns, a packet each."""
+class Lane(Queues[StoredPacket]):
+    """One VL of an output."""
 
     def __init__(self) -> None:
-        self.queues: dict[int, deque[Stored]] = {}
-        """By input, in the order of their turns. None is empty."""
+        super().__init__()
         self.since_ns = 0.0
         """When its present wait began."""
         self.expired = 0
         """In a row."""
         self.stalled = False
-
-    def pop(self) -> Stored:
-        source = next(iter(self.queues))
-        queue = self.queues.pop(source)
-        packet = queue.popleft()
-        if queue:
-            self.queues[source] = queue
-        return packet
 
 
 class Output:
@@ -72,14 +44,14 @@ class Output:
         self.forwarding = PORT_FORWARDING.record.decode(PORT_FORWARDING.reset())
         self._lanes: dict[int, Lane] = {}
 
-    def offer(self, packet: Stored, vl: int) -> None:
+    def offer(self, packet: StoredPacket, vl: int) -> None:
         lane = self._lanes.get(vl) or self._lanes.setdefault(vl, Lane())
         if lane.stalled or not self.link.carries(vl, packet.size):
             self._discard(packet)
             return
         if not lane.queues:
             lane.since_ns = self._clock.now_ns
-        lane.queues.setdefault(packet.source, deque()).append(packet)
+        lane.append(packet)
 
     def transmit(self) -> Departure | None:
         if update := self.link.flow_control():

@@ -6,11 +6,13 @@ from verbena.models.golden.clock import Clock
 from verbena.models.golden.link import LinkLayer
 from verbena.models.golden.link.layer import Arrival
 from verbena.models.golden.link.packets import claimed_size, is_link_packet, lrh_of
-from verbena.models.golden.switch.output import Departure, Output, Stored
+from verbena.models.golden.settings import logs
+from verbena.models.golden.switch.output import Output, StoredPacket
+from verbena.models.golden.switch.pages import Pages
+from verbena.models.golden.switch.queues import Departure
 from verbena.models.golden.switch.tables import Tables, is_multicast
 from verbena.models.spec import switch as s
 from verbena.models.spec.port import MANAGEMENT_VL, PortState, window
-from verbena.models.spec.register import ADDRESS_BITS, Register
 from verbena.models.spec.registers import TICK
 
 
@@ -46,7 +48,7 @@ class Switch:
             self.links.append(LinkLayer(params.lanes, share, self._clock))
             self.links[port].on_state.append(partial(self._entered, port))
         self._outputs = [Output(link, self._clock) for link in self.links]
-        self._map = _address_map(params.ports)
+        self._pages = Pages(s.REGISTERS, s.PORT_REGISTERS, params.ports)
 
     # The ports
 
@@ -80,7 +82,7 @@ class Switch:
         if not copies:
             link.release(arrival)
             return
-        packet = Stored(source, _body(frame), corrupt, len(copies), partial(link.release, arrival))
+        packet = StoredPacket(source, len(copies), partial(link.release, arrival), _body(frame), corrupt)
         for port, vl in copies.items():
             self._outputs[port].offer(packet, vl)
 
@@ -119,17 +121,18 @@ class Switch:
         return self._changed != 0
 
     def read32(self, address: int) -> int:
-        register, word, port = self._decode(address)
+        register, word, port = self._pages.decode(address)
         params = self.params
         match register:
             case s.ID:
                 return s.MAGIC
             case s.BUILD:
-                sizes = ("width", "lids", "groups")
-                logs = {f"{name}_log": getattr(params, name).bit_length() - 1 for name in sizes}
-                return s.BUILD.record.encode(
-                    version=s.MAP_VERSION, ports=params.ports, lanes=params.lanes, **logs
-                )
+                sizes = {
+                    "ports": params.ports,
+                    "lanes": params.lanes,
+                    **logs(params, "width", "lids", "groups"),
+                }
+                return s.BUILD.record.encode(version=s.MAP_VERSION, infiniband=1, **sizes)
             case s.CHANGED:
                 changed, self._changed = self._changed, 0
                 return changed
@@ -140,7 +143,7 @@ class Switch:
         return self._clock.tick if register is TICK else self.links[port].read(register, word)
 
     def write32(self, address: int, value: int) -> None:
-        register, word, port = self._decode(address)
+        register, word, port = self._pages.decode(address)
         if register is None:
             return
         fields, tables = register.record.decode(value), self._tables
@@ -161,18 +164,8 @@ class Switch:
                 self.links[port].write(register, word, fields)
                 self._outputs[port].review()
 
-    def _decode(self, address: int) -> tuple[Register | None, int, int]:
-        return self._map.get(address % (1 << ADDRESS_BITS) & ~3, (None, 0, 0))
-
 
 def _body(frame: bytes) -> bytes:
     """What is stored of a packet, less the last word, in which the new VCRC goes."""
     stored = min(len(frame), claimed_size(lrh_of(frame)))
     return frame[: (stored - 1) // 4 * 4]
-
-
-def _address_map(ports: int) -> dict[int, tuple[Register, int, int]]:
-    """The register at each address, which of its words that is, and whose port it is."""
-    places = [(each.offset, each, 0) for each in s.REGISTERS]
-    places += [(s.port_address(n, each), each, n) for n in range(ports + 1) for each in s.PORT_REGISTERS]
-    return {start + 4 * word: (each, word, n) for start, each, n in places for word in range(each.count)}
