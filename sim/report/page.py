@@ -1,0 +1,48 @@
+"""Fills the templates in. All markup is theirs, so all that comes from Python is escaped as text."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from verbena.sim.report import summary, text
+from verbena.sim.report.charts import SPAN
+from verbena.sim.report.ladder import ladder
+from verbena.sim.report.latency import latency
+from verbena.sim.report.run import Json, Run
+from verbena.sim.report.tables import tables
+from verbena.sim.report.timeline import timeline
+from verbena.sim.report.topology import topology
+
+
+def render(results: Json) -> str:
+    """`results` is what results.json holds."""
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_printed,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.globals["SPAN"] = SPAN
+    templates.filters["share"] = text.share
+    run = Run(results)
+    return templates.get_template("page.html").render(
+        results=results,
+        facts=summary.facts(run),
+        figures=summary.figures(run),
+        cycle=summary.cycle(run),
+        topology=topology(run),
+        timeline=timeline(run),
+        latency=latency(run),
+        ladder=ladder(run),
+        tables=tables(run),
+    )
+
+
+def _printed(value: object) -> object:
+    if isinstance(value, float):
+        return f"{round(value, 2):g}"
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return text.visible(value)
+    return value
