@@ -6,18 +6,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from verbena.models.spec import registers, rings
+from verbena.models.spec import congestion, registers, rings
 from verbena.models.spec.codes import QpState, QpType, WrOpcode
 from verbena.models.spec.opcodes import ACK_TIMEOUT_UNIT_NS, RNR_RETRY_FOREVER, RNR_WAIT_US
 from verbena.models.spec.port import REPEAT_NS, PortState
 from verbena.models.spec.presets import MAX_FRAME_BYTES, MAX_MTU
 from verbena.sim.engines import wire_ns
+from verbena.sim.ethernet import EthernetPort
+from verbena.sim.ethernet.pauses import PauseWatch, describe_pauses
 
 if TYPE_CHECKING:
     from verbena.sim.host.driver import WorkQueue
     from verbena.sim.node import Node
-    from verbena.sim.port import Port
-    from verbena.sim.switch import Switch
+    from verbena.sim.port import BasePort, Port
+    from verbena.sim.switch import AnySwitch
     from verbena.sim.testbed import Testbed
     from verbena.sim.verbs import QP
 
@@ -40,7 +42,7 @@ class Patience:
 
     Progress is payload or completions in a user's memory, or RDMA packets on an open wire. So retries do
     not count, nor does the traffic of a netdev or of firmware. It is looked for only now and then, and most
-    waits end before that.
+    waits end before that. Pauses and pacing add to it, for as long as they could end by themselves.
     """
 
     def __init__(self, testbed: Testbed) -> None:
@@ -56,6 +58,10 @@ class Patience:
         self._unpolled: Counter[WorkQueue] = Counter()
         self._counts: dict[Node, Counter[str]] = {}
         self._rises: dict[Node, Counter[str] | None] = {}
+        self._pauses: PauseWatch | None = None
+        self._paused_ns = 0.0
+        self._paces: dict[QP, float] = {}
+        """The lowest rate that each paced QP has been seen to have, in Gb/s."""
 
     def extension_ns(self) -> float:
         """How long to run before asking again. Unless that is above 0, the wait is hopeless."""
@@ -64,6 +70,8 @@ class Patience:
         if self._progress != (progress := sum(map(_progress, self._testbed.nodes)) + handed_over):
             self._progress, self._since_ns = progress, now
             self._counts.clear()
+            self._paces.clear()
+            self._pauses, self._paused_ns = None, 0
             return self.least_ns
         self.quiet_ns = now - self._since_ns
         left_ns = self.least_ns + self._allowance_ns() - self.quiet_ns
@@ -91,7 +99,7 @@ class Patience:
             qp._attr for node in nodes for qp in node._qps if qp._attr.qp_state in (QpState.RTR, *_SENDING)
         ]
         rnr_ns = 1000 * max((RNR_WAIT_US[attr.min_rnr_timer] for attr in responders), default=0)
-        longest = 0.0
+        longest, held_ns = 0.0, self._pauses_ns() + self._pacing_ns()
         for node in nodes:
             busy = _busy(node)
             longest = max(
@@ -99,7 +107,26 @@ class Patience:
                 self._unreliable_ns(node, [qp for qp in busy if qp.qp_type is not QpType.RC]),
                 *(self._retry_ns(node, qp, rnr_ns) for qp in busy if qp.qp_type is QpType.RC),
             )
-        return longest + self._round_trip_ns() + _RECOVERY_NS * self._testbed.params.infiniband
+        return longest + held_ns + self._round_trip_ns() + _RECOVERY_NS * self._testbed.params.infiniband
+
+    def _pauses_ns(self) -> float:
+        """The part of the quiet time, past and to come, that pauses explain."""
+        self._pauses = self._pauses or PauseWatch(
+            _ethernet_ports(self._testbed.nodes, self._testbed.switches)
+        )
+        if (more_ns := self._pauses.news_ns()) is not None:
+            self._paused_ns = max(self._paused_ns, self.quiet_ns + more_ns)
+        return self._paused_ns
+
+    def _pacing_ns(self) -> float:
+        """How long the slowest paced QP takes to earn a packet, both ways."""
+        for node in self._testbed.nodes:
+            if node.params.controls_congestion and node.driver.read(congestion.PACER)["enabled"]:
+                for qp in node._qps:
+                    if gbps := qp.query().rate_gbps:
+                        self._paces[qp] = min(gbps, self._paces.get(qp, gbps))
+        slowest = min(self._paces.values(), default=None)
+        return 2 * wire_ns(MAX_FRAME_BYTES, self._testbed.params, slowest) if slowest else 0
 
     def _round_trip_ns(self) -> float:
         """By the longest way that passes each switch once."""
@@ -135,10 +162,8 @@ class Patience:
             return 0
         total_ns = 0.0
         for qp in qps:
-            mtu = qp._attr.path_mtu
-            packet_ns = (
-                wire_ns(mtu + MAX_FRAME_BYTES - MAX_MTU, node.params, self._gbps) + 4 * self._memory_ns
-            )
+            mtu, gbps = qp._attr.path_mtu, self._paces.get(qp, self._gbps)
+            packet_ns = wire_ns(mtu + MAX_FRAME_BYTES - MAX_MTU, node.params, gbps) + 4 * self._memory_ns
             total_ns += packet_ns * sum(wqe["length"] // mtu + 1 for wqe in _wqes(qp))
         return total_ns * self._slowdown
 
@@ -149,6 +174,12 @@ class Patience:
             self._rises[node] = counts - self._counts[node] if node in self._counts else None
             self._counts[node] = counts
         return self._rises[node]
+
+
+def _ethernet_ports(nodes: Sequence[Node], switches: Sequence[AnySwitch]) -> list[EthernetPort]:
+    ports: list[BasePort] = [node._port for node in nodes]
+    ports += [port for switch in switches for port in switch.ports]
+    return [port for port in ports if isinstance(port, EthernetPort) and port.wire]
 
 
 def _progress(node: Node) -> int:
@@ -183,20 +214,27 @@ def _wqes(qp: QP) -> Iterator[dict[str, int]]:
     return map(rings.SEND_WQE.unpack, qp.sq.last_slots())
 
 
-def report(nodes: Sequence[Node], switches: Sequence[Switch]) -> list[str]:
-    """Each node's counters and QPs: first those with the most sends outstanding, then those not in RTS."""
-    lines = []
+def report(nodes: Sequence[Node], switches: Sequence[AnySwitch]) -> list[str]:
+    """Any pauses, then each node and switch port. QPs with sends outstanding lead, then those not in RTS."""
+    lines = [line for port in _ethernet_ports(nodes, switches) if (line := describe_pauses(port))]
     for node in nodes:
         lines.append(f"{node}{'' if node.wire else ', which has no wire'}: {_counts(node.counters())}")
         if node.params.infiniband:
             lines.append(f"  its LID is {node.lid}, and its port {_port_report(node.port)}")
+        if node.memory.frozen:
+            lines.append("  its memory is frozen")
         lines += [f"  {fault}" for fault in node.memory.faults[:_REPORTED]]
         qps = sorted(node._qps, key=lambda qp: (-qp.sq.outstanding, qp._attr.qp_state is QpState.RTS))
         lines += [f"  {_describe(qp)}" for qp in qps[:_REPORTED]]
         if len(qps) > _REPORTED:
             lines.append(f"  and {len(qps) - _REPORTED} more QPs")
     ports = (port for switch in switches for port in switch.ports if port.wire)
-    return lines + [f"{port} {_port_report(port)}" for port in ports]
+    return lines + [
+        f"{port}: {_counts(port.counters())}"
+        if isinstance(port, EthernetPort)
+        else f"{port} {_port_report(port)}"
+        for port in ports
+    ]
 
 
 def _counts(counters: dict[str, int]) -> str:
@@ -213,7 +251,8 @@ def _describe(qp: QP) -> str:
     attr = qp.query()
     cause = f" ({attr.cause.name})" if attr.cause else ""
     shared = f" of SRQ {qp.srq.handle}" if qp.srq else ""
+    paced = f" and paced at {attr.rate_gbps:.3g} Gb/s" if attr.rate_gbps else ""
     return (
-        f"{qp.qp_type.name} QP {qp.qp_num:#x} is in {attr.qp_state.name}{cause}, with "
+        f"{qp.qp_type.name} QP {qp.qp_num:#x} is in {attr.qp_state.name}{cause}{paced}, with "
         f"{qp.sq.outstanding} sends and {qp.rq.outstanding} receives{shared} not known to be finished"
     )

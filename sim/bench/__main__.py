@@ -1,4 +1,4 @@
-"""Prints the figures of the 100G HCAs and the switch. The exit status is 1 if one misses its budget."""
+"""Prints the figures of the 100G HCAs and switches. The exit status is 1 if one misses its budget."""
 
 import sys
 from collections.abc import Iterator
@@ -58,13 +58,18 @@ def _hca_headlines(name: str) -> Iterator[Headline]:
         yield f"{name}, {case}", figure, budget, met, result.cycles / result.wall_s if result.cycles else 0
 
 
-def _switch_headlines() -> Iterator[Headline]:
-    progress("switch")
-    return switch.headlines()
+def _switch_headlines(name: str) -> Iterator[Headline]:
+    progress(f"{name} switch")
+    return switch.headlines(name)
 
 
 def main() -> int:
-    headlines = [*_hca_headlines("roce100"), *_hca_headlines("ib100"), *_switch_headlines()]
+    headlines = [
+        line
+        for measure in (_hca_headlines, _switch_headlines)
+        for name in ("roce100", "ib100")
+        for line in measure(name)
+    ]
     rows = [
         (case, figure, budget, "" if met else "MISSED", f"{speed:,.0f}" if speed else "")
         for case, figure, budget, met, speed in headlines

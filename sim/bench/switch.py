@@ -1,13 +1,13 @@
-"""The switch's throughput and latency, with a far end that obeys and returns credits on every port."""
+"""The switch's throughput and latency, with a far end that obeys flow control on every port."""
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from verbena.models.spec.presets import MAX_MTU, preset
-from verbena.models.spec.switch import SwitchParameters
+from verbena.models.spec.switch import SwitchParameters, switch_preset
 from verbena.sim.bench.flow import VerificationError
 from verbena.sim.bench.switch_traffic import Stopwatch, Traffic
 from verbena.sim.errors import InputError, WaitError
@@ -30,7 +30,7 @@ _DIGITS = 5
 
 @dataclass(frozen=True, kw_only=True)
 class SwitchPlan:
-    params: SwitchParameters = field(default_factory=SwitchParameters)
+    params: SwitchParameters = field(default_factory=switch_preset)
     engine: str = "rtl"
     pattern: Literal["uniform", "permutation"] = "uniform"
     size: int = 256
@@ -65,14 +65,14 @@ class SwitchResult:
     """Shares are of the outputs' time in the steady window. The model and a failed run have no timing."""
 
     wire_fraction: float | None = None
-    """Data packets, with their headers, CRCs and delimiters."""
+    """Data packets, with their headers, CRCs and delimiters or gaps."""
     flow_control_fraction: float | None = None
-    """Flow-control packets, in the direction that has more of them."""
+    """Flow-control packets or pauses, in the direction that has more of them."""
     goodput_gbps: float | None = None
     """Payload, for each port."""
     window_cycles: int | None = None
     latency_cycles: int | None = None
-    """The most from a first beat in to its first beat out."""
+    """The most from a first beat in, or on Ethernet a last, to the first beat out."""
     cycles: int | None = None
     wall_s: float = 0.0
     packets: int = 0
@@ -83,9 +83,8 @@ class SwitchResult:
 def run(plan: SwitchPlan) -> SwitchResult:
     result, params = SwitchResult(), plan.params
     # A testbed takes its clock and its wires from an HCA's build.
-    clocking = replace(
-        preset("ib100"), width=params.width, clock_mhz=params.clock_mhz, link_gbps=params.link_gbps
-    )
+    datapath = {name: getattr(params, name) for name in ("infiniband", "width", "clock_mhz", "link_gbps")}
+    clocking = replace(preset("ib100"), **datapath)
     with Testbed(plan.engine, clocking, seed=plan.seed, waves=plan.waves) as testbed:
         try:
             _measure(plan, testbed, result)
@@ -98,8 +97,7 @@ def run(plan: SwitchPlan) -> SwitchResult:
 def _measure(plan: SwitchPlan, testbed: Testbed, result: SwitchResult) -> None:
     timed, params = testbed.engine == "rtl", plan.params
     stopwatch = Stopwatch() if timed and plan.latency else None
-    sizes = {name: getattr(params, name) for name in ("ports", "lanes", "buffer_kib", "lids", "groups")}
-    traffic = Traffic(testbed, testbed.add_switch(observer=stopwatch, **sizes), plan.size)
+    traffic = Traffic(testbed, testbed.add_switch(observer=stopwatch, **asdict(params)), plan.size)
 
     started_ns, started_s = testbed.now_ns, time.perf_counter()
     if plan.latency:
@@ -131,7 +129,7 @@ def describe(plan: SwitchPlan, result: SwitchResult) -> str:
         return "\n".join([*lines, "NOT verified."])
     if result.cycles is None:
         lines.append("The model is untimed, so it gives no rates.")
-    elif figure := _figure(result):
+    elif figure := _figure(plan, result):
         lines.append(f"{figure}.")
     else:
         lines.append("The run was too short to have a steady state; give more --iters.")
@@ -139,9 +137,10 @@ def describe(plan: SwitchPlan, result: SwitchResult) -> str:
     return "\n".join([*lines, f"All {result.packets:,} packets were verified.{took}"])
 
 
-def _figure(result: SwitchResult) -> str | None:
+def _figure(plan: SwitchPlan, result: SwitchResult) -> str | None:
     if result.latency_cycles is not None:
-        return f"{result.latency_cycles} cycles from first beat in to first beat out"
+        beat = "first" if plan.params.infiniband else "last"
+        return f"{result.latency_cycles} cycles from {beat} beat in to first beat out"
     if result.wire_fraction is not None:
         return (
             f"{result.goodput_gbps:.2f} Gb/s a port, {result.wire_fraction:.2%} of the wire "
@@ -150,20 +149,22 @@ def _figure(result: SwitchResult) -> str | None:
     return None
 
 
-def headlines() -> Iterator[tuple[str, str, str, bool, float]]:
+def headlines(name: str) -> Iterator[tuple[str, str, str, bool, float]]:
     """For `make bench`: each case, its figure and budget, whether it meets that, and cycles a second."""
 
-    def row(name: str, result: SwitchResult, budget: str, met: bool) -> tuple[str, str, str, bool, float]:
-        figure = _figure(result) or str(result.error).splitlines()[0]
-        return f"switch, {name}", figure, budget, met, result.cycles / result.wall_s if result.cycles else 0
+    def row(case: str, budget: str, met: bool) -> tuple[str, str, str, bool, float]:
+        figure = _figure(plan, result) or str(result.error).splitlines()[0]
+        speed = result.cycles / result.wall_s if result.cycles else 0
+        return f"{name} switch, {case}", figure, budget, met, speed
 
+    params = switch_preset(name)
     for pattern, size, least in _BUDGETS:
-        result = run(SwitchPlan(pattern=pattern, size=size))
+        result = run(plan := SwitchPlan(params=params, pattern=pattern, size=size))
         data, flow_control = result.wire_fraction or 0, result.flow_control_fraction or 0
         budget, met = f"at least {least:.0%}", data >= least
         if pattern == "permutation":
             budget, met = f"{budget}, and {LINE_RATE:.1%} together", met and data + flow_control >= LINE_RATE
-        yield row(f"{pattern}, {size:,} B", result, budget, met)
-    result = run(SwitchPlan(latency=True, size=MAX_MTU))
+        yield row(f"{pattern}, {size:,} B", budget, met)
+    result = run(plan := SwitchPlan(params=params, latency=True, size=MAX_MTU))
     met = result.latency_cycles is not None and result.latency_cycles <= LATENCY_CYCLES
-    yield row("latency", result, f"at most {LATENCY_CYCLES}", met)
+    yield row("latency", f"at most {LATENCY_CYCLES}", met)

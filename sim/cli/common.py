@@ -36,8 +36,8 @@ DesignPresetOption = Annotated[
     typer.Option(
         "--preset",
         metavar="NAME",
-        help=f"One of {', '.join(presets.PRESETS)}; by default the first. "
-        f"For the switch, {' or '.join(switch.SWITCH_PRESETS)}.",
+        help=f"One of {', '.join(presets.PRESETS)}; by default the first, "
+        f"and {DEFAULT_SWITCH} for the switch.",
     ),
 ]
 SetOption = Annotated[
@@ -58,8 +58,6 @@ def parameters(preset: str | None, settings: Sequence[str] | None) -> presets.Pa
 
 
 def switch_parameters(preset: str | None, settings: Sequence[str] | None) -> switch.SwitchParameters:
-    if preset in presets.PRESETS and preset not in switch.SWITCH_PRESETS:
-        raise InputError(f"there is no switch for {preset}; choose from {', '.join(switch.SWITCH_PRESETS)}")
     return switch.switch_preset(DEFAULT_SWITCH if preset is None else preset, **_overrides(settings))
 
 

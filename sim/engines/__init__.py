@@ -152,7 +152,7 @@ class Phy(ABC):
         """Paces both directions at this rate, in place of the build's `link_gbps`."""
 
     def cut(self) -> None:
-        """On Ethernet, loses frames as a fall of `link_up` would. An engine that takes `bypass` must do so."""
+        """On Ethernet, loses frames as a fall of `link_up` would. Only a `bypass` needs this."""
         return
 
     def bypass(self, peer: Phy | None, delay_ns: float, report: bool) -> None:

@@ -1,11 +1,22 @@
 """The C headers."""
 
+import json
 import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from types import ModuleType
 
-from verbena.models.spec import codes, port, register, registers, rings, switch
+from verbena.models.spec import (
+    codes,
+    congestion,
+    ethernet,
+    ethernet_switch,
+    port,
+    register,
+    registers,
+    rings,
+    switch,
+)
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.record import Record
@@ -60,35 +71,43 @@ _SWITCH_OPENING = """\
 
 
 def hca_header(params: Parameters) -> str:
-    header, link = _Header("verbena", _HCA_OPENING), (port,) if params.infiniband else ()
+    header, link = _Header("verbena", _HCA_OPENING), port if params.infiniband else ethernet
     header.parameters(asdict(params))
-    header.constants(register, registers, rings, *link)
+    header.constants(register, registers, rings, link, *[congestion] * params.controls_congestion)
     header.registers(registers.built(params))
     header.macro(
         "IN_CONTEXT(offset, context) ((offset) + (context) * VERBENA_DOORBELL_PAGE_BYTES)",
         "A doorbell's offset in any context's page, from its offset in context 0's.",
     )
     header.records(registers, rings)
-    header.enumerations(registers, codes, *link)
+    header.enumerations(registers, codes, link)
     header.counters(registers.COUNTER, COUNTERS)
-    if params.infiniband:
-        header.counters(port.PORT_COUNTER, port.PORT_COUNTERS)
+    header.counters(*_port_counters(params.infiniband))
     return header.text()
 
 
 def switch_header(params: switch.SwitchParameters) -> str:
     header = _Header("verbena_switch", _SWITCH_OPENING)
+    own, link = (switch, port) if params.infiniband else (ethernet_switch, ethernet)
     header.parameters(asdict(params))
-    header.constants(register, switch, port)
-    header.registers(switch.REGISTERS)
+    header.constants(*dict.fromkeys((register, switch, own, link)))
+    header.registers(own.REGISTERS)
     header.macro(
         "IN_PORT(offset, port) ((offset) + ((port) + 1) * VERBENA_SWITCH_PORT_PAGE_BYTES)",
         "The registers from here on repeat in each port's page. This gives the address of one.",
     )
-    header.registers(switch.PORT_REGISTERS)
-    header.enumerations(port)
-    header.counters(port.PORT_COUNTER, port.PORT_COUNTERS)
+    header.registers(own.PORT_REGISTERS)
+    header.enumerations(link)
+    header.counters(*_port_counters(params.infiniband))
+    if not params.infiniband:
+        header.counters(ethernet_switch.FORWARDING_COUNTER, ethernet_switch.FORWARDING_COUNTERS)
     return header.text()
+
+
+def _port_counters(infiniband: bool) -> tuple[Register, Mapping[str, str]]:
+    if infiniband:
+        return port.PORT_COUNTER, port.PORT_COUNTERS
+    return ethernet.LINK_COUNTER, ethernet.LINK_COUNTERS
 
 
 class _Header:
@@ -103,7 +122,7 @@ class _Header:
     def parameters(self, values: Mapping[str, object]) -> None:
         self._heading("The parameters of this build.")
         for name, value in values.items():
-            self._define(f"PARAM_{name}", int(value) if isinstance(value, bool) else value)
+            self._define(f"PARAM_{name}", json.dumps(int(value) if isinstance(value, bool) else value))
 
     def constants(self, *modules: ModuleType) -> None:
         self._heading("Constants.")

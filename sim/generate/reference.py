@@ -5,7 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from types import ModuleType
 
-from verbena.models.spec import codes, port, register, registers, rings, switch
+from verbena.models.spec import (
+    codes,
+    congestion,
+    ethernet,
+    ethernet_switch,
+    port,
+    register,
+    registers,
+    rings,
+    switch,
+)
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.record import Field, Record
 from verbena.models.spec.register import Register
@@ -13,18 +23,25 @@ from verbena.sim.generate import catalog
 
 _INDEX = ("offset", "name", "words", "access")
 _ACCESS = {"ro": "read", "wo": "write", "rw": "read, write"}
+_SWITCHES = {"InfiniBand switch": switch, "Ethernet switch": ethernet_switch}
+_OPTIONAL = {
+    "An Ethernet HCA has these for its port:": ethernet.REGISTERS,
+    "It has these for congestion control, unless it is built without:": congestion.REGISTERS,
+    "An InfiniBand HCA has these instead, some at the same offsets:": registers.INFINIBAND_REGISTERS,
+}
 
 _OPENING = """\
 # Register reference
 
 The HCA as a driver sees it: [registers](#registers), the [records](#mailbox-records) that commands take,
 the [ring entries](#ring-entries) in host memory, [codes](#codes), [counters](#counters) and
-[constants](#constants). The [switch's registers](#switch-registers) are here too. `verbena generate` writes
-this page, with a C header of the same names, from the tables in `models/spec/`."""
+[constants](#constants). The registers of the [InfiniBand switch](#infiniband-switch-registers) and the
+[Ethernet switch](#ethernet-switch-registers) are here too. `verbena generate` writes this page,
+with a C header of the same names, from the tables in `models/spec/`."""
 
 
 def register_reference() -> str:
-    sections = (_registers(), _records(), _switch(), _codes(), _counters(), _constants())
+    sections = (_registers(), _records(), *map(_switch, _SWITCHES), _codes(), _counters(), _constants())
     return "\n\n".join([_OPENING, *(part for section in sections for part in section if part)]) + "\n"
 
 
@@ -51,40 +68,47 @@ def _bits(low: int, width: int) -> str:
 def _registers() -> Iterator[str]:
     yield "## Registers"
     yield f"{_rules(registers)} A writable register resets to 0 unless its description says otherwise."
-    only = dict.fromkeys(registers.ETHERNET_REGISTERS, "Ethernet")
-    only |= dict.fromkeys(registers.INFINIBAND_REGISTERS, "InfiniBand")
-    yield _table(
-        [*_INDEX, "only on"], [(*_index_row(each), only.get(each, "")) for each in registers.REGISTERS]
-    )
+    optional = [each for group in _OPTIONAL.values() for each in group]
+    common = [each for each in registers.REGISTERS if each not in optional]
+    yield _index(common)
     yield (
         f"The doorbells, from `{registers.DOORBELL_PAGE:#07x}` on, repeat in a page for each of "
         f"{registers.CONTEXTS} user contexts. A doorbell names only what belongs to its page's context."
     )
-    for each in registers.REGISTERS:
+    for opening, group in _OPTIONAL.items():
+        yield from (opening, _index(group))
+    for each in (*common, *optional):
         paged = f" + `{registers.DOORBELL_PAGE_BYTES:#x}` * context" * (each in registers.DOORBELLS)
         yield from _register(each, paged)
 
 
-def _switch() -> Iterator[str]:
-    yield "## Switch registers"
-    yield "They follow the same rules as the HCA's, and those that both have are described above."
-    yield _table(_INDEX, map(_index_row, switch.REGISTERS))
+def _switch(kind: str) -> Iterator[str]:
+    own = _SWITCHES[kind]
+    yield f"## {kind} registers"
+    yield "They follow the same rules as the HCA's, and those that have come before are not described again."
+    yield _index(own.REGISTERS)
     paged = f" + `{switch.PORT_PAGE_BYTES:#x}` * (port + 1)"
     yield f"These repeat for each port from 0 on, at their offset{paged}:"
-    yield _table(_INDEX, map(_index_row, switch.PORT_REGISTERS))
-    for each in (*switch.REGISTERS, *switch.PORT_REGISTERS):
-        if each not in registers.REGISTERS:
-            yield from _register(each, paged * (each in switch.PORT_REGISTERS))
+    yield _index(own.PORT_REGISTERS)
+    for each in (*own.REGISTERS, *own.PORT_REGISTERS):
+        if _title(each).startswith(kind):
+            yield from _register(each, paged * (each in own.PORT_REGISTERS))
 
 
 def _title(each: Register) -> str:
-    """The two maps have some names in common, and each register needs a heading of its own."""
-    return each.name if each in registers.REGISTERS else f"Switch {each.name}"
+    """The maps have some names in common, and each register needs a heading of its own."""
+    if each in registers.REGISTERS:
+        return each.name
+    kinds = (kind for kind, own in _SWITCHES.items() if each in (*own.REGISTERS, *own.PORT_REGISTERS))
+    return f"{next(kinds)} {each.name}"
 
 
-def _index_row(each: Register) -> tuple[object, ...]:
-    anchor = _title(each).lower().replace(" ", "-")
-    return f"`{each.offset:#07x}`", f"[{each.name}](#{anchor})", each.count, _ACCESS[each.access]
+def _index(group: Iterable[Register]) -> str:
+    def row(each: Register) -> tuple[object, ...]:
+        anchor = _title(each).lower().replace(" ", "-")
+        return f"`{each.offset:#07x}`", f"[{each.name}](#{anchor})", each.count, _ACCESS[each.access]
+
+    return _table(_INDEX, map(row, sorted(group, key=lambda each: each.offset)))
 
 
 def _register(each: Register, paged: str) -> Iterator[str]:
@@ -150,6 +174,15 @@ def _counters() -> Iterator[str]:
     yield "### Port counters"
     yield "Each InfiniBand port has these, in an HCA or a switch."
     yield table(port.PORT_COUNTER, port.PORT_COUNTERS)
+    yield "### Link counters"
+    yield "Each Ethernet port has these, in an HCA or a switch."
+    yield table(ethernet.LINK_COUNTER, ethernet.LINK_COUNTERS)
+    yield "### Forwarding counters"
+    yield (
+        "Each port of an Ethernet switch has these too. Each frame that arrives, MAC control frames aside, "
+        "raises exactly one of the first seven."
+    )
+    yield table(ethernet_switch.FORWARDING_COUNTER, ethernet_switch.FORWARDING_COUNTERS)
 
 
 def _constants() -> Iterator[str]:
@@ -159,10 +192,12 @@ def _constants() -> Iterator[str]:
 
     yield "## Constants"
     yield table(register, registers, rings)
-    yield "### Port constants"
+    yield "### InfiniBand port constants"
     yield table(port)
+    yield "### Ethernet port constants"
+    yield table(ethernet, congestion)
     yield "### Switch constants"
-    yield table(switch)
+    yield table(switch, ethernet_switch)
 
 
 if __name__ == "__main__":

@@ -2,14 +2,12 @@
 
 from typing import SupportsBytes
 
-from verbena.models.spec.ethernet import MAC_CONTROL
 from verbena.models.spec.port import LINK_PACKET_BYTES
-from verbena.models.wire import Link, Packet, inspect
-from verbena.sim.engines import Frame
+from verbena.models.wire import Link, Packet, inspect, is_mac_control
+from verbena.sim.engines import Frame, Passage
 from verbena.sim.errors import InputError
 
 MAX_RAW_BYTES = 65535
-_MAC_CONTROL = MAC_CONTROL.to_bytes(2, "big")
 
 
 def frame_bytes(frame: Packet | SupportsBytes | bytes, least: int = 1, most: int = MAX_RAW_BYTES) -> bytes:
@@ -25,8 +23,8 @@ def packet_in(frame: Frame, link: Link) -> Packet | None:
     return inspect(frame.data, link).packet
 
 
-def is_link_packet(frame: Frame, link: Link) -> bool:
+def is_link_packet(frame: Frame | Passage, link: Link) -> bool:
     """On Ethernet those are the MAC control frames, such as pauses."""
     if link is Link.INFINIBAND:
         return len(frame.data) == LINK_PACKET_BYTES
-    return frame.data[12:14] == _MAC_CONTROL
+    return is_mac_control(frame.data)

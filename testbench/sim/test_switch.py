@@ -129,7 +129,7 @@ MISUSES = {
     "port 1 of switch0 already has a wire": lambda tb, switch: [tb.open_wire(switch.port(1)) for _ in "12"],
     "has the testbed's width, which is 64": lambda tb, switch: tb.add_switch(width=128),
     "only an RTL switch can have an observer": lambda tb, switch: tb.add_switch(observer=SwitchObserver()),
-    "needs a testbed with an InfiniBand preset": lambda tb, switch: Testbed().add_switch(),
+    "has the testbed's infiniband, which is 1": lambda tb, switch: tb.add_switch(infiniband=0),
 }
 
 

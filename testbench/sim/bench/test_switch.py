@@ -8,9 +8,11 @@ from verbena.models import golden
 from verbena.models.golden.link.packets import is_link_packet
 from verbena.models.spec.switch import switch_preset
 from verbena.sim.bench.switch import SwitchPlan, describe, run
+from verbena.sim.bench.switch_traffic import Traffic
 from verbena.sim.errors import InputError
 
 NARROW = SwitchPlan(params=switch_preset("ib10"), iters=300)
+ETHERNET = SwitchPlan(params=switch_preset("roce10"), iters=300)
 
 
 def test_a_permutation_runs_at_line_rate():
@@ -32,6 +34,35 @@ def test_latency_does_not_grow_with_the_packet():
     assert 0 < long.latency_cycles <= 32
 
 
+def test_an_ethernet_permutation_runs_at_line_rate_without_pauses():
+    result = run(replace(ETHERNET, pattern="permutation", iters=100))
+    assert (result.verified, result.packets, result.flow_control_fraction) == (True, 600, 0)
+    assert result.goodput_gbps == pytest.approx(10 * 256 / 338, rel=0.005)
+
+
+@pytest.mark.parametrize("engine", ["model", "rtl"])
+def test_ethernet_far_ends_obey_pauses(engine, monkeypatch):
+    def crowd(self, packets, uniform):
+        for source in range(1, 6):
+            for _ in range(packets):
+                self._send(source, 6 - source)
+        self._wait()
+        assert self._link_packets[1], "nothing was paused"
+
+    monkeypatch.setattr(Traffic, "flood", crowd)
+    result = run(replace(ETHERNET, engine=engine, size=4096, iters=50))
+    assert (result.error, result.packets) == (None, 250)
+
+
+def test_a_buffer_that_cannot_be_lossless_is_refused():
+    with pytest.raises(InputError, match=r"buffer_kib is 32, and .* bytes of headroom"):
+        run(SwitchPlan(params=switch_preset("roce10", buffer_kib=32), engine="model"))
+
+
+def test_ethernet_latency_counts_from_the_last_beat():
+    assert 0 < run(replace(ETHERNET, latency=True, iters=2, size=4096)).latency_cycles < 64
+
+
 def test_a_short_run_and_the_model_give_no_rate():
     for plan, words in (
         (replace(NARROW, iters=8), "too short"),
@@ -45,7 +76,7 @@ def test_a_short_run_and_the_model_give_no_rate():
 @pytest.mark.parametrize(
     ("spoil", "complaint"),
     [
-        (lambda out: out._replace(data=out.data[:-1] + b"??"), "not the next packet from LID"),
+        (lambda out: out._replace(data=out.data[:-1] + b"??"), "not the next packet from port"),
         (lambda out: out._replace(bad=True), "marked bad"),
         (lambda out: None, "have not come out"),
     ],

@@ -19,7 +19,7 @@ def test_every_command_has_help(name, capsys):
     [
         ("synthesise", "No such command"),
         ("generate router", "'router' is not one of"),
-        ("generate switch --preset roce100", "no switch for roce100; choose from ib100, ib10"),
+        ("generate switch --preset roce100 --set routes=3", "routes is 3"),
         ("generate switch --set ports=17", "ports is 17"),
         ("generate switch --set qps=4", "no parameter 'qps'"),
         ("generate hca --preset ib10 --set lanes=3", "lanes is 3"),
@@ -31,7 +31,7 @@ def test_every_command_has_help(name, capsys):
         ("generate hca -o file/below", "file/below: Not a directory"),
         ("synth hca --target ice40", "'ice40' is not one of"),
         ("synth router", "no design 'router'"),
-        ("synth switch --preset roce10", "no switch for roce10"),
+        ("synth switch --preset roce1", "no preset 'roce1'"),
         ("synth verbena.hdl.nothing:Here", "No module named"),
         ("synth verbena.hdl.stream.fifo:Fifo", "needs 'shape'"),
     ],

@@ -17,21 +17,23 @@ class Relay(wiring.Component):
 
     def __init__(self, params):
         assert params.width == 64
-        self._count = params.ports
-        members = {**REGISTER_PORTS, "irq": Out(1), "s_axis_rx0_tdest": In(5), "m_axis_tx0_tid": Out(5)}
+        self._count, self._trained = params.ports, range(1, params.ports + 1) if params.infiniband else ()
+        members = {**REGISTER_PORTS, "s_axis_rx0_tdest": In(5), "m_axis_tx0_tid": Out(5)}
+        members |= {"irq": Out(1)} if params.infiniband else {}
         for n in range(params.ports + 1):
             members |= ports(f"s_axis_rx{n}", In, tvalid=1, **_BEAT)
             members |= ports(f"m_axis_tx{n}", Out, tvalid=1, **_BEAT) | {f"m_axis_tx{n}_tready": In(1)}
-            members |= {f"link_up{n}": In(1), f"link_enable{n}": Out(1)} if n else {}
+            members |= {f"link_up{n}": In(1), f"link_enable{n}": Out(1)} if n in self._trained else {}
         super().__init__(members)
 
     def elaborate(self, platform):
         m = Module()
         knobs = {name: Signal(width, name=name) for name, width in _KNOBS.items()}
-        links, numbers = Signal(32), range(1, self._count + 1)
-        m.d.sync += links.eq(Cat(getattr(self, f"link_up{n}") for n in numbers))
-        for n in numbers:
+        links = Signal(32)
+        m.d.sync += links.eq(Cat(getattr(self, f"link_up{n}") for n in self._trained))
+        for n in self._trained:
             m.d.comb += getattr(self, f"link_enable{n}").eq(~knobs["disabled"])
+        for n in range(1, self._count + 1):
             self._pass_on(m, n, n % self._count + 1, knobs)
         self._pass_on(m, 0, 0, knobs)
         serve_registers(m, self, {ADDRESSES[name]: each for name, each in (knobs | {"links": links}).items()})

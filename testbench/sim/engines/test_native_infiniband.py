@@ -31,7 +31,8 @@ class Watched(SwitchObserver):
         for phy in self.phys.values():
             phy.on_frame = lambda frame, carried: self.sent.append(frame)
             phy.set_rate(gbps)
-            phy.set_link(True)
+            if params.infiniband:
+                phy.set_link(True)
 
     def link(self, cycle, port, up):
         self.links.append((port, up))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from verbena.models.spec import port, registers, rings, switch
+from verbena.models.spec import congestion, ethernet, ethernet_switch, port, registers, rings, switch
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.presets import PRESETS, preset
 from verbena.sim.cli import main
@@ -36,12 +36,14 @@ def test_the_reference_has_every_field_and_the_codes_descriptions():
     assert "| 1 | `DRIVER` | The driver moved it there. |" in text
 
 
-def test_each_link_to_a_switch_register_leads_to_its_own_fields():
+@pytest.mark.parametrize(("kind", "own"), [("InfiniBand", switch), ("Ethernet", ethernet_switch)])
+def test_each_link_to_a_switch_register_leads_to_its_own_fields(kind, own):
     text = register_reference()
     sections = dict(re.findall(r"^### (.*?)\n(.*?)(?=^#)", text, re.MULTILINE | re.DOTALL))
     by_anchor = {title.lower().replace(" ", "-"): section for title, section in sections.items()}
-    links = dict(re.findall(r"\[(\w+)\]\(#(.*?)\)", text.partition("## Switch registers")[2]))
-    for register in (*switch.REGISTERS, *switch.PORT_REGISTERS):
+    index = text.partition(f"## {kind} switch registers")[2].partition("\n#")[0]
+    links = dict(re.findall(r"\[(\w+)\]\(#(.*?)\)", index))
+    for register in (*own.REGISTERS, *own.PORT_REGISTERS):
         assert re.findall(r"\| `(\w+)` \|", by_anchor[links[register.name]]) == list(register.record.fields)
 
 
@@ -103,17 +105,39 @@ def test_one_program_may_use_the_headers_of_an_infiniband_hca_and_of_a_switch(tm
         "VERBENA_SWITCH_REG_ROUTE_PORT_MASK": 0xFF0000,
         "VERBENA_SWITCH_IN_PORT(VERBENA_SWITCH_REG_PORT_MOVE, 1 + 2)": switch.port_address(3, port.PORT_MOVE),
     }
-    source = ['#include "switch.h"', '#include "hca.h"'] * 2 + [
-        f"uint32_t all[] = {{{', '.join(expected)}}};"
-    ]
-    found = (ctypes.c_uint32 * len(expected)).in_dll(library(tmp_path, source), "all")
-    assert dict(zip(expected, found, strict=True)) == expected
+    assert values_in(tmp_path, expected) == expected
+
+
+def test_one_program_may_use_the_headers_of_an_ethernet_hca_and_of_a_switch(tmp_path):
+    (tmp_path / "hca.h").write_text(hca_header(preset("roce10")))
+    (tmp_path / "switch.h").write_text(switch_header(switch.switch_preset("roce10")))
+    expected = {
+        "VERBENA_REG_PAUSE_STATUS": 0x800,
+        "VERBENA_REG_DCQCN_FLOOR": congestion.DCQCN_FLOOR.offset,
+        "VERBENA_RATE_FRACTION_BITS": 16,
+        "sizeof VERBENA_PARAM_CONGESTION": len("dcqcn") + 1,
+        "VERBENA_LINK_COUNTER_TX_PAUSE": list(ethernet.LINK_COUNTERS).index("tx_pause"),
+        "VERBENA_SWITCH_LINK_COUNTER_TX_PAUSE": list(ethernet.LINK_COUNTERS).index("tx_pause"),
+        "VERBENA_SWITCH_FORWARDING_COUNTER_RX_FORWARDED": 6,
+        "VERBENA_SWITCH_MAGIC": switch.MAGIC,
+        "VERBENA_SWITCH_REG_IP_ROUTE_COUNT_MASK": 0x1F000000,
+        "VERBENA_SWITCH_IN_PORT(VERBENA_SWITCH_REG_ECN_LEVELS, 2)": 0x3A20,
+    }
+    assert values_in(tmp_path, expected) == expected
+
+
+def values_in(folder, expressions):
+    source = ['#include "switch.h"', '#include "hca.h"'] * 2
+    source.append(f"uint32_t all[] = {{{', '.join(expressions)}}};")
+    found = (ctypes.c_uint32 * len(expressions)).in_dll(library(folder, source), "all")
+    return dict(zip(expressions, found, strict=True))
 
 
 def test_a_header_has_only_the_registers_of_its_link_layer():
     headers = [hca_header(preset(name)) for name in ("roce10", "ib10")]
     found = [("VERBENA_REG_MAC_LOW " in text, "VERBENA_REG_LID " in text) for text in headers]
     assert found == [(True, False), (False, True)]
+    assert "VERBENA_REG_PACER " not in hca_header(preset("roce10", congestion="none"))
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=repr)
