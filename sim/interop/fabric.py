@@ -16,7 +16,7 @@ from verbena.sim.subnet.port_info import nearest_rate
 
 if TYPE_CHECKING:
     from verbena.sim.node import Node
-    from verbena.sim.port import Port
+    from verbena.sim.port import BasePort, Port
     from verbena.sim.subnet.manager import McMemberRecord
     from verbena.sim.testbed import Testbed
 
@@ -93,7 +93,7 @@ class Fabric:
         return None if data == target.array.tobytes() == echo.array.tobytes() else "the data is wrong"
 
 
-def label(port: Port) -> str:
+def label(port: BasePort) -> str:
     """For the name of a file."""
     return f"{port.owner.name}-{port.number}"
 
