@@ -1,4 +1,4 @@
-"""A short run's packets, as arrows between the devices. Each has a row, so time runs down but not to scale."""
+"""A short run's packets, as arrows between the devices. Each has a row, so time is not to scale."""
 
 from bisect import bisect_left
 from collections.abc import Sequence

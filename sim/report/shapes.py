@@ -1,4 +1,4 @@
-"""What the drawings are made of. A place is a complex number of pixels, with the imaginary part going down."""
+"""What the drawings are made of. A place is a complex number of pixels, whose imaginary part goes down."""
 
 import cmath
 import math

@@ -15,7 +15,8 @@ _UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800
 
 
 def unit_for(amount: float, units: Mapping[str, int]) -> str:
-    return max((unit for unit in units if amount >= units[unit]), key=units.__getitem__, default=[*units][0])
+    smallest, *larger = units
+    return next((unit for unit in reversed(larger) if amount >= units[unit]), smallest)
 
 
 def time(ns: float | None) -> str:

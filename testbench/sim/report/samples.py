@@ -80,9 +80,9 @@ def results(pairs=TOPOLOGIES["star"], *, flows=4, steps=40, name=str, **changes)
     return {
         **{key: name(key) for key in ("scenario", "description", "preset", "engine")},
         **dict.fromkeys(("drops", "retransmits", "seed", "wall_s"), 0),
-        **{"pause_frames": 12, "pause_ns": 31_000.0, "ecn_marks": 1234, "cnps": 56, "jain_index": 0.987},
-        **{"outcome": "completed", "reason": None, "deadlock_cycle": [], "notes": [], "managers": []},
-        **{"hosts": len(hosts), "switches": len(kinds) - len(hosts), "links": len(links), "flows": flows},
+        "pause_frames": 12, "pause_ns": 31_000.0, "ecn_marks": 1234, "cnps": 56, "jain_index": 0.987,
+        "outcome": "completed", "reason": None, "deadlock_cycle": [], "notes": [], "managers": [],
+        "hosts": len(hosts), "switches": len(kinds) - len(hosts), "links": len(links), "flows": flows,
         "link_layer": "ethernet",
         "parameters": {"hca": {"lanes": 3}},
         "flows_completed": flows,
@@ -93,7 +93,7 @@ def results(pairs=TOPOLOGIES["star"], *, flows=4, steps=40, name=str, **changes)
         "per_link": links,
         "per_port": [port | {"counters": {"rx_frames": 7}} for link in links for port in link["ends"]],
         "recording": _recording(rows, links, steps, name, rng),
-    } | changes
+    } | changes  # fmt: skip
 
 
 def _link(ends, rng):
@@ -109,12 +109,12 @@ def _link(ends, rng):
 
 def _flow(name, source, destination, rng):
     return {
-        **{"name": name, "source": source, "destination": destination, "operation": "write", "error": None},
-        **{"sl": None, "priority": 3, "vl": 1, "size": 65536, "count": 80, "messages": 80},
-        **{"status": "completed", "finish_ns": 4e5, "goodput_gbps": 24.5, "steady_gbps": 24.25},
-        **{"resent_packets": 0, "ecn_marks": 300, "cnps": 14},
+        "name": name, "source": source, "destination": destination, "operation": "write", "error": None,
+        "sl": None, "priority": 3, "vl": 1, "size": 65536, "count": 80, "messages": 80,
+        "status": "completed", "finish_ns": 4e5, "goodput_gbps": 24.5, "steady_gbps": 24.25,
+        "resent_packets": 0, "ecn_marks": 300, "cnps": 14,
         **dict(zip(PERCENTILES.values(), sorted(rng.uniform(2e4, 9e4) for _ in PERCENTILES), strict=True)),
-    }
+    }  # fmt: skip
 
 
 def _recording(flows, links, steps, name, rng):
