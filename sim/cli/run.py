@@ -11,7 +11,7 @@ from verbena.sim.cli import common
 from verbena.sim.errors import InputError
 from verbena.sim.scenario.loading import built_in, load
 from verbena.sim.scenario.output import Folder, capture_names
-from verbena.sim.scenario.results import Outcome, Results
+from verbena.sim.scenario.results import DirectionResult, FlowResult, LinkResult, Outcome, Results, Window
 from verbena.sim.scenario.running.fit import Fit, fit
 from verbena.sim.scenario.units import time_text
 
@@ -28,7 +28,7 @@ def command(
     ] = None,
     engine: common.EngineOption = common.Engine.RTL,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where to write results.json, flows.csv and captures.")
+        Path | None, typer.Option(metavar="DIR", help="Where to write the results, report.html and captures.")
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -46,7 +46,7 @@ def command(
     waves: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an FST file.")] = None,
     as_json: common.JsonOption = False,
 ) -> None:
-    """Bring a subnet up, run its traffic and faults, and verify the data."""
+    """Build a fabric, run its traffic and faults, and verify the data."""
     if name is None:
         _list(as_json)
         return
@@ -56,8 +56,6 @@ def command(
         raise InputError("--waves needs --engine rtl")
     if waves and waves.suffix != ".fst":
         raise InputError(f"--waves {waves}: its name must end in .fst")
-    for note in (*scenario.topology.notes, *build.notes):
-        typer.echo(f"verbena: note: {note}", err=True)
 
     names = capture_names(scenario.topology.links) if pcap else {}
     with ExitStack() as stack:
@@ -97,78 +95,86 @@ def _run(
 
     from verbena.sim.scenario.running.run import run
 
-    console = Console(stderr=True)
+    console, counts = Console(stderr=True), [flow.count for flow in scenario.flows]
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("bringing the subnet up", total=sum(flow.count for flow in scenario.flows))
+        task = bar.add_task("setting up", total=sum(filter(None, counts)) if all(counts) else None)
 
         def progress(messages: int, now_ns: float) -> None:
             bar.update(task, completed=messages, description=f"at {time_text(now_ns)}")
 
-        return run(scenario, build, engine, captures=captures, waves=waves, progress=progress)
+        def tell(note: str) -> None:
+            typer.echo(f"verbena: note: {note}", err=True)
+
+        return run(scenario, build, engine, captures=captures, waves=waves, progress=progress, tell=tell)
 
 
 def _print(results: Results) -> None:
-    def figure(value: float | None, form: str) -> str:
-        return "-" if value is None else format(value, form)
-
+    ethernet = results.link_layer == "ethernet"
     typer.echo(
         f"{results.scenario} on {results.preset}, engine {results.engine}: "
         f"hosts {results.hosts}, switches {results.switches}, links {results.links}"
     )
-    flows = sorted(results.per_flow, key=lambda flow: flow.status == "completed")
     _table(
-        [
-            "flow",
-            "from",
-            "to",
-            "operation",
-            ">VL",
-            ">messages",
-            ">finished",
-            ">Gb/s",
-            ">steady Gb/s",
-            "status",
-        ],
-        [
-            [
-                *(flow.name, flow.source, flow.destination, flow.operation, flow.vl),
-                f"{flow.messages}/{flow.count}",
-                "-" if flow.finish_ns is None else time_text(flow.finish_ns),
-                *(figure(flow.goodput_gbps, ".2f"), figure(flow.steady_gbps, ".2f"), flow.status),
-            ]
-            for flow in flows
-        ],
+        [_flow_row(flow) for flow in sorted(results.per_flow, key=lambda flow: flow.status == "completed")]
     )
     ways = [(link, way) for link in results.per_link for way in link.directions if way.packets]
     ways.sort(key=lambda entry: -(entry[1].utilisation or 0))
-    _table(
-        ["from port", "to port", "rate", ">packets", ">busy"],
-        [
-            [
-                way.sender,
-                way.receiver,
-                link.rate or f"{link.gbps:g} Gb/s",
-                way.packets,
-                figure(way.utilisation, ".1%"),
-            ]
-            for link, way in ways
-        ],
-    )
+    _table([_way_row(link, way, results.window, ethernet) for link, way in ways])
     typer.echo(
         f"\n{results.flows_completed} of {results.flows} flows completed, with {results.data_packets:,} data "
         f"packets, {results.drops:,} drops and {results.retransmits:,} retransmits."
     )
+    if ethernet:
+        typer.echo(
+            f"{results.pause_frames:,} pause frames paused ports for {time_text(results.pause_ns)} in all. "
+            f"{results.ecn_marks:,} ECN marks brought {results.cnps:,} CNPs."
+        )
     if window := results.window:
         part = "the steady window" if window.steady else "all the traffic, which has no steady window"
-        span = time_text(window.end_ns - window.start_ns)
-        typer.echo(f"Links are measured over {part}: {span} from {time_text(window.start_ns)} on.")
+        span = f"{time_text(window.end_ns - window.start_ns)} from {time_text(window.start_ns)} on"
+        typer.echo(f"Links are measured over {'the chosen window' if window.chosen else part}: {span}.")
+    if results.jain_index and results.flows > 1:
+        typer.echo(f"In it, Jain's index of the flows' rates is {results.jain_index:.3f}.")
     if results.engine == common.Engine.MODEL:
         typer.echo("In the model only wires and timers take time.")
 
 
-def _table(columns: list[str], rows: list[list[object]]) -> None:
+def _flow_row(flow: FlowResult) -> dict[str, object]:
+    return {
+        "flow": flow.name,
+        "from": flow.source,
+        "to": flow.destination,
+        "operation": flow.operation,
+        **({">VL": flow.vl} if flow.priority is None else {">priority": flow.priority}),
+        ">messages": f"{flow.messages}/{flow.count}" if flow.count else flow.messages,
+        ">finished": "-" if flow.finish_ns is None else time_text(flow.finish_ns),
+        ">Gb/s": _figure(flow.goodput_gbps, ".2f"),
+        ">window Gb/s": _figure(flow.steady_gbps, ".2f"),
+        "status": flow.status,
+    }
+
+
+def _way_row(
+    link: LinkResult, way: DirectionResult, window: Window | None, ethernet: bool
+) -> dict[str, object]:
+    paused = (way.window_paused_ns or 0) / (window.end_ns - window.start_ns) if window else None
+    return {
+        "from port": way.sender,
+        "to port": way.receiver,
+        "rate": link.rate or f"{link.gbps:g} Gb/s",
+        ">packets": way.packets,
+        ">busy": _figure(way.utilisation, ".1%"),
+        **({">paused": _figure(paused, ".1%")} if ethernet else {}),
+    }
+
+
+def _figure(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def _table(rows: list[dict[str, object]]) -> None:
     if rows:
         typer.echo()
-        common.print_table(columns, rows[:_ROWS])
+        common.print_table(list(rows[0]), [list(row.values()) for row in rows[:_ROWS]])
     if len(rows) > _ROWS:
         typer.echo(f"and {len(rows) - _ROWS:,} more")

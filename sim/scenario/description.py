@@ -10,7 +10,21 @@ from enum import StrEnum
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.rates import LinkRate
 from verbena.models.spec.switch import SwitchParameters
+from verbena.sim.dcb import Classes, Dcqcn
 from verbena.sim.scenario.places import Place
+
+
+@dataclass(frozen=True)
+class BitRate:
+    """An Ethernet link's, or that of a build whose own has no name."""
+
+    gbps: float
+
+    def __str__(self) -> str:
+        return f"{self.gbps:g} Gb/s"
+
+
+Rate = LinkRate | BitRate
 
 
 @dataclass(frozen=True)
@@ -28,10 +42,13 @@ class End:
 class Link:
     name: str
     ends: tuple[End, End]
-    rate: LinkRate | None
-    """None is the build's `link_gbps`."""
+    rate: Rate
     delay_ns: float
     rate_place: Place
+
+    @property
+    def gbps(self) -> float:
+        return self.rate.gbps
 
     def far(self, end: End) -> End:
         return self.ends[end == self.ends[0]]
@@ -64,6 +81,36 @@ class Subnet:
     place: Place
 
 
+Pins = Mapping[tuple[str, str], tuple[End, ...]]
+"""For a switch and a host, the ports to use in place of those on the shortest ways."""
+
+
+@dataclass(frozen=True)
+class Ethernet:
+    routed: bool
+    pins: Pins
+    classes: Classes
+    usual_priority: int
+    """Of a flow that names none."""
+    xoff: int | None
+    alpha: float | None
+    length_m: float | None
+    mute_ns: float
+    storm_ns: float
+    calm_ns: float | None
+    marking: Dcqcn | None
+    """The switches follow its Kmin, Kmax and Pmax."""
+    dcqcn: Dcqcn | None
+    place: Place
+    """That of the whole file."""
+
+
+@dataclass(frozen=True)
+class HostSettings:
+    page_size: int = 4096
+    miss_limit: int = 0
+
+
 class Operation(StrEnum):
     WRITE = "write"
     READ = "read"
@@ -80,9 +127,15 @@ class Flow:
     destination: str
     operation: Operation
     size: int
-    count: int
-    sl: int
+    count: int | None
+    """None if only its duration ends it."""
+    level: int
+    """Its SL or its priority."""
+    lane: int
     start_ns: float
+    duration_ns: float
+    scatter: int | None
+    """The bytes of the region that its messages land in, if they do not follow each other."""
     mtu: int
     depth: int
     """The most messages that are outstanding."""
@@ -91,16 +144,15 @@ class Flow:
     retries: int
     place: Place
 
-    @property
-    def packets(self) -> int:
-        return self.count * max(-(-self.size // self.mtu), 1)
-
 
 @dataclass(frozen=True)
 class LinkChange:
     at_ns: float
     link: Link
     up: bool
+
+    def __str__(self) -> str:
+        return f"{self.link.name} goes {'up' if self.up else 'down'}"
 
 
 @dataclass(frozen=True)
@@ -113,14 +165,33 @@ class Noise:
     probability: float
     corrupts: bool
 
+    def __str__(self) -> str:
+        where = self.links[0].name if len(self.links) == 1 else "every link"
+        return f"{100 * self.probability:g}% {'corruption' if self.corrupts else 'loss'} on {where}"
+
 
 @dataclass(frozen=True)
 class ManagerKill:
     at_ns: float
     host: str
 
+    def __str__(self) -> str:
+        return f"the manager on {self.host} is killed"
 
-Fault = LinkChange | Noise | ManagerKill
+
+@dataclass(frozen=True)
+class Freeze:
+    """A host's memory takes no writes."""
+
+    at_ns: float
+    until_ns: float
+    host: str
+
+    def __str__(self) -> str:
+        return f"freeze of {self.host}"
+
+
+Fault = LinkChange | Noise | ManagerKill | Freeze
 
 
 @dataclass(frozen=True)
@@ -135,6 +206,9 @@ class Scenario:
     seed: int
     time_limit_ns: float
     topology: Topology
-    subnet: Subnet
+    fabric: Subnet | Ethernet
+    hosts: Mapping[str, HostSettings]
+    window_ns: tuple[float, float] | None
+    """When to measure, if the scenario says."""
     flows: tuple[Flow, ...]
     faults: tuple[Fault, ...]

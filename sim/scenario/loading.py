@@ -8,15 +8,18 @@ from typing import Any
 
 from verbena.models.spec import presets
 from verbena.models.spec.limits import ParameterError
-from verbena.models.spec.rates import LANE_GBPS, LinkRate
 from verbena.models.spec.switch import SWITCH_PRESETS, SwitchParameters, switch_preset
 from verbena.sim.errors import InputError
 from verbena.sim.scenario import schema, sections
 from verbena.sim.scenario.description import Scenario
+from verbena.sim.scenario.ethernet import ethernet
 from verbena.sim.scenario.places import Keys, Place, read_text, shown, unknown
 from verbena.sim.scenario.topologies import topology
 
 MAX_BYTES = 1 << 20
+
+_IMPLIED_TABLES = ("parameters", "topology", "subnet", "ethernet", "pfc", "ets", "ecn", "dcqcn", "window")
+"""`--set` makes them if the file lacks them."""
 
 
 def built_in() -> dict[str, Path]:
@@ -65,6 +68,8 @@ def _apply(setting: str, data: dict[str, Any]) -> list[Keys]:
     path = name.split(".")
     if len(path) == 1 and name not in schema.Document.model_fields:
         path.insert(0, "parameters")
+    if path[0] == "hosts" and len(path) > 1:
+        data.setdefault("hosts", [{}])
 
     def put(table: Any, path: list[str], keys: Keys) -> Iterator[Keys]:
         first, *rest = path
@@ -76,8 +81,9 @@ def _apply(setting: str, data: dict[str, Any]) -> list[Keys]:
         elif not isinstance(table, dict):
             raise InputError(f"--set {setting}: the scenario has no such table")
         elif rest:
-            if first not in table and (*keys, first) not in (("parameters",), ("subnet",), ("topology",)):
-                raise InputError(f"--set {setting}: {unknown('table', first, _tables(table))}")
+            if first not in table and (keys or first not in _IMPLIED_TABLES):
+                known = [*_tables(table), *(() if keys else _IMPLIED_TABLES)]
+                raise InputError(f"--set {setting}: {unknown('table', first, dict.fromkeys(known))}")
             yield from put(table.setdefault(first, {}), rest, (*keys, first))
         else:
             table[first] = value
@@ -92,10 +98,14 @@ def _tables(table: Mapping[str, Any]) -> list[str]:
 
 def _described(document: schema.Document, name: str, place: Place, folder: Path) -> Scenario:
     hca, switch = _builds(document, place)
-    usual = next((rate for rate in map(LinkRate, LANE_GBPS) if rate.gbps == hca.link_gbps), None)
-    network = topology(document.topology, place.at("topology"), folder, usual)
+    _check_link_layer(document, place, hca.infiniband)
+    network = topology(document.topology, place.at("topology"), folder, hca)
     names = sections.Names(network)
-    subnet = sections.subnet(document.subnet, place.at("subnet"), names, hca.lanes)
+    fabric = (
+        sections.subnet(document.subnet, place.at("subnet"), names, hca.lanes)
+        if hca.infiniband
+        else ethernet(document, place, names, hca, switch)
+    )
     return Scenario(
         name=name,
         description=document.description,
@@ -106,22 +116,30 @@ def _described(document: schema.Document, name: str, place: Place, folder: Path)
         seed=document.seed,
         time_limit_ns=document.time_limit,
         topology=network,
-        subnet=subnet,
-        flows=sections.flows(document.traffic, place.at("traffic"), names, subnet, document.seed),
-        faults=sections.faults(document.faults, place.at("faults"), names, subnet),
+        fabric=fabric,
+        hosts=sections.hosts(document.hosts, place.at("hosts"), names),
+        window_ns=sections.window(document.window, place.at("window")),
+        flows=sections.flows(document.traffic, place.at("traffic"), names, fabric, document.seed),
+        faults=sections.faults(document.faults, place.at("faults"), names, fabric),
     )
+
+
+def _check_link_layer(document: schema.Document, place: Place, infiniband: bool) -> None:
+    other, keys = ("Ethernet", schema.ETHERNET_KEYS) if infiniband else ("InfiniBand", schema.INFINIBAND_KEYS)
+    tables = [(document, place), *((each, place.at("traffic", n)) for n, each in enumerate(document.traffic))]
+    for table, where in tables:
+        for key in keys:
+            if key in table.model_fields_set:
+                raise where.at(key).error(f"it is for {other}, and the preset is {document.preset}")
 
 
 def _builds(document: schema.Document, place: Place) -> tuple[presets.Parameters, SwitchParameters]:
     """A parameter goes to the HCAs, the switches or both: to whichever have one of its name."""
     preset, given = document.preset, document.parameters
     if preset not in SWITCH_PRESETS:
-        cause = f"{preset} has no switch; choose from {', '.join(SWITCH_PRESETS)}"
-        raise place.at("preset").error(
-            cause if preset in presets.PRESETS else unknown("preset", preset, SWITCH_PRESETS)
-        )
+        raise place.at("preset").error(unknown("preset", preset, SWITCH_PRESETS))
     of_hca, of_switch = asdict(presets.PRESETS[preset]), asdict(SWITCH_PRESETS[preset])
-    del of_hca["infiniband"]  # The preset chooses the link layer.
+    del of_hca["infiniband"], of_switch["infiniband"]  # The preset chooses the link layer.
     for key, value in given.items():
         if key not in of_hca | of_switch:
             raise place.at("parameters", key).error(unknown("parameter", key, of_hca | of_switch))

@@ -9,7 +9,8 @@ from pathlib import Path
 from verbena.models.spec.rates import LinkRate
 from verbena.sim.scenario.description import End, Topology
 from verbena.sim.scenario.places import Place, printable, read_text, shown
-from verbena.sim.scenario.schema import MAX_DEVICES, MAX_NAME
+from verbena.sim.scenario.schema import MAX_DEVICES
+from verbena.sim.scenario.values import MAX_NAME
 from verbena.sim.scenario.wiring import Cable, Socket, Wiring
 
 MAX_BYTES = 16 << 20
@@ -64,7 +65,8 @@ class _Link:
 def read(path: Path, cable: Cable, *, keep_rates: bool) -> Topology:
     """Links are like `cable`, but with `keep_rates` those that have a rate in the file keep it."""
     wiring = Wiring(Place(str(path)))
-    nodes, listed = _records(path, cable.rate or LinkRate("SDR"), wiring.notes)
+    usual = cable.rate if isinstance(cable.rate, LinkRate) else LinkRate("SDR")
+    nodes, listed = _records(path, usual, wiring.notes)
     links = [
         link for link in _paired(nodes, listed) if not any(nodes[e.device].is_left_out for e in link.ends)
     ]

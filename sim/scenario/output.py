@@ -1,4 +1,4 @@
-"""A run's folder: results.json, flows.csv and the captures.
+"""A run's folder: results.json, flows.csv, report.html and the captures.
 
 results.json lists the other files with their digests. A later run replaces or removes those, if they are
 unchanged, and nothing else.
@@ -19,8 +19,10 @@ from verbena.sim.errors import InputError
 from verbena.sim.scenario.description import Link
 from verbena.sim.scenario.results import FORMAT, VERSION, FlowResult, Results
 
-RESULTS, FLOWS = "results.json", "flows.csv"
+RESULTS, FLOWS, REPORT = "results.json", "flows.csv", "report.html"
 
+_NUMBERS = re.compile(r"\[\n[-+0-9.,enul\s]+\]")
+"""A series, which would take a line for each step. No string has a bare newline, so none can match."""
 _STEM_CHARACTERS = 64
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 """Some spreadsheets take the full-width forms too."""
@@ -40,7 +42,7 @@ class Folder:
     """Files are made in `draft` and moved in by `publish`, so a broken run leaves the last one's alone."""
 
     def __init__(self, path: Path, captures: Iterable[str]) -> None:
-        self._path, self._names = path, [*captures, FLOWS]
+        self._path, self._names = path, [*captures, FLOWS, REPORT]
         if path.exists() and not path.is_dir():
             raise InputError(f"{path}: it is a file, and --out needs a folder")
         path.mkdir(parents=True, exist_ok=True)
@@ -54,9 +56,14 @@ class Folder:
         shutil.rmtree(self.draft)
 
     def publish(self, results: Results) -> None:
+        from verbena.sim.report import render  # Only a run with --out needs Jinja.
+
+        plain = json.loads(json.dumps(asdict(results)))
         _write_flows(self.draft / FLOWS, results.per_flow)
+        (self.draft / REPORT).write_text(render(plain), encoding="utf-8")
         files = {name: _digest(self.draft / name) for name in self._names if (self.draft / name).exists()}
-        text = json.dumps(asdict(results) | {"files": files}, indent=2, allow_nan=False)
+        text = json.dumps(plain | {"files": files}, indent=2, allow_nan=False)
+        text = _NUMBERS.sub(lambda numbers: "".join(numbers[0].split()), text)
         (self.draft / RESULTS).write_text(text + "\n", encoding="utf-8")
         for stale in self._replaceable() - {RESULTS, *files}:
             (self._path / stale).unlink()

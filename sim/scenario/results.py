@@ -7,6 +7,8 @@ Times are in nanoseconds from the start of the traffic, and None stands for what
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from verbena.sim.scenario.recording import Recording
+
 VERSION = 1
 FORMAT = "verbena-results"
 
@@ -29,10 +31,12 @@ class FlowResult:
     source: str
     destination: str
     operation: str
-    sl: int
+    sl: int | None
+    priority: int | None
     vl: int
+    """On Ethernet, its lane."""
     size: int
-    count: int
+    count: int | None
     start_ns: float
     status: str = "unfinished"
     """Or "completed" or "failed"."""
@@ -45,12 +49,19 @@ class FlowResult:
     steady_gbps: float | None = None
     data_packets: int = 0
     resent_packets: int = 0
+    ecn_marks: int = 0
+    cnps: int = 0
+    latency_p50_ns: float | None = None
+    latency_p90_ns: float | None = None
+    latency_p99_ns: float | None = None
+    latency_p999_ns: float | None = None
+    latency_max_ns: float | None = None
     error: str | None = None
 
 
 @dataclass(kw_only=True)
 class DirectionResult:
-    """One way of a link, on its data VLs."""
+    """One way of a link, on its data lanes."""
 
     sender: str
     receiver: str
@@ -59,11 +70,16 @@ class DirectionResult:
     utilisation: float | None
     vl_utilisation: dict[str, float]
     flow_control_packets: int
+    pause_frames: int
+    paused_ns: float
+    """For so long the receiver had asked the sender to pause."""
+    window_paused_ns: float | None
 
 
 @dataclass(kw_only=True)
 class LinkResult:
     name: str
+    ends: list[dict[str, object]]
     rate: str | None
     gbps: float
     delay_ns: float
@@ -95,6 +111,7 @@ class Window:
     start_ns: float
     end_ns: float
     steady: bool
+    chosen: bool = False
 
 
 @dataclass(kw_only=True)
@@ -102,8 +119,10 @@ class Results:
     format: str = FORMAT
     version: int = VERSION
     scenario: str
+    description: str
     engine: str
     preset: str
+    link_layer: str
     parameters: dict[str, dict[str, object]]
     seed: int
     outcome: Outcome = Outcome.COMPLETED
@@ -118,7 +137,8 @@ class Results:
     pause_frames: int = 0
     ecn_marks: int = 0
     cnps: int = 0
-    """These three are Ethernet's, so 0 on InfiniBand."""
+    pause_ns: float = 0.0
+    """These four are Ethernet's, so 0 on InfiniBand."""
     retransmits: int = 0
     deadlock: bool = False
     deadlock_cycle: list[dict[str, object]] = field(default_factory=list)
@@ -127,8 +147,12 @@ class Results:
     """Simulated time before the traffic."""
     duration_ns: float | None = None
     window: Window | None = None
+    window_pause_ns: float | None = None
+    jain_index: float | None = None
     notes: list[str] = field(default_factory=list)
+    devices: list[dict[str, str]] = field(default_factory=list)
     per_flow: list[FlowResult] = field(default_factory=list)
     per_link: list[LinkResult] = field(default_factory=list)
     per_port: list[PortResult] = field(default_factory=list)
     managers: list[ManagerResult] = field(default_factory=list)
+    recording: Recording | None = None

@@ -5,120 +5,51 @@ A new topology, workload or fault is a new `kind`.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError, model_validator
+from pydantic import Field, ValidationError
 
-from verbena.models.spec.opcodes import MTU_BYTES
+from verbena.models.spec.ethernet import MAX_LANES, PRIORITIES
 from verbena.models.spec.port import MANAGEMENT_VL
-from verbena.models.spec.rates import LinkRate
-from verbena.sim.scenario import units
 from verbena.sim.scenario.description import Operation
-from verbena.sim.scenario.places import Place, shown, unknown
+from verbena.sim.scenario.places import Place, shown
+from verbena.sim.scenario.values import (
+    Alpha,
+    FileName,
+    Gbps,
+    Host,
+    Length,
+    Mtu,
+    Name,
+    PageSize,
+    Share,
+    Size,
+    SomeSize,
+    Span,
+    Table,
+    Time,
+    UnknownKeyError,
+    choice,
+    kinds,
+    whole,
+)
 
 VERSION = 1
 MAX_DEVICES = 16384
 MAX_PORT = 254
-MAX_NAME = 128
 SLS = 16
 
 
-def _whole(low: int, high: int) -> PlainValidator:
-    def check(value: object) -> int:
-        if type(value) is not int or not low <= value <= high:
-            raise ValueError(f"it is {shown(value)}; it must be a whole number from {low:,} to {high:,}")
-        return value
-
-    return PlainValidator(check)
-
-
-def _choice(what: str, names: Collection[str], make: Callable[[str], object] = str) -> PlainValidator:
-    def check(value: object) -> object:
-        if not isinstance(value, str) or value.lower() not in names:
-            raise ValueError(unknown(what, value, names))
-        return make(value.lower())
-
-    return PlainValidator(check)
-
-
-def _name(value: object) -> str:
-    if not isinstance(value, str) or not value.isprintable() or not 0 < len(value.strip()) <= MAX_NAME:
-        raise ValueError(f"{shown(value)} is no name; give 1 to {MAX_NAME} printable characters in quotes")
-    return value
-
-
-def _path(value: object) -> str:
-    if not isinstance(value, str) or not value.isprintable():
-        raise ValueError(f"{shown(value)} is no path; one with backslashes needs single quotes")
-    return value
-
-
-def _host(value: object) -> str | int:
-    return value if type(value) is int else _name(value)
-
-
-def _mtu(value: object) -> int:
-    size = value if type(value) is int else units.size_bytes(value)
-    if size not in MTU_BYTES.values():
-        raise ValueError(f"it is {shown(value)}; it must be one of {', '.join(map(str, MTU_BYTES.values()))}")
-    return size
-
-
-def _span(value: object) -> float:
-    if not (ns := math.inf if value == "never" else units.nanoseconds(value)):
-        raise ValueError('it must be above 0, or "never"')
-    return ns
-
-
-Name = Annotated[str, PlainValidator(_name)]
-Host = Annotated[str | int, PlainValidator(_host)]
-Time = Annotated[float, PlainValidator(units.nanoseconds)]
-Span = Annotated[float, PlainValidator(_span)]
-Devices = Annotated[int, _whole(1, MAX_DEVICES)]
-Vl = Annotated[int, _whole(0, MANAGEMENT_VL - 1)]
-
-
-class _UnknownKeyError(ValueError):
-    def __init__(self, key: str, cause: str) -> None:
-        super().__init__(cause)
-        self.key = key
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(strict=True, frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _know_every_key(cls, data: Any) -> Any:
-        keys = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in data if isinstance(data, dict) else ():
-            if key not in keys:
-                raise _UnknownKeyError(key, unknown("key", key, keys))
-        return data
-
-
-def _kinds(tables: Mapping[str, type[Table]], default: Callable[[Any], str] | None = None) -> PlainValidator:
-    """Reads a table as whichever of `tables` its `kind` names."""
-
-    def check(data: object) -> Table:
-        if not isinstance(data, dict):
-            raise ValueError(f"it is {shown(data)}; it must be a table")
-        kind = data.get("kind", default(data) if default else None)
-        if kind is None:
-            raise ValueError(f"it needs a kind; choose from {', '.join(tables)}")
-        if not isinstance(kind, str) or kind not in tables:
-            raise _UnknownKeyError("kind", unknown("kind", kind, tables))
-        return tables[kind].model_validate(data | {"kind": kind})
-
-    return PlainValidator(check)
+Devices = Annotated[int, whole(1, MAX_DEVICES)]
+Vl = Annotated[int, whole(0, MANAGEMENT_VL - 1)]
+Lane = Annotated[int, whole(0, MAX_LANES - 1)]
+Priority = Annotated[int, whole(0, PRIORITIES - 1)]
 
 
 class Cable(Table):
-    rate: Annotated[LinkRate | None, PlainValidator(lambda value: LinkRate.named(str(value)[:MAX_NAME]))] = (
-        None
-    )
-    length: Annotated[float | None, PlainValidator(units.metres)] = None
+    rate: Any = None
+    """How it is written depends on the link layer."""
+    length: Length | None = None
     delay: Time | None = None
 
 
@@ -133,7 +64,7 @@ class Topology(Cable):
 
 class Custom(Topology):
     hosts: list[Name]
-    switches: list[Name] = []
+    switches: list[Name] = Field(default=[])
     links: list[Link]
 
 
@@ -143,44 +74,114 @@ class Star(Topology):
 
 class Chain(Topology):
     switches: Devices
-    hosts_per_switch: Annotated[int, _whole(1, MAX_PORT)] = 1
-    trunks: Annotated[int, _whole(1, MAX_PORT)] = 1
+    hosts_per_switch: Annotated[int, whole(1, MAX_PORT)] = 1
+    trunks: Annotated[int, whole(1, MAX_PORT)] = 1
 
 
 class File(Topology):
-    file: Annotated[str, PlainValidator(_path)]
+    file: FileName
 
 
 class Weight(Table):
     vl: Vl
-    weight: Annotated[int, _whole(0, 255)]
+    weight: Annotated[int, whole(0, 255)]
 
 
 class Subnet(Table):
-    managers: list[Host] = [0]
-    routing: Annotated[str, _choice("routing", ("minhop", "updown"))] = "minhop"
-    lmc: Annotated[int, _whole(0, 7)] = 0
-    vls: Annotated[int, _whole(1, MANAGEMENT_VL)] | None = None
+    managers: list[Host] = Field(default=[0])
+    routing: Annotated[str, choice("routing", ("minhop", "updown"))] = "minhop"
+    lmc: Annotated[int, whole(0, 7)] = 0
+    vls: Annotated[int, whole(1, MANAGEMENT_VL)] | None = None
     sl_to_vl: list[Vl] | None = None
     low: list[Weight] | None = None
     high: list[Weight] | None = None
-    high_limit: Annotated[int, _whole(0, 255)] = 0
+    high_limit: Annotated[int, whole(0, 255)] = 0
     hoq_life: Span = math.inf
     poll: Time | None = None
+
+
+class Route(Table):
+    to: Host
+    via: list[Name]
+
+
+class Forwarding(Table):
+    forwarding: Annotated[str, choice("forwarding", ("bridged", "routed"))] | None = None
+    routes: list[Route] = Field(default=[])
+
+
+class Pfc(Table):
+    enabled: bool = True
+    lossless: list[Priority] = Field(default=[3])
+    length: Length | None = None
+    xoff: SomeSize | None = None
+    alpha: Alpha | None = None
+    mute_after: Span = math.inf
+    storm_after: Span = math.inf
+    storm_calm: Time | None = None
+
+
+class Ets(Table):
+    lanes: list[Lane] | None = None
+    weights: list[Annotated[int, whole(0, 100)]] = Field(default=[])
+    strict: list[Lane] | None = None
+
+
+class Ecn(Table):
+    enabled: bool | None = None
+    kmin: Size | None = None
+    kmax: Size | None = None
+    pmax: Share | None = None
+
+
+class Dcqcn(Table):
+    """All but `setting` have the names of the fields of `dcb.Dcqcn`."""
+
+    setting: Annotated[str, choice("setting", ("off", "default", "paper", "mellanox"))] = "off"
+    cnp_interval_ns: Time | None = Field(None, alias="cnp_interval")
+    cnp_priority: Priority | None = None
+    g: Share | None = None
+    initial_alpha: Share | None = None
+    alpha_timer_ns: Time | None = Field(None, alias="alpha_timer")
+    periodic_alpha: bool | None = None
+    cut_interval_ns: Time | None = Field(None, alias="cut_interval")
+    cut_shift: Annotated[int, whole(0, 7)] | None = None
+    clamp_target: bool | None = None
+    rate_timer_ns: Time | None = Field(None, alias="rate_timer")
+    byte_counter: Size | None = None
+    fast_recovery_steps: Annotated[int, whole(0, 127)] | None = None
+    additive_gbps: Gbps | None = Field(None, alias="additive")
+    hyper_gbps: Gbps | None = Field(None, alias="hyper")
+    min_gbps: Gbps | None = Field(None, alias="min_rate")
+    burst_bytes: Size | None = Field(None, alias="burst")
+
+
+class Hosts(Table):
+    host: Host | None = None
+    page_size: PageSize | None = None
+    miss_limit: Annotated[int, whole(0, 255)] | None = None
+
+
+class Window(Table):
+    start: Time = 0.0
+    end: Span = math.inf
 
 
 class Traffic(Table):
     kind: str
     name: Name | None = None
-    operation: Annotated[Operation, _choice("operation", list(Operation), Operation)] = Operation.WRITE
-    size: Annotated[int | None, PlainValidator(units.size_bytes)] = None
-    count: Annotated[int, _whole(1, 10**9)] = 1
-    sl: Annotated[int, _whole(0, SLS - 1)] = 0
+    operation: Annotated[Operation, choice("operation", list(Operation), Operation)] = Operation.WRITE
+    size: Size | None = None
+    count: Annotated[int, whole(1, 10**9)] | None = None
+    duration: Span = math.inf
+    sl: Annotated[int, whole(0, SLS - 1)] = 0
+    priority: Priority | None = None
     start: Time = 0.0
-    mtu: Annotated[int, PlainValidator(_mtu)] = 4096
-    depth: Annotated[int, _whole(1, 4096)] | None = None
+    mtu: Mtu = 4096
+    scatter: SomeSize | None = None
+    depth: Annotated[int, whole(1, 4096)] | None = None
     ack_timeout: Span | None = None
-    retries: Annotated[int, _whole(0, 7)] = 7
+    retries: Annotated[int, whole(0, 7)] = 7
 
 
 class Flow(Traffic):
@@ -195,7 +196,7 @@ class Incast(Traffic):
 
 class Permutation(Traffic):
     hosts: list[Host] | None = None
-    shift: Annotated[int, _whole(1, MAX_DEVICES)] | None = None
+    shift: Annotated[int, whole(1, MAX_DEVICES)] | None = None
 
 
 class Fault(Table):
@@ -208,7 +209,7 @@ class LinkChange(Fault):
 
 
 class Noise(Fault):
-    probability: Annotated[float, PlainValidator(units.probability)]
+    probability: Share
     link: Name | None = None
     at: Time = 0.0
     until: Span = math.inf
@@ -219,6 +220,12 @@ class ManagerKill(Fault):
     at: Time
 
 
+class Freeze(Fault):
+    host: Host
+    at: Time = 0.0
+    until: Span = math.inf
+
+
 _TOPOLOGIES = {"custom": Custom, "star": Star, "line": Chain, "ring": Chain, "file": File}
 _TRAFFIC = {"flow": Flow, "incast": Incast, "permutation": Permutation}
 _FAULTS = {
@@ -227,6 +234,7 @@ _FAULTS = {
     "loss": Noise,
     "corruption": Noise,
     "manager-kill": ManagerKill,
+    "freeze": Freeze,
 }
 
 
@@ -234,16 +242,28 @@ class Document(Table):
     version: int
     description: str = ""
     preset: str
-    parameters: dict[str, Any] = {}
-    seed: Annotated[int, _whole(0, (1 << 32) - 1)] = 0
+    parameters: dict[str, Any] = Field(default={})
+    seed: Annotated[int, whole(0, (1 << 32) - 1)] = 0
     time_limit: Span = math.inf
-    topology: Annotated[Topology, _kinds(_TOPOLOGIES, lambda data: "file" if "file" in data else "custom")]
+    topology: Annotated[Topology, kinds(_TOPOLOGIES, lambda data: "file" if "file" in data else "custom")]
     subnet: Subnet = Subnet()
-    traffic: list[Annotated[Traffic, _kinds(_TRAFFIC, lambda data: "flow")]] = []
-    faults: list[Annotated[Fault, _kinds(_FAULTS)]] = []
+    ethernet: Forwarding = Forwarding()
+    pfc: Pfc = Pfc()
+    ets: Ets = Ets()
+    ecn: Ecn = Ecn()
+    dcqcn: Dcqcn = Dcqcn.model_validate({})
+    hosts: list[Hosts] = Field(default=[])
+    window: Window = Window()
+    traffic: list[Annotated[Traffic, kinds(_TRAFFIC, lambda data: "flow")]] = Field(default=[])
+    faults: list[Annotated[Fault, kinds(_FAULTS)]] = Field(default=[])
 
+
+INFINIBAND_KEYS = ("subnet", "sl")
+ETHERNET_KEYS = ("ethernet", "pfc", "ets", "ecn", "dcqcn", "priority")
+"""Of the document and of its traffic."""
 
 _WANTED = {
+    "bool_type": "true or false",
     "list_type": "a list",
     "string_type": "text in quotes",
     "model_type": "a table",
@@ -267,7 +287,7 @@ def validated(data: dict[str, Any], place: Place) -> Document:
     except ValidationError as errors:
         error = errors.errors()[0]
     place, raised = place.at(*error["loc"]), error.get("ctx", {}).get("error")
-    if isinstance(raised, _UnknownKeyError):
+    if isinstance(raised, UnknownKeyError):
         raise place.at(raised.key).error(str(raised))
     if error["type"] == "missing":
         raise place.error("it is missing")

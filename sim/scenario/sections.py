@@ -1,7 +1,9 @@
-"""Checks a scenario's subnet, traffic and faults against its topology, and expands their shorthands."""
+"""Checks a scenario's subnet, hosts, traffic and faults against its topology, and expands shorthands."""
 
+import math
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from verbena.models.spec.limits import VL_COUNTS
 from verbena.models.spec.opcodes import ATOMIC_BYTES
@@ -9,8 +11,11 @@ from verbena.models.spec.port import arbitration_entries
 from verbena.sim.scenario import schema
 from verbena.sim.scenario.description import (
     End,
+    Ethernet,
     Fault,
     Flow,
+    Freeze,
+    HostSettings,
     Link,
     LinkChange,
     ManagerKill,
@@ -117,18 +122,35 @@ def subnet(table: schema.Subnet, place: Place, names: Names, lanes: int) -> Subn
     )
 
 
+def hosts(tables: Sequence[schema.Hosts], place: Place, names: Names) -> dict[str, HostSettings]:
+    """A later entry overrides what an earlier one gave."""
+    settings = dict.fromkeys(names.topology.hosts, HostSettings())
+    for number, table in enumerate(tables):
+        given = {key: getattr(table, key) for key in table.model_fields_set - {"host"}}
+        for host in (
+            list(settings) if table.host is None else [names.host(table.host, place.at(number, "host"))]
+        ):
+            settings[host] = replace(settings[host], **given)
+    return settings
+
+
+def window(table: schema.Window, place: Place) -> tuple[float, float] | None:
+    if table.end <= table.start:
+        raise place.at("end").error("it must be later than `start`")
+    return (table.start, table.end) if table.model_fields_set else None
+
+
 def flows(
-    tables: Sequence[schema.Traffic], place: Place, names: Names, subnet: Subnet, seed: int
+    tables: Sequence[schema.Traffic], place: Place, names: Names, fabric: Subnet | Ethernet, seed: int
 ) -> tuple[Flow, ...]:
     made: dict[str, Flow] = {}
     for number, table in enumerate(tables):
         here = place.at(number)
-        size, vl = _size(table, here), subnet.sl_to_vl[table.sl]
-        if not _has_weight(subnet, vl):
-            raise here.at("sl").error(
-                f"SL {table.sl} is on VL {vl}, which has no weight in subnet.low or high"
-            )
+        size, (level, lane) = _size(table, here), _class(table, here, fabric)
+        count = table.count or (1 if table.duration == math.inf else None)
         depth = table.depth or min(max(OUTSTANDING_BYTES // max(size, 1), DEPTHS[0]), DEPTHS[1])
+        depth = min(depth, count or depth)
+        _check_scatter(table, here.at("scatter"), depth * max(size, 1))
         pairs = _pairs(table, here, names, random.Random(f"{seed} traffic {number}"))
         for part, (source, destination) in enumerate(pairs):
             if source == destination:
@@ -144,19 +166,45 @@ def flows(
                 destination=destination,
                 operation=table.operation,
                 size=size,
-                count=table.count,
-                sl=table.sl,
+                count=count,
+                level=level,
+                lane=lane,
                 start_ns=table.start,
+                duration_ns=table.duration,
+                scatter=table.scatter,
                 mtu=table.mtu,
-                depth=min(depth, table.count),
+                depth=depth,
                 ack_timeout_ns=table.ack_timeout,
                 retries=table.retries,
                 place=here,
             )
-    query_vl = subnet.sl_to_vl[0]
-    if not _has_weight(subnet, query_vl) and any(flow.source != subnet.managers[0] for flow in made.values()):
-        raise subnet.place.at("low").error(f"VL {query_vl} needs a weight, since path queries use SL 0")
+    if isinstance(fabric, Subnet) and any(flow.source != fabric.managers[0] for flow in made.values()):
+        _check_queries(fabric)
     return tuple(made.values())
+
+
+def _check_queries(subnet: Subnet) -> None:
+    if not _has_weight(subnet, vl := subnet.sl_to_vl[0]):
+        raise subnet.place.at("low").error(f"VL {vl} needs a weight, since path queries use SL 0")
+
+
+def _class(table: schema.Traffic, place: Place, fabric: Subnet | Ethernet) -> tuple[int, int]:
+    """Its SL or priority, and its lane."""
+    if isinstance(fabric, Ethernet):
+        priority = fabric.usual_priority if table.priority is None else table.priority
+        return priority, fabric.classes.lane(priority)
+    if not _has_weight(fabric, vl := fabric.sl_to_vl[table.sl]):
+        raise place.at("sl").error(f"SL {table.sl} is on VL {vl}, which has no weight in subnet.low or high")
+    return table.sl, vl
+
+
+def _check_scatter(table: schema.Traffic, place: Place, outstanding_bytes: int) -> None:
+    if table.scatter and table.operation is Operation.ATOMIC:
+        raise place.error("a flow's atomics all add to one word")
+    if table.scatter and table.scatter < outstanding_bytes:
+        raise place.error(
+            f"it must hold the {outstanding_bytes:,} B that are outstanding; raise it or lower depth"
+        )
 
 
 def _has_weight(subnet: Subnet, vl: int) -> bool:
@@ -196,33 +244,40 @@ def _pairs(table: schema.Traffic, place: Place, names: Names, draw: random.Rando
     return list(zip(hosts, targets, strict=True))
 
 
-def faults(tables: Sequence[schema.Fault], place: Place, names: Names, subnet: Subnet) -> tuple[Fault, ...]:
+def faults(
+    tables: Sequence[schema.Fault], place: Place, names: Names, fabric: Subnet | Ethernet
+) -> tuple[Fault, ...]:
     """In the order of their times."""
     if len(tables) > MAX_FAULTS:
         raise place.error(f"it is above the limit of {MAX_FAULTS:,} faults")
-    made = [(_fault(table, place.at(n), names, subnet), place.at(n)) for n, table in enumerate(tables)]
+    made = [(_fault(table, place.at(n), names, fabric), place.at(n)) for n, table in enumerate(tables)]
     made.sort(key=lambda entry: entry[0].at_ns)
     for where, cause in _contradictions(made):
         raise where.error(cause)
     return tuple(fault for fault, _ in made)
 
 
-def _fault(table: schema.Fault, place: Place, names: Names, subnet: Subnet) -> Fault:
+def _fault(table: schema.Fault, place: Place, names: Names, fabric: Subnet | Ethernet) -> Fault:
     if isinstance(table, schema.LinkChange):
         return LinkChange(table.at, names.link(table.link, place.at("link")), up=table.kind == "link-up")
+    if isinstance(table, schema.Noise | schema.Freeze) and table.until <= table.at:
+        raise place.at("until").error("it must be later than `at`")
+    if isinstance(table, schema.Freeze):
+        return Freeze(table.at, table.until, names.host(table.host, place.at("host")))
     if isinstance(table, schema.Noise):
-        if table.until <= table.at:
-            raise place.at("until").error("it must be later than `at`")
         links = (names.link(table.link, place.at("link")),) if table.link else names.topology.links
         return Noise(table.at, table.until, links, table.probability, corrupts=table.kind == "corruption")
     assert isinstance(table, schema.ManagerKill)
-    if (host := names.host(table.host, place.at("host"))) not in subnet.managers:
+    if isinstance(fabric, Ethernet):
+        raise place.at("kind").error("Ethernet has no subnet manager")
+    if (host := names.host(table.host, place.at("host"))) not in fabric.managers:
         raise place.at("host").error(f"{shown(host)} is not among subnet.managers")
     return ManagerKill(table.at, host)
 
 
 def _contradictions(made: Sequence[tuple[Fault, Place]]) -> Iterator[tuple[Place, str]]:
     dead: set[Link | str] = set()
+    thaws_ns: dict[str, float] = {}
     for fault, place in made:
         if isinstance(fault, LinkChange):
             if fault.up != (fault.link in dead):
@@ -235,3 +290,7 @@ def _contradictions(made: Sequence[tuple[Fault, Place]]) -> Iterator[tuple[Place
             if fault.host in dead:
                 yield place, f"the manager on {shown(fault.host)} is already dead then"
             dead.add(fault.host)
+        elif isinstance(fault, Freeze):
+            if fault.at_ns < thaws_ns.get(fault.host, 0):
+                yield place, f"{shown(fault.host)} is already frozen then"
+            thaws_ns[fault.host] = fault.until_ns

@@ -2,28 +2,33 @@
 
 from pathlib import Path
 
-from verbena.models.spec.rates import LinkRate
-from verbena.sim.scenario import netfile, schema
-from verbena.sim.scenario.description import Topology
+from verbena.models.spec.presets import Parameters
+from verbena.models.spec.rates import LANE_GBPS, LinkRate
+from verbena.sim.dcb.thresholds import NS_PER_METRE
+from verbena.sim.scenario import netfile, schema, units
+from verbena.sim.scenario.description import BitRate, Rate, Topology
 from verbena.sim.scenario.places import Place
+from verbena.sim.scenario.values import MAX_NAME
 from verbena.sim.scenario.wiring import Cable, Wiring, socket
 
-NS_PER_METRE = 5
 DEFAULT_METRES = 2
+LEAST_GBPS = 0.1
 
 
-def topology(table: schema.Topology, place: Place, folder: Path, usual: LinkRate | None) -> Topology:
-    """`folder` is where a file's name starts from, and `usual` is the build's link rate."""
-    cable = _cable(table, place, Cable(usual, DEFAULT_METRES * NS_PER_METRE, place))
+def topology(table: schema.Topology, place: Place, folder: Path, hca: Parameters) -> Topology:
+    """`folder` is where a file's name starts from."""
+    named = (rate for rate in map(LinkRate, LANE_GBPS) if hca.infiniband and rate.gbps == hca.link_gbps)
+    usual = Cable(next(named, BitRate(hca.link_gbps)), DEFAULT_METRES * NS_PER_METRE, place)
+    cable = _cable(table, place, usual, hca.infiniband)
     if isinstance(table, schema.File):
         try:
-            return netfile.read(folder / table.file, cable, keep_rates=table.rate is None)
+            return netfile.read(folder / table.file, cable, keep_rates=hca.infiniband and table.rate is None)
         except (OSError, UnicodeError) as error:
             raise place.at("file").error(netfile.unreadable(folder / table.file, error)) from None
     wiring = Wiring(place)
     match table:
         case schema.Custom():
-            _custom(table, wiring, cable, place)
+            _custom(table, wiring, cable, place, hca.infiniband)
         case schema.Star():
             _chain(wiring, cable, place.at("hosts"), switches=1, hosts=table.hosts)
         case schema.Chain():
@@ -34,18 +39,28 @@ def topology(table: schema.Topology, place: Place, folder: Path, usual: LinkRate
     return wiring.finish()
 
 
-def _cable(table: schema.Cable, place: Place, default: Cable) -> Cable:
+def _cable(table: schema.Cable, place: Place, default: Cable, infiniband: bool) -> Cable:
     if table.length is not None and table.delay is not None:
         raise place.at("delay").error("give a length or a delay, not both")
     delay_ns = table.delay if table.length is None else table.length * NS_PER_METRE
     return Cable(
-        table.rate or default.rate,
+        default.rate if table.rate is None else _rate(table.rate, place.at("rate"), infiniband),
         default.delay_ns if delay_ns is None else delay_ns,
         place.at("rate") if table.rate else default.rate_place,
     )
 
 
-def _custom(table: schema.Custom, wiring: Wiring, cable: Cable, place: Place) -> None:
+def _rate(value: object, place: Place, infiniband: bool) -> Rate:
+    try:
+        rate = LinkRate.named(str(value)[:MAX_NAME]) if infiniband else BitRate(units.gbps(value))
+    except ValueError as error:
+        raise place.error(str(error)) from None
+    if rate.gbps < LEAST_GBPS:
+        raise place.error(f"it must be at least {BitRate(LEAST_GBPS)}")
+    return rate
+
+
+def _custom(table: schema.Custom, wiring: Wiring, cable: Cable, place: Place, infiniband: bool) -> None:
     for key, names in (("hosts", table.hosts), ("switches", table.switches)):
         for number, name in enumerate(names):
             wiring.add(name, place.at(key, number), switch=key == "switches")
@@ -55,7 +70,7 @@ def _custom(table: schema.Custom, wiring: Wiring, cable: Cable, place: Place) ->
         if len(link.ends) != 2:
             raise here.at("ends").error(f"a link has 2 ends, not {len(link.ends)}")
         a, b = (socket(end, devices, here.at("ends")) for end in link.ends)
-        wiring.join(a, b, _cable(link, here, cable), here, link.name)
+        wiring.join(a, b, _cable(link, here, cable, infiniband), here, link.name)
 
 
 def _chain(

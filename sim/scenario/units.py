@@ -47,6 +47,7 @@ _SIZE = Dimension(
     "64 KiB",
     "2 GiB",
 )
+_RATE = Dimension("rate", {"Mb/s": Decimal("0.001"), "Gb/s": 1}, "100 Gb/s", "10000 Gb/s")
 _SHARE = Dimension("probability", {"%": Decimal("0.01")}, "0.5%", "100%")
 
 
@@ -56,6 +57,10 @@ def nanoseconds(value: object) -> float:
 
 def metres(value: object) -> float:
     return float(_LENGTH(value))
+
+
+def gbps(value: object) -> float:
+    return float(_RATE(value))
 
 
 def size_bytes(value: object) -> int:

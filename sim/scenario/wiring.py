@@ -5,8 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import count
 
-from verbena.models.spec.rates import LinkRate
-from verbena.sim.scenario.description import End, Link, Topology
+from verbena.sim.scenario.description import End, Link, Rate, Topology
 from verbena.sim.scenario.places import Place, shown, unknown
 from verbena.sim.scenario.schema import MAX_DEVICES, MAX_PORT
 
@@ -18,7 +17,7 @@ Socket = tuple[str, int | None]
 
 @dataclass(frozen=True)
 class Cable:
-    rate: LinkRate | None
+    rate: Rate
     delay_ns: float
     rate_place: Place
 

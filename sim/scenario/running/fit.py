@@ -5,10 +5,14 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from heapq import nlargest
 
+from verbena.models.spec.headers import BTH
+from verbena.models.spec.rates import LinkRate
 from verbena.models.spec.rings import MAX_RING_LOG
 from verbena.models.spec.switch import LONGEST_LIFE, MAX_PORTS, SwitchParameters
-from verbena.sim.scenario.description import End, Operation, Scenario, Topology
+from verbena.sim.engines import wire_ns
+from verbena.sim.scenario.description import End, Ethernet, Flow, Operation, Scenario, Subnet, Topology
 from verbena.sim.scenario.places import shown
+from verbena.sim.scenario.routing import Routing
 from verbena.sim.scenario.units import time_text
 
 MAX_HOSTS = 128
@@ -47,7 +51,10 @@ def fit(scenario: Scenario) -> Fit:
             f"{time_text(delay_ns)}; the limit is {time_text(MAX_CROSSING_NS)}, or 20 km"
         )
     _check_rates(scenario)
-    _check_subnet(scenario)
+    if isinstance(scenario.fabric, Subnet):
+        _check_subnet(scenario, scenario.fabric)
+    else:
+        _check_tables(scenario, scenario.fabric)
     _check_traffic(scenario)
     return _fit_ports(scenario)
 
@@ -66,16 +73,17 @@ def _check_rates(scenario: Scenario) -> None:
     hca = scenario.hca
     most_gbps = hca.width * hca.clock_mhz / 1000
     for link in scenario.topology.links:
-        if link.rate and link.rate.gbps > most_gbps:
+        if link.gbps > most_gbps:
+            rate = f"{link.rate} is" if isinstance(link.rate, LinkRate) else "it is"
             raise link.rate_place.error(
-                f"{link.rate} is {link.rate.gbps:.4g} Gb/s, and {hca.width} bits at {hca.clock_mhz:g} MHz "
+                f"{rate} {link.gbps:.4g} Gb/s, and {hca.width} bits at {hca.clock_mhz:g} MHz "
                 f"carry {most_gbps:g}; set a slower topology.rate, or raise the parameter clock_mhz to "
-                f"{math.ceil(link.rate.gbps * 1000 / hca.width)}"
+                f"{math.ceil(link.gbps * 1000 / hca.width)}"
             )
 
 
-def _check_subnet(scenario: Scenario) -> None:
-    topology, subnet = scenario.topology, scenario.subnet
+def _check_subnet(scenario: Scenario, subnet: Subnet) -> None:
+    topology = scenario.topology
     if (handles := scenario.hca.handles) < FIRMWARE_HANDLES:
         raise subnet.place.error(
             f"the parameter handles is {handles}, and the agents need {FIRMWARE_HANDLES}"
@@ -90,22 +98,46 @@ def _check_subnet(scenario: Scenario) -> None:
         raise subnet.place.at("hoq_life").error(f'it must be at most {time_text(longest_ns)}, or "never"')
 
 
+def _check_tables(scenario: Scenario, fabric: Ethernet) -> None:
+    topology = scenario.topology
+    routing = Routing(topology, fabric.pins)
+    for name, place in topology.switches.items():
+        # The hosts' MAC addresses count from 1.
+        needs = {"stations": len(topology.hosts) + 1}
+        if fabric.routed:
+            table = routing.table(name)
+            needs = {"routes": len(table), "hops": sum(map(len, set(table.values())))}
+        for key, count in needs.items():
+            if count > (built := getattr(scenario.switch, key)):
+                raise place.error(
+                    f"the switch {shown(name)} needs {count} {key}, and the parameter {key} is {built}"
+                )
+
+
+def _most_packets(flow: Flow, scenario: Scenario, gbps: float) -> float:
+    packets = max(-(-flow.size // flow.mtu), 1)
+    message_ns = packets * wire_ns(flow.size // packets + BTH.size, scenario.hca, gbps)
+    return packets * min(flow.count or math.inf, flow.duration_ns / message_ns + flow.depth)
+
+
 def _check_traffic(scenario: Scenario) -> None:
     hca = scenario.hca
-    most_flows = min(hca.qps - FIRMWARE_QPS, hca.regions - FIRMWARE_REGIONS)
+    most_flows = min(hca.qps - FIRMWARE_QPS * hca.infiniband, hca.regions - FIRMWARE_REGIONS * hca.infiniband)
+    gbps = {end.device: link.gbps for link in scenario.topology.links for end in link.ends}
     flows: Counter[str] = Counter()
     outstanding: Counter[str] = Counter()
-    packets = buffer_bytes = 0
+    packets, buffer_bytes = 0.0, 0
     for number, flow in enumerate(scenario.flows):
-        packets += flow.packets
-        buffer_bytes += 2 * flow.depth * flow.size
+        packets += _most_packets(flow, scenario, gbps[flow.source])
+        buffer_bytes += flow.depth * flow.size + (flow.scatter or flow.depth * flow.size)
         if number == MAX_FLOWS:
             raise flow.place.error(f"the model and the RTL take up to {MAX_FLOWS:,} flows")
         if packets > MAX_PACKETS:
             raise flow.place.error(f"the model and the RTL take up to {MAX_PACKETS:,} packets, of all flows")
         if buffer_bytes > MAX_BUFFER_BYTES:
             raise flow.place.error(
-                f"the flows' buffers are above the limit of {MAX_BUFFER_BYTES >> 30} GiB; lower size or depth"
+                f"the flows' buffers are above the limit of {MAX_BUFFER_BYTES >> 30} GiB; "
+                "lower size, depth or scatter"
             )
         if flow.operation is Operation.ATOMIC and not hca.atomics:
             raise flow.place.at("operation").error("it needs the parameter atomics, which is off")

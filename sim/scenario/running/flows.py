@@ -1,6 +1,12 @@
 """A flow on a testbed: its RC connection, its messages, and the check of each."""
 
+import itertools
 import math
+import sys
+from array import array
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,9 +16,9 @@ from verbena.sim import verbs
 from verbena.sim.host.memory import Bytes
 from verbena.sim.node import Node
 from verbena.sim.scenario.description import Flow, Operation
-from verbena.sim.subnet.manager import query_path
 
 _LONGEST_TIMEOUT = 31
+_GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 _OPCODES = {
     Operation.WRITE: verbs.WrOpcode.RDMA_WRITE,
     Operation.READ: verbs.WrOpcode.RDMA_READ,
@@ -21,10 +27,22 @@ _OPCODES = {
 }
 
 
+@dataclass(frozen=True)
+class Way:
+    """How a flow's two hosts, by name, reach each other."""
+
+    addresses: Mapping[str, int]
+    """A LID or an IPv4 address."""
+    towards: Mapping[str, verbs.AHAttr]
+    mtu: int
+    pkey: int = 0xFFFF
+
+
 class Host:
     """A node's one PD and CQ for all its flows."""
 
-    def __init__(self, node: Node, completions: int) -> None:
+    def __init__(self, node: Node, completions: int, page_size: int) -> None:
+        self.name, self.page_size = node.name, page_size
         self.node, self.pd, self.cq = node, verbs.PD(node), verbs.CQ(node, completions)
         self.transfers: dict[int, Transfer] = {}
         """By QP number."""
@@ -38,7 +56,7 @@ class Host:
 
 
 class Transfer:
-    """Message `n` has place `n % depth` at both ends.
+    """Message `n` has place `n % depth` at both ends, unless the flow scatters them at its destination.
 
     It is given new random bytes, none of them 0, and its place at the far end is cleared once checked. So
     neither an old message nor a missing byte can pass. An atomic adds 1 to a word, and must find `n` there.
@@ -48,6 +66,9 @@ class Transfer:
         self.flow, self.source, self.destination = flow, source, destination
         self.started = False
         self.verified = 0
+        self.count = flow.count or sys.maxsize
+        """Once its duration is over, the messages that it had posted."""
+        self.latencies_ns = array("d")
         self.finish_ns: float | None = None
         """Of the last message verified."""
         self.error: str | None = None
@@ -55,37 +76,51 @@ class Transfer:
         self._random = np.random.default_rng(seed)
         self.first_psn = int(self._random.integers(1 << PSN_BITS))
         self._posted = self._acknowledged = self._received = self._receives_posted = 0
+        self._posted_ns: deque[float] = deque()
 
         ends = (source, destination)
         self._requester, self._responder = reversed(ends) if flow.operation is Operation.READ else ends
-        self.qps, self.lids = {}, dict.fromkeys(ends, 0)
+        self.qps, self._addresses = {}, dict.fromkeys((source.name, destination.name), 0)
         for host in ends:
             qp = self.qps[host] = verbs.QP(host.pd, host.cq, max_send_wr=flow.depth, max_recv_wr=flow.depth)
             host.transfers[qp.qp_num] = self
-        self._regions = {host: verbs.MR(host.pd, max(flow.depth * flow.size, 1)) for host in ends}
+        self._places, self._strides = dict.fromkeys(ends, flow.depth), dict.fromkeys(ends, 1)
+        if flow.scatter:
+            self._places[destination] = flow.scatter // max(flow.size, 1)
+            self._strides[destination] = _stride(self._places[destination])
+        self._regions = {
+            host: verbs.MR(host.pd, max(self._places[host] * flow.size, 1), page_size=host.page_size)
+            for host in ends
+        }
 
     @property
     def completed(self) -> bool:
-        return self.verified == self.flow.count and not self.error
+        return self.verified == self.count and not self.error
 
     @property
     def ended(self) -> bool:
-        return self.verified == self.flow.count or self.error is not None
+        return self.verified == self.count or self.error is not None
 
-    def connect(self, path_bits: int, timeout_ns: float) -> None:
-        """Asks the manager for the path between the LIDs that end in `path_bits`."""
-        flow = self.flow
+    def target(self, host: Host) -> tuple[int, int]:
+        """The address and QP number in its packets for one of its hosts."""
+        return self._addresses[host.name], self.qps[host].qp_num
+
+    def rate_gbps(self) -> float | None:
+        """What the pacer allows it, if it is running and paced."""
+        rate = self.qps[self.source].query().rate_gbps if self.started and not self.ended else None
+        return rate and round(rate, 3)
+
+    def connect(self, way: Way, timeout_ns: float) -> None:
+        flow, self._addresses = self.flow, dict(way.addresses)
         timeout = _timeout_code(timeout_ns)
         self.timeout_ns = ACK_TIMEOUT_UNIT_NS << timeout if timeout else math.inf
-        path = query_path(self.source.node, dlid=self.destination.node.lid + path_bits, sl=flow.sl)
-        self.lids = {self.source: path.slid | path_bits, self.destination: path.dlid}
         for near, far in ((self.source, self.destination), (self.destination, self.source)):
             self.qps[near].modify(
                 verbs.QpState.INIT,
-                ah_attr=verbs.AHAttr(dlid=self.lids[far], sl=path.sl, src_path_bits=path_bits),
+                ah_attr=way.towards[far.name],
                 dest_qp_num=self.qps[far].qp_num,
-                pkey=path.pkey,
-                path_mtu=min(flow.mtu, path.mtu),
+                pkey=way.pkey,
+                path_mtu=way.mtu,
                 sq_psn=self.first_psn,
                 rq_psn=self.first_psn,
                 timeout=timeout,
@@ -97,14 +132,21 @@ class Transfer:
             self.qps[near].modify(verbs.QpState.RTS)
         self._post_receives()
 
-    def post(self) -> None:
+    def start(self, now_ns: float) -> None:
+        self.started = True
+        self.post(now_ns)
+
+    def post(self, now_ns: float) -> None:
         """Posts all that there is room for."""
+        if self._posted and now_ns >= self.flow.start_ns + self.flow.duration_ns:
+            self.count = self._posted
         if self.started and not self.error:
             self._post_receives()
-            numbers = range(self._posted, min(self.verified + self.flow.depth, self.flow.count))
+            numbers = range(self._posted, min(self.verified + self.flow.depth, self.count))
             if numbers:
                 self.qps[self._requester].post_send([self._request(number) for number in numbers])
                 self._posted = numbers.stop
+                self._posted_ns += [now_ns] * len(numbers)
 
     def complete(self, host: Host, wc: verbs.WC, now_ns: float) -> None:
         if self.error:
@@ -124,22 +166,23 @@ class Transfer:
                 self.error = self._mismatch(self.verified)
                 if not self.error:
                     self.verified, self.finish_ns = self.verified + 1, now_ns
+                    self.latencies_ns.append(now_ns - self._posted_ns.popleft())
 
     def finish(self) -> None:
         """Checks that nothing came twice, or late."""
         if not self.completed:
             return
-        array = self._regions[self.destination].array
+        region = self._regions[self.destination].array
         if self.flow.operation is not Operation.ATOMIC:
-            if array.any():
+            if region.any():
                 self.error = (
-                    f"byte {int(array.argmax())} of the buffer was written after its message completed"
+                    f"byte {int(region.argmax())} of the buffer was written after its message completed"
                 )
-        elif (total := _word(array)) != self.flow.count:
-            self.error = f"the word ends as {total}, after {self.flow.count} atomics"
+        elif (total := _word(region)) != self.count:
+            self.error = f"the word ends as {total}, after {self.count} atomics"
 
     def _post_receives(self) -> None:
-        numbers = range(self._receives_posted, min(self.verified + self.flow.depth, self.flow.count))
+        numbers = range(self._receives_posted, min(self.verified + self.flow.depth, self.count))
         if numbers and self.flow.operation is Operation.SEND:
             receives = [verbs.RecvWR([self._sge(self.destination, n)], wr_id=n) for n in numbers]
             self.qps[self.destination].post_recv(receives)
@@ -168,18 +211,23 @@ class Transfer:
         there[:] = 0
         return None
 
-    def _offset(self, number: int) -> int:
-        return number % self.flow.depth * self.flow.size
+    def _offset(self, host: Host, number: int) -> int:
+        return number * self._strides[host] % self._places[host] * self.flow.size
 
     def _sge(self, host: Host, number: int) -> verbs.SGE:
-        return self._regions[host].sge(self._offset(number), self.flow.size)
+        return self._regions[host].sge(self._offset(host, number), self.flow.size)
 
     def _place(self, host: Host, number: int) -> Bytes:
-        return self._regions[host].array[self._offset(number) :][: self.flow.size]
+        return self._regions[host].array[self._offset(host, number) :][: self.flow.size]
 
 
-def _word(array: Bytes) -> int:
-    return int.from_bytes(array[:ATOMIC_BYTES].tobytes(), "little")
+def _stride(places: int) -> int:
+    """One that visits every place before any again, and never two near each other soon."""
+    return next(n for n in itertools.count(round(places * _GOLDEN_SECTION)) if math.gcd(n, places) == 1)
+
+
+def _word(region: Bytes) -> int:
+    return int.from_bytes(region[:ATOMIC_BYTES].tobytes(), "little")
 
 
 def _timeout_code(ns: float) -> int:

@@ -1,81 +1,55 @@
-"""What is measured on the wires: how busy each is, its credits, and when each flow's payload arrives."""
+"""What is measured on the wires: how busy each is, who pauses it, and when each flow's payload arrives."""
 
+from abc import ABC, abstractmethod
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from verbena.models.spec.headers import BTH, FLOW_CONTROL, ICRC_BYTES, LRH, VCRC_BYTES
+from verbena.models.spec.headers import BTH
 from verbena.models.spec.opcodes import ATOMIC_BYTES, OPCODES, PSN_BITS, Family
-from verbena.models.spec.port import (
-    BLOCK_BYTES,
-    CREDIT_BITS,
-    LINK_PACKET_BYTES,
-    MANAGEMENT_VL,
-    MAX_CREDITS,
-    MAX_OVERHEAD_BYTES,
-)
-from verbena.models.spec.presets import MAX_MTU, Parameters
+from verbena.models.spec.presets import Parameters
 from verbena.sim.engines import Frame, wire_ns
 from verbena.sim.scenario.description import End, Link
 from verbena.sim.scenario.results import Window
 from verbena.sim.scenario.running.flows import Transfer
+from verbena.sim.scenario.running.ladder import Ladder, describe
+from verbena.sim.scenario.running.series import Pauses, Series
 
 WARM_UP = 0.1
 """The share of the time that all flows have in common which is left out of the steady window."""
 
-_LARGEST_BLOCKS = -(-(MAX_MTU + MAX_OVERHEAD_BYTES) // BLOCK_BYTES)
-_OVERHEAD = {
-    code: sum(header.size for header in (LRH, BTH, *opcode.headers)) + ICRC_BYTES + VCRC_BYTES
+_HEADER_BYTES = {
+    code: BTH.size + sum(header.size for header in opcode.headers)
     for code, opcode in OPCODES.items()
-    if opcode.payload
+    if opcode.payload and opcode.family is not Family.CNP
 }
-
-
-class Series:
-    """Amounts, each spread evenly over the time that its packet took."""
-
-    def __init__(self) -> None:
-        self.starts, self.ends, self._amounts = array("d"), array("d"), array("d")
-
-    def add(self, start_ns: float, end_ns: float, amount: float) -> None:
-        self.starts.append(start_ns)
-        self.ends.append(end_ns)
-        self._amounts.append(amount)
-
-    def rate(self, window: Window) -> float:
-        """In a nanosecond."""
-        starts, ends = np.array(self.starts), np.array(self.ends)
-        inside = (ends.clip(max=window.end_ns) - starts.clip(min=window.start_ns)).clip(min=0)
-        return float((inside / (ends - starts) * self._amounts).sum()) / (window.end_ns - window.start_ns)
+_CNPS = {code for code, opcode in OPCODES.items() if opcode.family is Family.CNP}
 
 
 class Channel:
     """One way of a link, named by the port that sends."""
 
     def __init__(self) -> None:
-        self.packets = self.bytes = self.flow_control_packets = 0
+        self.packets = self.bytes = self.flow_control_packets = self.pause_frames = 0
         self.busy: dict[int, Series] = defaultdict(Series)
-        """Wire time, by VL."""
-        self.sent_blocks: Counter[int] = Counter()
-        self.credit_limits: dict[int, int] = {}
-
-    def lacks_credit(self, vl: int) -> bool:
-        if vl not in self.credit_limits:
-            return False
-        left = (self.credit_limits[vl] - self.sent_blocks[vl]) % (1 << CREDIT_BITS)
-        return not _LARGEST_BLOCKS <= left <= MAX_CREDITS
+        """Wire time, by lane."""
+        self.pauses: dict[int, Pauses] = defaultdict(Pauses)
+        """Those that the far end has asked for, by priority."""
+        self.targets: set[tuple[int, int]] = set()
+        """The address and QP number of all that its packets were for."""
 
 
 class Stream:
-    """A flow's packets that carry data."""
+    """A flow's packets that carry data, and its CNPs."""
 
     def __init__(self, transfer: Transfer) -> None:
         self.flow = transfer.flow
         self.packets = self.resent = 0
         self.delivered = Series()
         """Bits of payload on the last link, each counted once and in order."""
+        self.marks_ns, self.cnps_ns = array("d"), array("d")
         self._unsent = self._undelivered = transfer.first_psn
 
     def leave(self, psn: int) -> None:
@@ -91,61 +65,35 @@ class Stream:
             self.delivered.add(start_ns, end_ns, 8 * payload_bytes)
 
 
-class Meters:
-    """Credits are followed from the first, and all else from `start`."""
+class Meters(ABC):
+    """They count from `start` on. Each link layer reads its own headers."""
 
     def __init__(self, links: Sequence[Link], params: Parameters) -> None:
         self.channels = {end: Channel() for link in links for end in link.ends}
         self.streams: dict[Transfer, Stream] = {}
+        self.loaded: dict[tuple[End, int], None] = {}
+        """The ports and lanes that have sent a flow's data, in the order in which they began."""
+        self.ladder = Ladder()
         self.moved_ns = 0.0
-        """When a packet on a data VL last reached the end of a link."""
+        """When a packet on a data lane last reached the end of a link."""
+        self.zero_ns = np.inf
         self._params = params
-        self._by_address: dict[tuple[int, int], Stream] = {}
+        self._forward: dict[tuple[int, int], Stream] = {}
+        self._backward: dict[tuple[int, int], Stream] = {}
         self._cuts: dict[Link, list[float]] = defaultdict(list)
-        self._zero_ns: float | None = None
 
     def start(self, now_ns: float, transfers: Sequence[Transfer]) -> None:
-        self._zero_ns = now_ns
+        self.zero_ns = now_ns
         for transfer in transfers:
-            host = transfer.destination
-            address = transfer.lids[host], transfer.qps[host].qp_num
-            self.streams[transfer] = self._by_address[address] = Stream(transfer)
+            stream = self.streams[transfer] = Stream(transfer)
+            self._forward[transfer.target(transfer.destination)] = stream
+            self._backward[transfer.target(transfer.source)] = stream
 
-    def see(self, link: Link, sender: End, frame: Frame) -> None:
-        data, channel = frame.data, self.channels[sender]
-        counted = self._zero_ns is not None and frame.time_ns >= self._zero_ns
-        if len(data) == LINK_PACKET_BYTES:
-            fields = FLOW_CONTROL.unpack(data[: FLOW_CONTROL.size])
-            channel.flow_control_packets += counted
-            channel.sent_blocks[fields["vl"]] = fields["fctbs"]
-            self.channels[link.far(sender)].credit_limits[fields["vl"]] = fields["fccl"]
-            return
-        if len(data) < LRH.size + BTH.size:
-            return
-        lrh = LRH.unpack(data[: LRH.size])
-        if lrh["vl"] == MANAGEMENT_VL:
-            return
-        channel.sent_blocks[lrh["vl"]] += -(-(4 * lrh["pkt_len"] + VCRC_BYTES) // BLOCK_BYTES)
-        if not counted:
-            return
-        start_ns = frame.time_ns - (self._zero_ns or 0)
-        end_ns = start_ns + wire_ns(len(data), self._params, link.rate.gbps if link.rate else None)
-        self.moved_ns = max(self.moved_ns, end_ns + link.delay_ns)
-        channel.packets += 1
-        channel.bytes += len(data)
-        channel.busy[lrh["vl"]].add(start_ns, end_ns, end_ns - start_ns)
-
-        bth = BTH.unpack(data[LRH.size : LRH.size + BTH.size])
-        stream = self._by_address.get((lrh["dlid"], bth["dest_qp"]))
-        if stream is None or frame.bad or (payload_bytes := _payload_bytes(len(data), bth)) is None:
-            return
-        if sender.device == stream.flow.source:
-            stream.leave(bth["psn"])
-        if link.far(sender).device == stream.flow.destination:
-            stream.arrive(bth["psn"], start_ns, end_ns, payload_bytes)
+    @abstractmethod
+    def see(self, link: Link, sender: End, frame: Frame) -> None: ...
 
     def cut(self, link: Link, now_ns: float) -> None:
-        self._cuts[link].append(now_ns - (self._zero_ns or 0))
+        self._cuts[link].append(now_ns - self.zero_ns)
 
     def cut_off(self, link: Link) -> int:
         """The packets that were on a link when it went down."""
@@ -158,20 +106,65 @@ class Meters:
 
     def window(self) -> Window | None:
         """The time in which every flow was delivering, after a warm-up. Failing that, all the traffic's."""
-        series = [stream.delivered for stream in self.streams.values()]
-        spans = [(each.starts[0], each.ends[-1]) for each in series if each.starts]
+        spans = self._spans()
         if not spans:
             return None
         starts, ends = zip(*spans, strict=True)
-        if len(spans) == len(series) and max(starts) < min(ends):
+        if len(spans) == len(self.streams) and max(starts) < min(ends):
             start_ns = max(starts) + WARM_UP * (min(ends) - max(starts))
             return Window(start_ns=start_ns, end_ns=min(ends), steady=True)
         return Window(start_ns=min(starts), end_ns=max(ends), steady=False)
 
+    def chosen_window(self, start_ns: float, end_ns: float) -> Window:
+        covering = sum(first <= start_ns and end_ns <= last for first, last in self._spans())
+        return Window(start_ns=start_ns, end_ns=end_ns, steady=covering == len(self.streams), chosen=True)
+
+    def _spans(self) -> list[tuple[float, float]]:
+        series = (stream.delivered for stream in self.streams.values())
+        return [(each.starts[0], each.ends[-1]) for each in series if each.starts]
+
+    def _times(self, link: Link, frame: Frame) -> tuple[float, float]:
+        """Those of its first and last bits at the sender."""
+        start_ns = frame.time_ns - self.zero_ns
+        return start_ns, start_ns + wire_ns(len(frame.data), self._params, link.gbps)
+
+    def _count(
+        self, link: Link, sender: End, frame: Frame, lane: int, address: int, transport: slice, marked: bool
+    ) -> None:
+        """`transport` is the part of the frame from the BTH to the end of the padding."""
+        channel, (start_ns, end_ns) = self.channels[sender], self._times(link, frame)
+        self.moved_ns = max(self.moved_ns, end_ns + link.delay_ns)
+        channel.packets += 1
+        channel.bytes += len(frame.data)
+        channel.busy[lane].add(start_ns, end_ns, end_ns - start_ns)
+
+        body = transport.start + BTH.size
+        bth = BTH.unpack(frame.data[transport.start : body])
+        channel.targets.add(target := (address, bth["dest_qp"]))
+        forward = self._forward.get(target)
+        stream = forward or self._backward.get(target)
+        if self.ladder.open:
+            what = describe(bth, frame.data[body], stream.flow.name if stream else None, marked)
+            self.ladder.add(link, sender, start_ns, end_ns, len(frame.data), what)
+        if stream is None or frame.bad:
+            return
+        flow = stream.flow
+        if bth["opcode"] in _CNPS and sender.device in (flow.source, flow.destination):
+            stream.cnps_ns.append(start_ns)
+        arrives = link.far(sender).device == flow.destination
+        if marked and arrives:
+            stream.marks_ns.append(start_ns)
+        if forward and (payload_bytes := _payload_bytes(transport.stop - transport.start, bth)) is not None:
+            self.loaded[sender, lane] = None
+            if sender.device == flow.source:
+                stream.leave(bth["psn"])
+            if arrives:
+                stream.arrive(bth["psn"], start_ns, end_ns, payload_bytes)
+
 
 def _payload_bytes(length: int, bth: dict[str, int]) -> int | None:
     """None if it is not of a kind that carries a flow's data."""
-    if bth["opcode"] in _OVERHEAD:
-        return length - _OVERHEAD[bth["opcode"]] - bth["pad"]
+    if bth["opcode"] in _HEADER_BYTES:
+        return length - _HEADER_BYTES[bth["opcode"]] - bth["pad"]
     opcode = OPCODES.get(bth["opcode"])
     return ATOMIC_BYTES if opcode and opcode.family is Family.ATOMIC else None

@@ -1,101 +1,144 @@
-"""A scenario's topology on a testbed, with its managers and its faults."""
+"""A scenario's topology on a testbed, with its faults: all that the two link layers have in common."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, ClassVar
 
-from verbena.models.spec.port import PortState
 from verbena.models.spec.presets import MAX_FRAME_BYTES
 from verbena.sim.engines import Frame, wire_ns
 from verbena.sim.node import Node
-from verbena.sim.port import Port
-from verbena.sim.scenario.description import End, Fault, Link, LinkChange, ManagerKill, Noise, Scenario
-from verbena.sim.scenario.running.fit import Fit, crossing_ns, life_code
+from verbena.sim.scenario.description import End, Fault, Flow, Freeze, Link, LinkChange, Noise, Scenario
+from verbena.sim.scenario.recording import QueueSeries
+from verbena.sim.scenario.results import ManagerResult
+from verbena.sim.scenario.running.fit import Fit, crossing_ns
+from verbena.sim.scenario.running.flows import Way
 from verbena.sim.scenario.running.meters import Meters
-from verbena.sim.subnet.manager import SubnetManager
-from verbena.sim.subnet.manager.settings import Settings
 from verbena.sim.testbed import Testbed
 from verbena.sim.wires import Wire
 from verbena.sim.wires.rules import Rule
 
-_TOP_PRIORITY = 15
-_SWITCH_PARAMETERS = ("ports", "lanes", "buffer_kib", "lids", "groups")
-"""The others are the testbed's."""
+Lane = tuple[End, int]
+"""A VL or traffic class of a port."""
+
+_OF_THE_TESTBED = ("infiniband", "width", "clock_mhz", "link_gbps")
 
 
-class Network:
+@dataclass(frozen=True)
+class Words:
+    """What a link layer calls things."""
+
+    flow_control: str
+    blocked: str
+    lane: str
+
+
+class Network(ABC):
+    WORDS: ClassVar[Words]
+    DROPS: ClassVar[tuple[str, ...]]
+    """The counters of packets that a port or an HCA has dropped."""
+
+    meters: Meters
+    settling_ns: float
+    """Once wires that lose nothing have been quiet so long, flow control has had its say."""
+    holding_bytes: int
+    """About the most of one flow that can be on its way."""
+    lifetime_ns = math.inf
+    """After so long the switches discard what is stuck."""
+    paced = False
+
     def __init__(self, testbed: Testbed, scenario: Scenario, fit: Fit, captures: Mapping[Link, Path]) -> None:
-        topology, self._subnet, self._testbed = scenario.topology, scenario.subnet, testbed
-        self.meters = Meters(topology.links, scenario.hca)
-        self.managers: dict[str, SubnetManager] = {}
+        topology, self._scenario, self._testbed = scenario.topology, scenario, testbed
         self.crossing_ns = crossing_ns(topology)
-        self.nodes = {name: testbed.add_node(name) for name in topology.hosts}
-        build = {name: getattr(fit.switch, name) for name in _SWITCH_PARAMETERS}
-        self.switches = {name: testbed.add_switch(name, **build) for name in topology.switches}
+        self.frozen: set[str] = set()
+        self.nodes = {name: self._add_node(name) for name in topology.hosts}
+        build = {name: value for name, value in vars(fit.switch).items() if name not in _OF_THE_TESTBED}
+        self.switches: dict[str, Any] = {
+            name: testbed.add_switch(name, **build) for name in topology.switches
+        }
 
-        self.ports: dict[End, Port] = {End(name, 1): node.port for name, node in self.nodes.items()}
+        self.ports: dict[End, Any] = {End(name, 1): node.port for name, node in self.nodes.items()}
         self.ports |= {end: self.switches[end.device].port(number) for end, number in fit.ports.items()}
         self._ends = {port: end for end, port in self.ports.items()}
         self.links = {end: link for link in topology.links for end in link.ends}
         self.wires: dict[Link, Wire] = {}
         for link in topology.links:
-            a, b = (self.ports[end] for end in link.ends)
-            wire = testbed.connect(a, b, delay_ns=link.delay_ns, rate=link.rate, activate=False)
+            wire = self.wires[link] = self._connect(link)
             wire._listen(partial(self._see, link))
             if link in captures:
                 wire.tap(captures[link])
-            self.wires[link] = wire
-        slowest_gbps = min(wire.gbps for wire in self.wires.values())
-        self.packet_ns = wire_ns(MAX_FRAME_BYTES, scenario.hca, slowest_gbps)
+        for name, host in scenario.hosts.items():
+            if host.miss_limit:
+                self.nodes[name].limit_misses(host.miss_limit)
+        self.packet_ns = wire_ns(MAX_FRAME_BYTES, scenario.hca, min(link.gbps for link in topology.links))
         """The longest that a packet takes on any link."""
         self._losses: dict[Link, list[float]] = defaultdict(list)
         self._corruptions: dict[int, dict[Link, Rule]] = {}
 
-    def bring_up(self) -> None:
-        """Starts the managers, and waits for the first. Raises WaitError."""
-        subnet = self._subnet
-        # An SMP may wait behind a few packets at each end, and behind one in each switch, both ways.
-        patience_ns = 4 * self.crossing_ns + 2 * (6 + len(self.switches)) * self.packet_ns
-        for rank, host in enumerate(subnet.managers):
-            self.managers[host] = SubnetManager(
-                self.nodes[host],
-                priority=_TOP_PRIORITY - rank,
-                routing=subnet.routing,
-                lmc=subnet.lmc,
-                vls=subnet.vls,
-                sl_to_vl=subnet.sl_to_vl,
-                low=subnet.low,
-                high=subnet.high,
-                high_limit=subnet.high_limit,
-                hoq_life=life_code(subnet.hoq_life_ns),
-                poll_ns=subnet.poll_ns or Settings.poll_ns,
-                timeout_ns=max(Settings.timeout_ns, patience_ns),
-            )
-            self.managers[host].wait_until_up()
+    @abstractmethod
+    def bring_up(self) -> list[str]:
+        """Makes it ready for traffic, and returns any warnings. Raises WaitError."""
 
-    def route(self, source: str, dlid: int) -> Iterator[End]:
-        """The ports that a packet leaves by, as far as the switches' tables now take it."""
+    @abstractmethod
+    def way(self, flow: Flow) -> Way:
+        """Raises WaitError if there is none."""
+
+    @abstractmethod
+    def blocked(self, lane: Lane) -> bool:
+        """Whether flow control keeps it from sending."""
+
+    @abstractmethod
+    def recovery_ns(self, loss: float) -> float:
+        """The time in which flow control gets over a wire's losses."""
+
+    @abstractmethod
+    def queues(self, lane: Lane) -> list[QueueSeries]:
+        """Those that fill when a lane has too much to send, with no samples yet."""
+
+    @abstractmethod
+    def sample(self, queues: list[QueueSeries]) -> None:
+        """Adds to each how it stands now."""
+
+    def timers_ns(self) -> list[float]:
+        """Times for which the link layer's own timers may keep the wires quiet."""
+        return [self.recovery_ns(wire.loss) for wire in self.wires.values()]
+
+    def alarms(self) -> list[str]:
+        """What its watchdogs are now doing."""
+        return []
+
+    def managers(self) -> list[ManagerResult]:
+        return []
+
+    def troubles(self) -> dict[str, list[str]]:
+        """What may explain a failure, and the links or hosts concerned."""
+        corrupting = {link for rules in self._corruptions.values() for link in rules}
+        return {
+            "down": [link.name for link, wire in self.wires.items() if not wire.up],
+            "losing packets": [link.name for link, wire in self.wires.items() if wire.loss],
+            "corrupting packets": [link.name for link in self.wires if link in corrupting],
+            "frozen": sorted(self.frozen),
+        }
+
+    def route(self, source: str, destination: str, target: tuple[int, int]) -> Iterator[End]:
+        """The ports by which a packet for an address and QP leaves, as far as the switches now take it."""
         end: End | None = End(source, 1)
         for _ in range(len(self.switches) + 1):
             if end is None:
                 return
             yield end
-            switch = self.switches.get(self.links[end].far(end).device)
-            end = self._ends.get(switch.port(switch.routes.get(dlid, 0))) if switch else None
+            device = self.far(end).device
+            end = self._exit(device, destination, target) if device in self.switches else None
 
-    def inactive(self) -> list[Link]:
-        """Those that are up, and wait for a manager."""
-        return [
-            link
-            for link, wire in self.wires.items()
-            if wire.up and any(port.state is not PortState.ACTIVE for port in wire.ends)
-        ]
+    def far(self, end: End) -> End:
+        return self.links[end].far(end)
 
-    def corrupting(self) -> list[Link]:
-        noisy = {link for rules in self._corruptions.values() for link in rules}
-        return [link for link in self.wires if link in noisy]
+    def lane_name(self, lane: Lane) -> str:
+        return f"{lane[0]} {self.WORDS.lane}{lane[1]}"
 
     def begin(self, fault: Fault) -> None:
         match fault:
@@ -104,8 +147,9 @@ class Network:
             case LinkChange(link=link):
                 self.wires[link].cut()
                 self.meters.cut(link, self._testbed.now_ns)
-            case ManagerKill(host=host):
-                self.managers[host].kill()
+            case Freeze(host=host):
+                self.nodes[host].memory.freeze()
+                self.frozen.add(host)
             case Noise(corrupts=True):
                 self._corruptions[id(fault)] = {
                     link: self.wires[link].corrupt(count=None, chance=fault.probability)
@@ -116,18 +160,29 @@ class Network:
                     self._losses[link].append(fault.probability)
                     self._set_loss(link)
 
-    def end(self, noise: Noise) -> None:
-        if noise.corrupts:
-            for rule in self._corruptions.pop(id(noise)).values():
+    def end(self, fault: Noise | Freeze) -> None:
+        if isinstance(fault, Freeze):
+            self.nodes[fault.host].memory.thaw()
+            self.frozen.remove(fault.host)
+        elif fault.corrupts:
+            for rule in self._corruptions.pop(id(fault)).values():
                 rule.remove()
         else:
-            for link in noise.links:
-                self._losses[link].remove(noise.probability)
+            for link in fault.links:
+                self._losses[link].remove(fault.probability)
                 self._set_loss(link)
+
+    def _add_node(self, name: str) -> Node:
+        return self._testbed.add_node(name)
+
+    @abstractmethod
+    def _connect(self, link: Link) -> Wire: ...
+
+    @abstractmethod
+    def _exit(self, switch: str, destination: str, target: tuple[int, int]) -> End | None: ...
 
     def _set_loss(self, link: Link) -> None:
         self.wires[link].loss = 1 - math.prod(1 - chance for chance in self._losses[link])
 
-    def _see(self, link: Link, sender: Node | Port | None, frame: Frame) -> None:
-        assert sender is not None
+    def _see(self, link: Link, sender: object, frame: Frame) -> None:
         self.meters.see(link, self._ends[sender.port if isinstance(sender, Node) else sender], frame)

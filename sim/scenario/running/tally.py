@@ -1,34 +1,28 @@
 """Fills in the results from the meters and the devices' counters."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
-from verbena.sim.scenario.description import End, Flow, Link, Subnet
+import numpy as np
+
+from verbena.models.spec.rates import LinkRate
+from verbena.sim.scenario.description import End, Flow, Link
 from verbena.sim.scenario.results import (
     DirectionResult,
     FlowResult,
     LinkResult,
-    ManagerResult,
     PortResult,
     Results,
-    Window,
 )
 from verbena.sim.scenario.running.flows import Transfer
 from verbena.sim.scenario.running.meters import Channel, Meters
 from verbena.sim.scenario.running.network import Network
+from verbena.sim.scenario.running.series import paused
 
 Counts = dict[End, dict[str, int]]
 
-DROPS = (
-    "port_rcv_inactive",
-    "port_rcv_errors",
-    "excessive_buffer_overrun_errors",
-    "port_rcv_switch_relay_errors",
-    "port_xmit_discards",
-    "port_xmit_constraint_errors",
-)
-"""A packet that comes marked bad has been counted already, by the switch that marked it."""
-
+_PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p999": 99.9, "max": 100}
 _DIGITS = 5
 _COUNTER_BITS = 32
 
@@ -41,26 +35,36 @@ def counters(network: Network) -> Counts:
     }
 
 
-def flow_before(flow: Flow, subnet: Subnet) -> FlowResult:
-    same = ("name", "source", "destination", "operation", "sl", "size", "count", "start_ns")
-    return FlowResult(vl=subnet.sl_to_vl[flow.sl], **{name: getattr(flow, name) for name in same})
+def flow_before(flow: Flow, infiniband: bool) -> FlowResult:
+    same = ("name", "source", "destination", "operation", "size", "count", "start_ns")
+    sl, priority = (flow.level, None) if infiniband else (None, flow.level)
+    return FlowResult(sl=sl, priority=priority, vl=flow.lane, **{name: getattr(flow, name) for name in same})
 
 
 def flows(results: Results, meters: Meters, transfers: Sequence[Transfer]) -> None:
-    window = results.window = meters.window()
+    window = results.window
     for row, transfer in zip(results.per_flow, transfers, strict=True):
         stream = meters.streams[transfer]
         if transfer.ended:
             row.status, row.error = "completed" if transfer.completed else "failed", transfer.error
         row.messages, row.bytes = transfer.verified, transfer.verified * row.size
         row.data_packets, row.resent_packets = stream.packets, stream.resent
+        row.ecn_marks, row.cnps = len(stream.marks_ns), len(stream.cnps_ns)
         if transfer.finish_ns is not None:
             row.goodput_gbps = round(8 * row.bytes / (transfer.finish_ns - row.start_ns), _DIGITS)
             row.finish_ns = round(transfer.finish_ns, _DIGITS) if transfer.completed else None
-        if window and window.steady:
+            latencies = np.percentile(
+                transfer.latencies_ns, list(_PERCENTILES.values()), method="inverted_cdf"
+            )
+            for name, ns in zip(_PERCENTILES, latencies.round(1).tolist(), strict=True):
+                setattr(row, f"latency_{name}_ns", ns)
+        if window and (window.steady or window.chosen):
             row.steady_gbps = round(stream.delivered.rate(window), _DIGITS)
     results.flows_completed = sum(transfer.completed for transfer in transfers)
     results.data_packets = sum(row.data_packets for row in results.per_flow)
+    rates = np.array([row.steady_gbps or 0 for row in results.per_flow])
+    if rates.any():
+        results.jain_index = round(float(rates.sum() ** 2 / (len(rates) * (rates**2).sum())), _DIGITS)
 
 
 def ports(results: Results, network: Network, before: Counts) -> None:
@@ -69,15 +73,13 @@ def ports(results: Results, network: Network, before: Counts) -> None:
             name: (n - before.get(end, {}).get(name, 0)) % (1 << _COUNTER_BITS) for name, n in now.items()
         }
         node = network.nodes.get(end.device)
-        results.per_port.append(
-            PortResult(device=end.device, port=end.port, lid=node.lid if node else None, counters=rises)
-        )
-        results.drops += sum(rises[name] for name in DROPS)
+        lid = node.lid if node and node.params.infiniband else None
+        results.per_port.append(PortResult(device=end.device, port=end.port, lid=lid, counters=rises))
+        results.drops += sum(rises.get(name, 0) for name in network.DROPS)
         results.retransmits += rises.get("retransmitted_pkts", 0)
-    results.managers = [
-        ManagerResult(host=host, state=manager.state.name.lower(), sweeps=manager.sweeps)
-        for host, manager in network.managers.items()
-    ]
+        results.ecn_marks += rises.get("tx_ecn_marks", 0)
+        results.cnps += rises.get("np_cnp_sent", 0)
+    results.managers = network.managers()
 
 
 def links(results: Results, network: Network, captures: Mapping[Link, Path]) -> None:
@@ -87,18 +89,25 @@ def links(results: Results, network: Network, captures: Mapping[Link, Path]) -> 
         results.per_link.append(
             LinkResult(
                 name=link.name,
-                rate=str(link.rate) if link.rate else None,
+                ends=[asdict(end) for end in link.ends],
+                rate=str(link.rate) if isinstance(link.rate, LinkRate) else None,
                 gbps=wire.gbps,
                 delay_ns=link.delay_ns,
                 up=wire.up,
                 lost_packets=lost,
                 capture=captures[link].name if link in captures else None,
-                directions=[_direction(link, end, channels[end], results.window) for end in link.ends],
+                directions=[_direction(link, end, channels[end], results) for end in link.ends],
             )
         )
+    ways = [way for link in results.per_link for way in link.directions]
+    results.pause_frames = sum(way.pause_frames for way in ways)
+    results.pause_ns = round(sum(way.paused_ns for way in ways), 1)
+    if results.window:
+        results.window_pause_ns = round(sum(way.window_paused_ns or 0 for way in ways), 1)
 
 
-def _direction(link: Link, sender: End, channel: Channel, window: Window | None) -> DirectionResult:
+def _direction(link: Link, sender: End, channel: Channel, results: Results) -> DirectionResult:
+    window, pauses = results.window, paused(channel.pauses.values())
     by_vl = {vl: channel.busy[vl].rate(window) for vl in sorted(channel.busy)} if window else {}
     return DirectionResult(
         sender=str(sender),
@@ -108,4 +117,7 @@ def _direction(link: Link, sender: End, channel: Channel, window: Window | None)
         utilisation=round(sum(by_vl.values()), _DIGITS) if window else None,
         vl_utilisation={str(vl): round(share, _DIGITS) for vl, share in by_vl.items()},
         flow_control_packets=channel.flow_control_packets,
+        pause_frames=channel.pause_frames,
+        paused_ns=round(pauses.total(0, results.duration_ns or 0), 1),
+        window_paused_ns=round(pauses.total(window.start_ns, window.end_ns), 1) if window else None,
     )

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from verbena.models.spec.presets import MAX_MTU
-from verbena.sim.scenario.description import Flow, Noise, Operation, Scenario
+from verbena.sim.scenario.description import Fault, Flow, Freeze, Noise, Operation, Scenario
 from verbena.sim.scenario.results import Outcome
 from verbena.sim.scenario.running.flows import Host, Transfer
-from verbena.sim.scenario.running.network import Network
-from verbena.sim.scenario.running.stalls import Lane, Watch
+from verbena.sim.scenario.running.network import Lane, Network
+from verbena.sim.scenario.running.recorder import Recorder
+from verbena.sim.scenario.running.stalls import Watch
 from verbena.sim.scenario.units import time_text
 from verbena.sim.testbed import Testbed
 
@@ -38,18 +39,22 @@ class Traffic:
         depths: Counter[str] = Counter()
         for flow in scenario.flows:
             depths.update({flow.source: flow.depth, flow.destination: flow.depth})
-        self._hosts = {name: Host(network.nodes[name], depth) for name, depth in depths.items()}
+        self._hosts = {
+            name: Host(network.nodes[name], depth, scenario.hosts[name].page_size)
+            for name, depth in depths.items()
+        }
         self.transfers = [
             Transfer(flow, self._hosts[flow.source], self._hosts[flow.destination], (scenario.seed, number))
             for number, flow in enumerate(scenario.flows)
         ]
-        self._watch = Watch(network, scenario, self.transfers)
+        self._watch = Watch(network, scenario.time_limit_ns, self.transfers)
+        self.recorder = Recorder(network, scenario, self.transfers)
 
-        events = [(each.flow.start_ns, partial(_start, each)) for each in self.transfers]
+        events = [(each.flow.start_ns, partial(self._start, each)) for each in self.transfers]
         for fault in scenario.faults:
-            events.append((fault.at_ns, partial(network.begin, fault)))
-            if isinstance(fault, Noise) and fault.until_ns < math.inf:
-                events.append((fault.until_ns, partial(network.end, fault)))
+            events.append((fault.at_ns, partial(self._begin, fault)))
+            if isinstance(fault, Noise | Freeze) and fault.until_ns < math.inf:
+                events.append((fault.until_ns, partial(self._end, fault)))
         self._events = deque(sorted(events, key=lambda event: event[0]))
 
     @property
@@ -58,24 +63,22 @@ class Traffic:
 
     def connect(self) -> None:
         """Raises WaitError if the manager gives no path."""
-        arrivals: Counter[str] = Counter()
         usual_ns = self._usual_timeout_ns()
         for each in self.transfers:
-            # The flows to a host take its LIDs in turn, and so its routes.
-            path_bits = arrivals[each.flow.destination] % (1 << self._scenario.subnet.lmc)
-            arrivals[each.flow.destination] += 1
-            each.connect(path_bits, each.flow.ack_timeout_ns or usual_ns)
+            each.connect(self._network.way(each.flow), each.flow.ack_timeout_ns or usual_ns)
 
     def run(self, progress: Progress) -> Ending:
         testbed, limit_ns = self._testbed, self._scenario.time_limit_ns
         self._zero_ns = testbed.now_ns
         self._network.meters.start(self._zero_ns, self.transfers)
         # Times are compared on the testbed's clock, so that rounding cannot keep one from coming.
-        look_ns, look_every_ns = self._zero_ns, self._watch.settling_ns
+        look_ns, look_every_ns = self._zero_ns, self._network.settling_ns
         while True:
             while self._events and self._zero_ns + self._events[0][0] <= testbed.now_ns:
                 self._events.popleft()[1]()
                 self._stirred_ns = self.now_ns
+            if testbed.now_ns >= self._zero_ns + self.recorder.due_ns:
+                self.recorder.sample(max(self.now_ns, self.recorder.due_ns))
             testbed._resume()
             changed = self._serve()
             if changed or testbed.now_ns >= look_ns:
@@ -89,7 +92,7 @@ class Traffic:
                 if not self._events and (ending := self._stuck()):
                     return ending
                 look_ns = testbed.now_ns + max(look_every_ns, self._quiet_ns / 8)
-            testbed._advance(min(next_event_ns, look_ns))
+            testbed._advance(min(next_event_ns, look_ns, self._zero_ns + self.recorder.due_ns))
 
     def check_buffers(self) -> str | None:
         """After the run. Tells of any stray access to memory."""
@@ -102,11 +105,22 @@ class Traffic:
         )
         return next(strays, None)
 
+    def _start(self, transfer: Transfer) -> None:
+        transfer.start(self.now_ns)
+
+    def _begin(self, fault: Fault) -> None:
+        self.recorder.note(self.now_ns, str(fault))
+        self._network.begin(fault)
+
+    def _end(self, fault: Noise | Freeze) -> None:
+        self.recorder.note(self.now_ns, f"end of the {fault}")
+        self._network.end(fault)
+
     def _serve(self) -> bool:
         """Tells whether there were completions."""
         moved = {transfer: None for host in self._hosts.values() for transfer in host.poll(self.now_ns)}
         for transfer in moved:
-            transfer.post()
+            transfer.post(self.now_ns)
             self._stirred_ns = self.now_ns
         return bool(moved)
 
@@ -116,10 +130,10 @@ class Traffic:
 
     def _stuck(self) -> Ending | None:
         quiet_ns = self._quiet_ns
-        if quiet_ns < self._watch.settling_ns:
+        if quiet_ns < self._network.settling_ns:
             return None
         if not self._watch.awaits_lifetime and (cycle := self._watch.deadlock(quiet_ns)):
-            return _deadlocked(cycle)
+            return self._deadlocked(cycle)
         if quiet_ns < self._watch.patience_ns():
             return None
         return self._blamed(Outcome.STALLED, f"no packet has moved for {time_text(quiet_ns)}")
@@ -131,46 +145,35 @@ class Traffic:
 
     def _blamed(self, outcome: Outcome, headline: str) -> Ending:
         """Adds what may explain it."""
-        quiet_ns, wires = self.now_ns - self._network.meters.moved_ns, self._network.wires
+        network = self._network
+        quiet_ns = self.now_ns - network.meters.moved_ns
         if cycle := self._watch.deadlock(quiet_ns):
-            return _deadlocked(cycle)
+            return self._deadlocked(cycle)
         facts = {
             "failed": [f"{each.flow.name} ({each.error})" for each in self.transfers if each.error],
             "unfinished": [_unfinished(each) for each in self.transfers if not each.ended],
-            "down": [link.name for link, wire in wires.items() if not wire.up],
-            "waiting for a manager": [link.name for link in self._network.inactive()],
-            "losing packets": [link.name for link, wire in wires.items() if wire.loss],
-            "corrupting packets": [link.name for link in self._network.corrupting()],
-            "without credit": [_lane(lane) for lane in self._watch.starved(quiet_ns)],
+            **network.troubles(),
+            network.WORDS.blocked: [network.lane_name(lane) for lane in self._watch.blocked(quiet_ns)],
         }
         parts = [headline, *(f"{what}: {_some(names)}" for what, names in facts.items() if names)]
         return Ending(outcome, "; ".join(filter(None, parts)))
 
+    def _deadlocked(self, cycle: list[Lane]) -> Ending:
+        kind, ports = self._network.WORDS.flow_control, map(self._network.lane_name, [*cycle, cycle[0]])
+        reason = f"{kind} deadlock, in which each port waits for the next: {' -> '.join(ports)}"
+        return Ending(Outcome.DEADLOCK, reason, cycle)
+
     def _usual_timeout_ns(self) -> float:
         """Twice what it takes all that the flows can have on their way to cross the slowest link."""
         scenario, network = self._scenario, self._network
-        queued = sum(_queued_bytes(flow, scenario.hca.tx_buffer_kib) for flow in scenario.flows)
+        queued = sum(_queued_bytes(flow, network.holding_bytes) for flow in scenario.flows)
         return max(2 * (queued / MAX_MTU * network.packet_ns + 2 * network.crossing_ns), LEAST_TIMEOUT_NS)
 
 
-def _start(transfer: Transfer) -> None:
-    transfer.started = True
-    transfer.post()
-
-
-def _queued_bytes(flow: Flow, tx_buffer_kib: int) -> int:
+def _queued_bytes(flow: Flow, holding_bytes: int) -> int:
     """A READ's timer runs from its request on, however many others its responder has to answer first."""
     posted = flow.depth * flow.size
-    return posted if flow.operation is Operation.READ else min(posted, 2 * tx_buffer_kib * 1024)
-
-
-def _deadlocked(cycle: list[Lane]) -> Ending:
-    ports = " -> ".join(map(_lane, [*cycle, cycle[0]]))
-    return Ending(Outcome.DEADLOCK, f"credit deadlock, in which each port waits for the next: {ports}", cycle)
-
-
-def _lane(lane: Lane) -> str:
-    return f"{lane[0]} VL{lane[1]}"
+    return posted if flow.operation is Operation.READ else min(posted, holding_bytes)
 
 
 def _unfinished(transfer: Transfer) -> str:
@@ -178,7 +181,8 @@ def _unfinished(transfer: Transfer) -> str:
     if not transfer.started:
         return f"{flow.name} (not started)"
     never = ", with no ACK timeout" if transfer.timeout_ns == math.inf else ""
-    return f"{flow.name} ({transfer.verified} of {flow.count} messages{never})"
+    of = f" of {flow.count}" if flow.count else ""
+    return f"{flow.name} ({transfer.verified}{of} messages{never})"
 
 
 def _some(names: Iterable[str]) -> str:
