@@ -14,6 +14,7 @@ from verbena.sim.errors import InputError
 from verbena.sim.pcap import judges
 from verbena.sim.pcap.check import MAX_FAULTS_LISTED, Checked, check
 from verbena.sim.pcap.flows import Tally
+from verbena.sim.pcap.pauses import PauseTally
 
 app = typer.Typer(help="Check a capture, or replay it into an HCA.", rich_markup_mode=None)
 
@@ -30,7 +31,7 @@ def check_command(
     waves: Waves = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check every CRC, and tell for each QP of gaps, NAKs, retransmissions and CNPs.
+    """Check every CRC, and tell of pauses and, for each QP, of gaps, NAKs, retransmissions, marks and CNPs.
 
     The status is 1 if a CRC is bad or a packet is malformed.
     """
@@ -38,12 +39,12 @@ def check_command(
     with judges.rtl(waves) if engine is Engine.RTL else judges.model() as judge:
         result = check(file, judge)
     if as_json:
-        _print_json(
-            engine, asdict(result.counts), result.warnings, qps=_qps(result), faults=_list(result.faults)
-        )
+        lists = {"qps": _qps(result), "pauses": _pauses(result), "faults": _list(result.faults)}
+        _print_json(engine, asdict(result.counts), result.warnings, **lists)
     else:
         _print_counts(engine, asdict(result.counts))
         _print_qps(result)
+        _print_pauses(result)
         _print_frames("fault", result.faults, result.faulty_frames)
     _finish(result.warnings, good=not result.faulty_frames)
 
@@ -94,6 +95,11 @@ def _qps(result: Checked) -> list[dict[str, object]]:
     ]
 
 
+def _pauses(result: Checked) -> list[dict[str, object]]:
+    rows = result.pauses.rows.items()
+    return [{"source": source, "priority": priority, **asdict(tally)} for (source, priority), tally in rows]
+
+
 def _print_json(engine: Engine, counts: Mapping[str, int], warnings: list[str], **details: object) -> None:
     common.print_json({"engine": engine.value, **counts, **details, "warnings": warnings})
 
@@ -117,6 +123,19 @@ def _print_qps(result: Checked) -> None:
         )
     if len(flows) > _MAX_ROWS:
         typer.echo(f"and {len(flows) - _MAX_ROWS:,} more QPs, which --json lists")
+
+
+def _print_pauses(result: Checked) -> None:
+    rows = [
+        [source, "all" if priority is None else str(priority), *(f"{count:,}" for count in astuple(tally))]
+        for (source, priority), tally in sorted(result.pauses.rows.items(), key=lambda item: -item[1].pauses)
+    ]
+    if rows:
+        typer.echo()
+        headings = ["paused by", ">priority", *(f">{field.name}" for field in fields(PauseTally))]
+        common.print_table(headings, rows[:_MAX_ROWS])
+    if len(rows) > _MAX_ROWS:
+        typer.echo(f"and {len(rows) - _MAX_ROWS:,} more, which --json lists")
 
 
 def _print_frames(heading: str, frames: Sequence[tuple[int, str]], total: int) -> None:

@@ -9,10 +9,10 @@ from verbena.models.spec.congestion import NOTIFY
 from verbena.models.spec.ethernet import MAX_LANES, PRIORITIES
 from verbena.sim.dcb.checks import members, table
 from verbena.sim.errors import InputError
+from verbena.sim.net.lldp import WHOLE_LINK
 from verbena.sim.verbs.priorities import DSCPS, PriorityMaps
 
 CNP_PRIORITY = NOTIFY.record.decode(NOTIFY.reset())["priority"]
-WHOLE_LINK = 100
 
 
 @dataclass(frozen=True)

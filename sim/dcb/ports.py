@@ -6,6 +6,8 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from verbena.models.spec import ethernet, ethernet_switch, registers
 from verbena.models.spec.codes import QpState
@@ -26,10 +28,26 @@ MOST_LEVEL_BYTES = (ethernet_switch.NO_MARKING - 1) * BLOCK_BYTES
 """Thresholds have 16 bits, and the highest value means none."""
 _ALPHA_CODES = {2.0 ** (code - ethernet.ALPHA_ONE): code for code in range(1, 16)}
 _DSCPS_IN_A_WORD = 8
+_SPARE_WEIGHT = ethernet.LANE_SHARE.record.decode(ethernet.LANE_SHARE.reset())["weight"]
+"""Of a lane that no priority is in. A QP may still be, and should not starve."""
 
 
 class LosslessWarning(UserWarning):
     """A port has been given settings with which it may drop frames of a lossless priority."""
+
+
+class Setting(NamedTuple):
+    """The arguments of `set_classes`."""
+
+    classes: Classes
+    mtu: int = MAX_MTU
+    length_m: float | None = None
+    xoff: int | None = None
+    alpha: float | None = None
+
+
+given: WeakKeyDictionary[EthernetPort, Setting] = WeakKeyDictionary()
+"""What each port was last given by its user, as opposed to by DCBX."""
 
 
 def set_classes(
@@ -46,9 +64,10 @@ def set_classes(
     `mtu` is the largest payload on the link, in any priority. `xoff` is a fixed limit in bytes for each
     lossless lane, and `alpha` the multiple of the free shared bytes that a lane may hold.
     """
-    port = ethernet_port(port)
-    thresholds = plan(port, classes, mtu=mtu, length_m=length_m, xoff=xoff, alpha=alpha)
+    port, setting = ethernet_port(port), Setting(classes, mtu, length_m, xoff, alpha)
+    thresholds = plan(port, setting)
     apply(port, thresholds)
+    given[port] = setting
     for message in thresholds.warnings:
         warnings.warn(message, LosslessWarning, stacklevel=2)
     return thresholds
@@ -101,23 +120,16 @@ def check_marking(kmin: int, kmax: int, pmax: float) -> None:
     real("pmax", pmax, 0, 1)
 
 
-def ethernet_port(given: EthernetPort | Node) -> EthernetPort:
-    port = given.port if isinstance(given, Node) else given
+def ethernet_port(end: EthernetPort | Node) -> EthernetPort:
+    port = end.port if isinstance(end, Node) else end
     if not isinstance(port, EthernetPort):
-        raise InputError(f"{given!r} is not an Ethernet port, such as node.port or switch.port(1) on RoCE")
+        raise InputError(f"{end!r} is not an Ethernet port, such as node.port or switch.port(1) on RoCE")
     return port
 
 
-def plan(
-    port: EthernetPort,
-    classes: Classes,
-    *,
-    mtu: int = MAX_MTU,
-    length_m: float | None = None,
-    xoff: int | None = None,
-    alpha: float | None = None,
-) -> Thresholds:
-    """What `set_classes` would write."""
+def plan(port: EthernetPort, setting: Setting) -> Thresholds:
+    """Checks a setting, and works out what to write for it."""
+    classes, mtu, length_m, xoff, alpha = setting
     if not isinstance(classes, Classes):
         raise InputError(f"classes is {classes!r}; it must be a Classes")
     if alpha is not None and alpha not in list(_ALPHA_CODES):
@@ -146,7 +158,7 @@ def apply(port: EthernetPort, thresholds: Thresholds) -> None:
         alpha = _ALPHA_CODES.get(thresholds.alpha.get(lane, 0), 0)
         port.write(ethernet.LANE_BUFFER, lane, reserved=blocks(thresholds.reserved.get(lane, 0)), alpha=alpha)
         strict = lane in (classes.strict or ())
-        port.write(ethernet.LANE_SHARE, lane, weight=classes.weights.get(lane, 0), strict=strict)
+        port.write(ethernet.LANE_SHARE, lane, weight=classes.weights.get(lane, _SPARE_WEIGHT), strict=strict)
     for word in range(ethernet.DSCP_MAP.count):
         part = maps.priorities[word * _DSCPS_IN_A_WORD :][:_DSCPS_IN_A_WORD]
         port.write(ethernet.DSCP_MAP, word, priorities=nibbles(part))

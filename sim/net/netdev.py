@@ -1,7 +1,7 @@
 """The port as the host's network interface."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import SupportsBytes
 
 from verbena.models.spec.headers import ETH
@@ -43,6 +43,8 @@ class Netdev:
         """How long `resolve` waits for its first answer. Each later wait is twice the last."""
         self._cache: dict[_Neighbour, tuple[int, float]] = {}
         self._sought: _Neighbour | None = None
+        self._claimants: list[Callable[[bytes], bool]] = []
+        """Firmware that may take a frame for itself. It must let no time pass."""
 
     def __repr__(self) -> str:
         return f"the netdev of {self._node}"
@@ -56,7 +58,7 @@ class Netdev:
         self._link.send(data)
 
     def recv(self, *, timeout_ns: float | None = None) -> bytes:
-        """Runs the testbed until there is a frame that was not for ARP or ND to deal with."""
+        """Runs the testbed until there is a frame that was not for ARP, ND or LLDP to deal with."""
         self._clock._wait(
             lambda: self.received or self._link.failure, lambda: f"{self} has had no frame", timeout_ns
         )
@@ -81,6 +83,8 @@ class Netdev:
         for frame in self._link.poll():
             if (message := discovery.parse(frame)) and self._heed(message):
                 continue
+            if any(claims(frame) for claims in self._claimants):
+                continue
             if len(self.received) < BACKLOG:
                 self.received.append(frame)
             else:
@@ -98,9 +102,15 @@ class Netdev:
             if len(self._cache) > NEIGHBOURS:
                 del self._cache[next(iter(self._cache))]
         # With no room the answer is lost, as it might be on the wire, and the asker tries again.
-        if own and self._link.can_send:
-            self._link.send(discovery.answer(mac_number(self._node.mac), own.gid, own.vlan, message))
+        if own:
+            self._offer(discovery.answer(mac_number(self._node.mac), own.gid, own.vlan, message))
         return concerns
+
+    def _offer(self, frame: bytes) -> bool:
+        """Sends a frame unless that would mean waiting for room."""
+        if room := self._link.can_send:
+            self._link.send(frame)
+        return room
 
     def _ask(self, source: GidEntry, address: str) -> int:
         if self._node._raw_qp is not self._link.qp:

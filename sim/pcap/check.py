@@ -4,15 +4,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from verbena.models.spec.congestion import CE
+from verbena.models.spec.headers import IPV4, IPV6, Framing
 from verbena.models.spec.presets import MAX_FRAME_BYTES
 from verbena.models.wire import Frame, Link, Verdict, inspect
-from verbena.models.wire.parse import LINK_PACKET_BYTES, is_roce
+from verbena.models.wire.parse import LINK_PACKET_BYTES, is_roce, network_layer
 from verbena.sim.pcap.flows import MAX_FLOWS, Flow, Route, Transport
 from verbena.sim.pcap.judges import Judge, Ruling
+from verbena.sim.pcap.pauses import MAX_ROWS, Pauses
 from verbena.sim.pcap.reading import read_frames
 
 MAX_FAULTS_LISTED = 100
 _BATCH_BYTES, _BATCH_FRAMES = 1 << 20, 2048
+_IP_HEADERS = {Framing.ROCE_V2_IPV4: IPV4, Framing.ROCE_V2_IPV6: IPV6}
 
 
 @dataclass
@@ -28,12 +32,16 @@ class Counts:
     malformed: int = 0
     truncated: int = 0
     ip_checksum_bad: int = 0
+    ecn_marks: int = 0
+    pfc_frames: int = 0
+    pause_frames: int = 0
 
 
 @dataclass
 class Checked:
     counts: Counts = field(default_factory=Counts)
     flows: dict[Route, Flow] = field(default_factory=dict)
+    pauses: Pauses = field(default_factory=Pauses)
     faults: list[tuple[int, str]] = field(default_factory=list)
     """The first few, each a frame's number and what is wrong with it."""
     faulty_frames: int = 0
@@ -62,7 +70,7 @@ class Checked:
         if bad:
             self._fault(frame, f"bad {' and '.join(bad)}")
         else:
-            self._follow(ruling.transport)
+            self._follow(frame, ruling.transport)
 
     def add_truncated(self, frame: Frame) -> None:
         """It gets no verdict. If all its headers were kept, its QP can still be followed."""
@@ -72,17 +80,19 @@ class Checked:
         self.counts.rdma += 1
         packet = inspect(frame.data + bytes(min(frame.missing, MAX_FRAME_BYTES)), frame.link).packet
         if packet and sum(header.record.size for header in packet.headers.values()) <= len(frame.data):
-            self._follow(Transport.of(packet))
+            self._follow(frame, Transport.of(packet))
 
-    def _follow(self, packet: Transport | None) -> None:
+    def _follow(self, frame: Frame, packet: Transport | None) -> None:
         if packet is None:
             return
+        marked = _is_marked(frame, packet.route.framing)
+        self.counts.ecn_marks += marked
         if packet.route not in self.flows:
             if len(self.flows) == MAX_FLOWS:
                 self.unfollowed += 1
                 return
             self.flows[packet.route] = Flow()
-        self.flows[packet.route].add(packet)
+        self.flows[packet.route].add(packet, marked)
 
     def _fault(self, frame: Frame, what: str) -> None:
         self.faulty_frames += 1
@@ -101,6 +111,8 @@ def check(path: Path, judge: Judge) -> Checked:
             if (whole := [frame.data for frame in batch if frame.link is link and not frame.missing])
         }
         for frame in batch:
+            if frame.link is Link.ETHERNET and (kind := result.pauses.add(frame.data)):
+                vars(result.counts)[kind] += 1
             if frame.missing:
                 result.add_truncated(frame)
             elif frame.link is not None:
@@ -110,6 +122,7 @@ def check(path: Path, judge: Judge) -> Checked:
         (counts.truncated, "frames cut by the snap length, whose CRCs were not checked"),
         (counts.ip_checksum_bad, "RDMA frames with a wrong IPv4 checksum, which an adapter would drop"),
         (result.unfollowed, f"packets not followed, being for QPs after the first {MAX_FLOWS:,}"),
+        (result.pauses.unlisted, f"pauses and resumes not listed, being after the first {MAX_ROWS:,} rows"),
     ):
         if count:
             result.warnings.append(f"{path}: {what}: {count:,}")
@@ -120,6 +133,13 @@ def check(path: Path, judge: Judge) -> Checked:
 
 def _is_rdma(frame: Frame) -> bool:
     return frame.link is Link.INFINIBAND or is_roce(frame.data)
+
+
+def _is_marked(frame: Frame, framing: Framing) -> bool:
+    if (header := _IP_HEADERS.get(framing)) is None:
+        return False
+    start = network_layer(frame.data)[1]
+    return int.from_bytes(frame.data[start : start + header.size]) >> header["ecn"].offset & CE == CE
 
 
 def _batches(frames: Iterable[Frame]) -> Iterator[list[Frame]]:

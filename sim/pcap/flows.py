@@ -70,10 +70,11 @@ class Tally:
     naks: int = 0
     rnr_naks: int = 0
     cnps: int = 0
+    ecn_marks: int = 0
 
     @property
     def events(self) -> int:
-        return self.gaps + self.retransmits + self.naks + self.rnr_naks + self.cnps
+        return self.gaps + self.retransmits + self.naks + self.rnr_naks + self.cnps + self.ecn_marks
 
 
 class Flow:
@@ -91,8 +92,9 @@ class Flow:
         self._newest_data: int | None = None
         self._mid_read = False
 
-    def add(self, packet: Transport) -> None:
+    def add(self, packet: Transport, marked: bool) -> None:
         self.tally.packets += 1
+        self.tally.ecn_marks += marked
         self.tally.bytes += packet.payload_bytes
         opcode = OPCODES.get(packet.opcode)
         if opcode is None:

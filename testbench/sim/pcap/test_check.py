@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from verbena.models.spec.opcodes import Operation as Op
-from verbena.models.wire import Framing, Link
+from verbena.models.wire import Framing, Link, pause_frame
 from verbena.sim.pcap import check, reading
 from verbena.testbench.models.wire import forms
 from verbena.testbench.models.wire.crafted import FLOW_CONTROL, RAW, craft, link_of
@@ -232,3 +232,30 @@ def test_every_form_of_a_real_capture_gives_the_same_counts(tmp_path, engine, na
 def test_wireshark_s_conversions_give_the_same_counts(tmp_path, name, form):
     wireshark("editcap", "-F", form, sample(name), tmp_path / form)
     assert verdicts(report("check", tmp_path / form)) == verdicts(report("check", sample(name)))
+
+
+@engines
+def test_pauses_and_marks_are_told(tmp_path, engine):
+    whole_link = bytes.fromhex("0180c2000001 000000000002 8808 0001 0100").ljust(60, b"\0")
+    pauses = [pause_frame(1, {3: 99, 4: 0}), pause_frame(1, {3: 7}), whole_link, pause_frame(1, {3: 1})[:20]]
+    over_ipv6 = craft(Framing.ROCE_V2_IPV6, Op.SEND_ONLY).replace(ecn=3)
+    path = write(tmp_path / "a.pcap", [*pauses, SEND.replace(ecn=2), SEND.replace(ecn=3, psn=2), over_ipv6])
+    result = report("check", path, engine)
+    expect(result, status=0, pfc_frames=2, pause_frames=1, ecn_marks=2)
+    assert [qp["ecn_marks"] for qp in result["qps"]] == [1, 1]
+    assert [tuple(row.values()) for row in result["pauses"]] == [
+        ("00:00:00:00:00:01", 3, 2, 0, 99),
+        ("00:00:00:00:00:01", 4, 0, 1, 0),
+        ("00:00:00:00:00:02", None, 1, 0, 256),
+    ]
+    assert ["00:00:00:00:00:02", "all", "1", "0", "256"] in map(str.split, run("check", path)[1].splitlines())
+
+
+def test_real_pause_frames_are_told():
+    path = sample("eth_pause")
+    times = [int(frame["macc.pause_time"]) for frame in tshark(path, "macc.pause_time")]
+    result = report("check", path)
+    expect(result, status=0, pause_frames=len(times), pfc_frames=0)
+    assert [(row["resumes"], row["longest_quanta"]) for row in result["pauses"]] == [
+        (times.count(0), max(times))
+    ]
