@@ -21,6 +21,8 @@ _RESPONSE_QUANTA = {10: 67, 25: 80, 40: 118, 50: 147, 100: 394, 200: 453, 400: 9
 _NOTICE_CYCLES = 32
 """From a frame's last beat to the start of the pause that it causes, or to the first drop."""
 _OBEY_CYCLES = 48
+_HCA_BEATS = 64
+"""What an HCA has between its choice of a lane and the MAC. A beat brings a block at most."""
 _OUTPUT_QUEUE_BYTES = 8192
 _MAC_BYTES = 256
 """What the MAC at each end may have taken, and not yet sent."""
@@ -60,7 +62,7 @@ class Link:
         quanta = next(allowed, _RESPONSE_QUANTA[400] * self.gbps / 400)
         obeying = _worst_blocks(self._wire_bytes(_OBEY_CYCLES))
         standard = _worst_blocks(quanta * QUANTUM_BITS / 8) + self.frame_blocks
-        hca = obeying + 2 * self.frame_blocks
+        hca = obeying + _HCA_BEATS + 2 * self.frame_blocks
         switch = obeying + _worst_stored(_OUTPUT_QUEUE_BYTES)
         return max(standard, hca, switch)
 
