@@ -17,6 +17,7 @@ from verbena.hdl.records import flow, struct
 from verbena.hdl.stream.flow import channel, fire
 from verbena.hdl.stream.table import reader, writer
 from verbena.models.spec.codes import Cause, QpState, WcStatus
+from verbena.models.spec.congestion import RATE_BITS, RATE_FRACTION_BITS
 from verbena.models.spec.opcodes import PSN_BITS
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import CONTEXTS
@@ -33,6 +34,8 @@ GENERATION_BITS = 32
 EPOCH_BITS = 6
 MARK_BITS = 14
 STAMP_BITS = 34
+CYCLE_BITS = 28
+BYTES_BITS = 24
 CONTEXT_BITS = exact_log2(CONTEXTS)
 TAKEN_BITS = 32
 
@@ -92,6 +95,7 @@ class Message(IntEnum):
 
 
 def tables(params: Parameters) -> dict[str, dict[str, Any]]:
+    paced, paced_bytes = int(params.controls_congestion), BYTES_BITS * params.controls_congestion
     return {
         # Commands: the attributes that the driver gave.
         "config": {
@@ -150,6 +154,8 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "epoch": EPOCH_BITS,  # rises at each rewind, which discards the packets issued before
             "retry_seen": 4,
             "parked": 1,  # the scheduler has been told to fetch no more
+            "send_bytes": paced_bytes,  # issued, as the pacer counts them
+            "send_throttled": paced,  # it waits for the pacer
         },
         # Gate: what has left for the wire. After a faulty packet, its side is halted.
         "sent": {
@@ -216,6 +222,8 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "ack_psn": PSN_BITS,
             "ack_msn": PSN_BITS,
             "replying": params.all_lanes,
+            "reply_bytes": paced_bytes,
+            "reply_throttled": paced,
         },
         # Retirer: the next WQEs to complete.
         "retired": {
@@ -227,6 +235,24 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "spoiled": Fault,  # what befell the unreliable message under way
             "sends_failed": 1,
             "failed": 1,
+        },
+        # Notifier: the CNP that is owed, and when the last was sent.
+        "notice": {
+            "cnp_owed": 1,
+            "cnp_leaving": 1,
+            "cnp_sent": 1,
+            "cnp_stamp": CYCLE_BITS,
+            "notice_listed": 1,
+        },
+        # Pacer: the bytes that the QP may have issued by now, and how things stood at the last visit.
+        "pace": {
+            "paced": 1,
+            "rate": RATE_BITS,
+            "allowance": BYTES_BITS,
+            "allowance_fraction": RATE_FRACTION_BITS,
+            "spent_then": BYTES_BITS,
+            "pace_stamp": CYCLE_BITS,
+            "pace_listed": 1,
         },
         # Timers.
         "timer": {"running": 1, "timer_mark": MARK_BITS, "started": STAMP_BITS},

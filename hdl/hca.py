@@ -12,14 +12,17 @@ from amaranth.hdl import Cat, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out, connect
 
+from verbena.hdl.congestion import ALGORITHMS
 from verbena.hdl.host import axi
 from verbena.hdl.host.counters import Counters
+from verbena.hdl.link.addresses import identity
 from verbena.hdl.links import join_ethernet, join_infiniband, link_pins
 from verbena.hdl.records import counts, traces
 from verbena.hdl.stages import WAVES, Absent, stages
 from verbena.hdl.stream.flow import copy, feed
 from verbena.hdl.stream.table import Tables
 from verbena.models.spec.counters import COUNTERS
+from verbena.models.spec.limits import ParameterError
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.trace import TRACE_BITS, TRACE_EVENTS
 
@@ -32,6 +35,8 @@ class Hca(wiring.Component):
     """
 
     def __init__(self, params: Parameters, *, trace: bool = False) -> None:
+        if params.congestion not in (known := ("none", *ALGORITHMS)):
+            raise ParameterError(f"congestion is {params.congestion!r}; choose from {', '.join(known)}")
         self._params, self._traced = params, trace
         super().__init__(
             {
@@ -52,7 +57,10 @@ class Hca(wiring.Component):
         the = SimpleNamespace(**parts)
         self._transmit(m, the)
         self._receive(m, the)
-        (join_infiniband if self._params.infiniband else join_ethernet)(m, self, the)
+        own = Signal(identity(self._params), name="identity")
+        m.d.comb += [stage.own.eq(own) for stage in (the.commands, the.intake, the.gate, the.builder)]
+        (join_infiniband if self._params.infiniband else join_ethernet)(m, self, the, own)
+        self._pace(m, the)
         self._report(m, the)
         self._control(m, the)
         self._memory(m, the)
@@ -114,6 +122,16 @@ class Hca(wiring.Component):
         m.d.comb += the.placer.responding.eq(the.responder.busy)
         m.d.comb += [the.placer.flushed.eq(the.retirer.flushed), the.placer.synced.eq(the.retirer.synced)]
 
+    def _pace(self, m: Module, the: Any) -> None:
+        """From marks to CNPs, and from CNPs to the QPs that they slow."""
+        connect(m, the.intake.marks, the.notifier.marks)
+        connect(m, the.notifier.o, the.gate.cnps)
+        connect(m, the.intake.cnps, the.pacer.cnps)
+        connect(m, the.pacer.wake_requester, the.requester.wake)
+        connect(m, the.pacer.wake_replier, the.replier.wake)
+        m.d.comb += the.intake.notifying.eq(the.notifier.settings.enabled)
+        m.d.comb += the.intake.reacting.eq(the.pacer.enabled)
+
     def _report(self, m: Module, the: Any) -> None:
         """From what befalls a QP to the interrupt."""
         cqs, settings = the.completion_queues, the.registers.settings
@@ -137,12 +155,13 @@ class Hca(wiring.Component):
         connect(m, registers.command, commands.command)
         connect(m, registers.qp_doorbell, the.doorbells.i)
         connect(m, registers.cq_doorbell, the.completion_queues.doorbell)
+        for page, stage in zip(registers.pages, (the.port, the.notifier, the.pacer), strict=True):
+            connect(m, page, stage.page)
         connect(m, commands.move, the.states.move)
         connect(m, registers.srq_doorbell, the.srqs.doorbell)
         for source, name in zip(commands.tokens, (name for wave in WAVES for name in wave), strict=True):
             connect(m, source, getattr(the, name).setup)
         m.d.comb += [
-            *(stage.own.eq(registers.identity) for stage in (commands, the.intake, the.gate, the.builder)),
             *(stage.gids.eq(commands.gids) for stage in (the.ingress, the.intake, the.builder)),
             *(stage.raw.eq(settings.raw_qp) for stage in (the.ingress, the.intake)),
             the.intake.attached.eq(commands.attached),
@@ -150,7 +169,8 @@ class Hca(wiring.Component):
             *(stage.steady.eq(commands.steady) for stage in (the.timers, the.states)),
             commands.mailbox.eq(registers.mailbox),
             registers.status.eq(commands.status),
-            the.gate.paused.eq(settings.lane_pause.lanes),
+            the.placer.most_misses.eq(settings.translation.misses),
+            registers.rate.eq(commands.rate),
             the.timers.tick_cycles.eq(settings.tick.cycles),
         ]
 
@@ -211,8 +231,8 @@ class Hca(wiring.Component):
         if self._traced:
             link = Signal(traces("port", "frame"), name="link_trace")
             m.d.comb += copy(link.frame, parts["ingress"].decided)
-            if port := parts.get("port"):
-                m.d.comb += copy(link.port, valid=port.status.changed, state=port.status.state)
+            if self._params.infiniband:
+                m.d.comb += copy(link.port, parts["port"].status, valid=parts["port"].status.changed)
             sources = [link, *(part.trace for part in parts.values() if hasattr(part, "trace"))]
             events = {name: source[name] for source in sources for name, _ in source.shape()}
             m.d.comb += self.trace_events.eq(Cat(events[event.name] for event in TRACE_EVENTS))

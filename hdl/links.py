@@ -2,14 +2,19 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Signal
-from amaranth.lib import wiring
+from amaranth.hdl import Cat, Const, Module, Signal
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out, connect
 
 from verbena.hdl.host import axi
+from verbena.hdl.link.eth import ingress as ethernet
+from verbena.hdl.link.eth.port import Port as EthernetPort
+from verbena.hdl.link.ib import ingress as infiniband
 from verbena.hdl.link.ib.envelope import leave_room_for_vcrc
-from verbena.hdl.stream.flow import copy, outbox, post
+from verbena.hdl.link.ib.port import Port as InfinibandPort
+from verbena.hdl.stream.flow import copy, feed, fire, outbox, post
 from verbena.models.spec.codes import EventKind
+from verbena.models.spec.congestion import ECT
 from verbena.models.spec.port import PortState
 from verbena.models.spec.presets import Parameters
 
@@ -23,11 +28,33 @@ def link_pins(params: Parameters) -> dict[str, wiring.Member]:
     }
 
 
-def join_ethernet(m: Module, top: Any, the: Any) -> None:
-    own = the.registers.identity
+def link_stages(params: Parameters) -> dict[str, wiring.Component]:
+    if params.infiniband:
+        return {
+            "port": InfinibandPort(infiniband.port_shape(params)),
+            "ingress": infiniband.InfinibandIngress(params),
+        }
+    return {"port": EthernetPort(ethernet.port_shape(params)), "ingress": ethernet.EthernetIngress(params)}
+
+
+def join_ethernet(m: Module, top: Any, the: Any, own: data.View) -> None:
+    port, gate, notify = the.port, the.gate, the.notifier.settings
     axi.attach_stream(m, top, "s_axis_rx", the.ingress.i, inward=True)
-    axi.attach_stream(m, top, "m_axis_tx", the.egress.o, inward=False)
-    m.d.comb += [the.ingress.mac.eq(own.mac), the.ingress.lane_map.eq(own.lane_map)]
+    axi.attach_stream(m, top, "s_axis_rx", port.rx, inward=True)
+    axi.attach_stream(m, top, "m_axis_tx", port.tx, inward=False)
+    connect(m, port.intake, the.ingress.link)
+    connect(m, the.builder.built, port.turns.charge)
+    feed(m, the.egress.o, port.frames)
+    cnp_class = {"traffic_class": Cat(Const(ECT, 2), notify.dscp), "pcp": notify.priority}
+    m.d.comb += [
+        own.mac.eq(port.intake.mac),
+        port.tick.eq(the.timers.tick),
+        port.turns.wanting.eq(gate.wanting),
+        gate.paused.eq(the.registers.settings.lane_pause.lanes | port.turns.paused),
+        gate.barred.eq(port.turns.barred),
+        gate.beat_built.eq(fire(the.builder.o)),
+        *copy(gate.cnp_class, **cnp_class, lane=port.intake.classes.lanes[notify.priority]),
+    ]
 
     # Small requests can leave faster than their answers are taken in. They wait, so that none is lost.
     backlog = Signal()
@@ -36,19 +63,20 @@ def join_ethernet(m: Module, top: Any, the: Any) -> None:
         m.d.comb += the.requester.room.eq(0)
 
 
-def join_infiniband(m: Module, top: Any, the: Any) -> None:
+def join_infiniband(m: Module, top: Any, the: Any, own: data.View) -> None:
     port = the.port
     axi.attach_stream(m, top, "s_axis_rx", port.rx, inward=True)
     axi.attach_stream(m, top, "m_axis_tx", port.tx, inward=False)
     connect(m, port.heard, the.ingress.heard)
     connect(m, port.buffers, the.ingress.buffers)
     connect(m, the.gate.turns, port.turns)
-    connect(m, the.registers.port, port.page)
     leave_room_for_vcrc(m, the.egress.o, port.packets)
     m.d.comb += [
         port.link_up.eq(top.link_up),
         top.link_enable.eq(port.link_enable),
-        the.ingress.own.eq(the.registers.identity),
+        own.eq(the.registers.identity),
+        the.ingress.own.eq(own),
+        the.gate.paused.eq(the.registers.settings.lane_pause.lanes),
         *copy(port.raised, the.gate.withheld, port_rcv_errors=the.ingress.erred),
     ]
 

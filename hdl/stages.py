@@ -6,6 +6,8 @@ from typing import Any
 from amaranth.hdl import Module
 from amaranth.lib import wiring
 
+from verbena.hdl.congestion.notifier import Notifier
+from verbena.hdl.congestion.pacer import Pacer
 from verbena.hdl.host.commands import Commands
 from verbena.hdl.host.completions import CompletionQueues, write_tag
 from verbena.hdl.host.dma import DmaRead, DmaWrite
@@ -15,9 +17,7 @@ from verbena.hdl.host.registers import Registers
 from verbena.hdl.host.rings import RingReader, RingWriter
 from verbena.hdl.host.srqs import SharedQueues
 from verbena.hdl.link.egress import Egress
-from verbena.hdl.link.eth.ingress import EthernetIngress
-from verbena.hdl.link.ib.ingress import InfinibandIngress, port_shape
-from verbena.hdl.link.ib.port import Port
+from verbena.hdl.links import link_stages
 from verbena.hdl.transport.builder import Builder
 from verbena.hdl.transport.completer import Completer
 from verbena.hdl.transport.gate import Gate
@@ -37,7 +37,7 @@ from verbena.models.spec.presets import Parameters
 from verbena.models.spec.rings import SEND_WQE
 
 WAVES = (
-    ("doorbells", "scheduler", "requester", "gate", "responder", "completer", "srqs"),
+    ("doorbells", "scheduler", "requester", "gate", "responder", "completer", "srqs", "notifier", "pacer"),
     ("placer",),
     ("replier", "completion_queues"),
     ("loader", "wqe_fetch", "wqe_refetch", "reply_fetch", "ring_writer"),
@@ -75,11 +75,6 @@ def stages(params: Parameters) -> dict[str, wiring.Component]:
         "replier": Replier(params),
         "reply_fetch": ReplyFetcher(params),
     }
-    link: dict[str, wiring.Component]
-    if params.infiniband:
-        link = {"port": Port(port_shape(params)), "ingress": InfinibandIngress(params)}
-    else:
-        link = {"ingress": EthernetIngress(params)}
     return {
         "registers": Registers(params),
         "commands": Commands(params, [len(wave) for wave in WAVES]),
@@ -89,12 +84,13 @@ def stages(params: Parameters) -> dict[str, wiring.Component]:
         "doorbells": Doorbells(params),
         **only(params.requester, requesting),
         **only(params.responder, responding),
+        **only(params.controls_congestion, {"notifier": Notifier(params), "pacer": Pacer(params)}),
         "srqs": SharedQueues(params),
         "loader": Loader(params),
         "gate": Gate(params),
         "builder": Builder(params),
         "egress": Egress(params),
-        **link,
+        **link_stages(params),
         "intake": Intake(params),
         "placer": Placer(params),
         "retirer": Retirer(params),

@@ -17,6 +17,7 @@ from verbena.hdl.stream.flow import copy
 from verbena.hdl.stream.table import writer
 from verbena.models.spec import registers as regs
 from verbena.models.spec.codes import QpState
+from verbena.models.spec.congestion import RATE_BITS
 from verbena.models.spec.headers import Framing
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import Command, Outcome
@@ -37,13 +38,14 @@ class Commands(wiring.Component):
         unset = {"framing": Framing.ROCE_V2_IPV4, "gid": IPV4_MAPPED % (1 << gid_bits(params))}
         if params.infiniband:
             unset = {"framing": Framing.IB_GLOBAL}
-        known = ("qpn_high", "state", "cause", "draining", "lane", "mtu_shift", "sq_tail", "sq_next")
+        known = ("qpn_high", "state", "cause", "draining", "lane", "mtu_shift", "sq_tail", "sq_next", "rate")
         super().__init__(
             {
                 "command": In(pulses(command=8)),
                 "mailbox": In(32 * regs.MAILBOX_WORDS),
                 "own": In(identity(params)),
                 "status": Out(layout_of(regs.STATUS.record), init={"busy": 1}),
+                "rate": Out(RATE_BITS),
                 "context": reads(params, *known),
                 "config": writes(params, "config"),
                 "region": Out(writer(params.regions, struct(region_table(params)))),
@@ -120,7 +122,7 @@ class Commands(wiring.Component):
             with m.State("SETTLE"):  # the new state is on its way through the table
                 m.next = "REPORT"
             with m.State("REPORT"):
-                m.d.sync += copy(status, now, outcome=outcome)
+                m.d.sync += [*copy(status, now, outcome=outcome), self.rate.eq(now.rate)]
                 m.next = "IDLE"
         m.d.sync += status.busy.eq(self.command.valid | ~fsm.ongoing("IDLE") & ~fsm.ongoing("REPORT"))
         return m

@@ -28,6 +28,13 @@ def tick_register(clock_mhz: float) -> Register:
     return TICK.starting_at({"cycles": round(TICK_NS * clock_mhz / 1000)})
 
 
+def ticks(m: Module, cycles: Value) -> Signal:
+    """A pulse every so many cycles."""
+    cycle, tick = Signal(len(cycles), init=1), Signal(name="tick")
+    m.d.sync += [cycle.eq(Mux(cycle >= cycles, 1, cycle + 1)), tick.eq(cycle >= cycles)]
+    return tick
+
+
 def decode(word: Value, register: Register) -> tuple[Value, Value]:
     """Whether a word address is one of the register's, and which."""
     bits = ceil_log2(register.count)
@@ -37,24 +44,31 @@ def decode(word: Value, register: Register) -> tuple[Value, Value]:
 
 
 def read_out(word: Value, values: Mapping[Register, Any]) -> Value:
-    """The register at `word`, or 0. One of several words has a sequence of values."""
+    """The register at `word`, or 0. One of several words has a sequence of values, which may end early."""
     result = Const(0, 32)
     for register, value in values.items():
         selected, which = decode(word, register)
-        result |= Mux(selected, Array(value)[which] if isinstance(value, Sequence) else value, 0)
+        words = value if isinstance(value, Sequence) else [value]
+        result |= Mux(selected & (which < len(words)), Array(words)[which], 0)
     return result
 
 
 class Settings:
-    """Adds to `m` the flip-flops of registers that are read and written."""
+    """Adds to `m` the flip-flops of registers that are read and written. Some may have `fewer` words."""
 
-    def __init__(self, m: Module, write: data.View, registers: Iterable[Register]) -> None:
+    def __init__(
+        self,
+        m: Module,
+        write: data.View,
+        registers: Iterable[Register],
+        fewer: Mapping[Register, int] | None = None,
+    ) -> None:
         self.words: dict[Register, list[Signal]] = {}
         for register in registers:
             selected, which = decode(write.word, register)
             used = sum(field.mask << field.offset for field in register.record)
             self.words[register] = []
-            for n in range(register.count):
+            for n in range((fewer or {}).get(register, register.count)):
                 name = register.name.lower() + (f"_{n}" if register.count > 1 else "")
                 self.words[register].append(stored := Signal(32, name=name, init=register.reset(n)))
                 with m.If(write.valid & selected & (which == n)):

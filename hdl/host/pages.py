@@ -23,7 +23,7 @@ FRAME_BITS = 64 - SMALL_PAGE
 
 
 class PageCache(wiring.Component):
-    """Translates a piece every other cycle, in order, with up to `in_flight` misses outstanding.
+    """Translates a piece every other cycle, in order, with up to `in_flight` or `most_misses` outstanding.
 
     Lines are allocated in a ring, at the moment of the miss, and a hashed directory points at them. Pieces
     then queue in order, so one that hits a line still on its way finds it there when its turn comes. Only the
@@ -39,6 +39,7 @@ class PageCache(wiring.Component):
                 "o": Out(flow(PIECE, tag)),
                 "dma": Out(read_port(params.width)),
                 "miss": Out(1),
+                "most_misses": In(8),
             }
         )
 
@@ -76,9 +77,12 @@ class PageCache(wiring.Component):
         piece = found.p
         miss = Signal()
         outbox(m, burst)
+        missing = tally(m, "missing", self._params.in_flight + 1, self.miss, beats.valid & beats.p.last)
+        enough = Signal()
+        m.d.sync += enough.eq(self.most_misses.any() & (missing >= self.most_misses))
         m.d.comb += [
             miss.eq(piece.length.any() & ~(alive & (labelled.data == piece.line))),
-            found.ready.eq(o.ready & ~burst.valid),
+            found.ready.eq(o.ready & ~burst.valid & ~enough),
             o.valid.eq(fire(found)),
             *copy(o.p, piece, way=Mux(miss, oldest, way), miss=miss),
             self.miss.eq(fire(found) & miss),

@@ -1,5 +1,7 @@
 """The HCA's registers and doorbells."""
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
@@ -16,7 +18,7 @@ from verbena.hdl.host.lite import PAGE_BITS, LiteSlave, Settings, decode, page_p
 from verbena.hdl.link.addresses import identity
 from verbena.hdl.records import assemble, flow, layout_of, pulses, struct
 from verbena.hdl.stream.flow import address, copy, outbox, post
-from verbena.models.spec import port
+from verbena.models.spec import congestion
 from verbena.models.spec import registers as regs
 from verbena.models.spec.presets import FEATURES, Parameters
 from verbena.models.spec.register import Register
@@ -26,18 +28,25 @@ from verbena.models.spec.rings import INDEX_BITS
 class Registers(wiring.Component):
     """A doorbell waits for nothing outside the HCA, so a posted write never holds up a read's completion.
 
-    An InfiniBand port keeps its own registers, behind `port`.
+    The port, the notifier and the pacer keep their own registers, behind `pages`.
     """
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
-        self._plain = (regs.IRQ_MODERATION, regs.RAW_QP, regs.LANE_PAUSE, tick_register(params.clock_mhz))
+        self._plain = (
+            regs.IRQ_MODERATION,
+            regs.RAW_QP,
+            regs.LANE_PAUSE,
+            regs.TRANSLATION,
+            tick_register(params.clock_mhz),
+        )
         super().__init__(
             {
                 "bus": In(axi.lite_master()),
                 "settings": Out(struct({r.name.lower(): layout_of(r.record) for r in self._plain})),
-                "identity": Out(identity(params)),
-                "port": Out(page_port()),
+                **({"identity": Out(identity(params))} if params.infiniband else {}),
+                "pages": Out(page_port()).array(3),
+                "rate": In(congestion.RATE_BITS),
                 "mailbox": Out(32 * regs.MAILBOX_WORDS),
                 "command": Out(pulses(command=8)),
                 "status": In(layout_of(regs.STATUS.record)),
@@ -54,18 +63,16 @@ class Registers(wiring.Component):
         doorbells = (self.qp_doorbell, self.cq_doorbell, self.srq_doorbell)
         slave = LiteSlave(m, self.bus, ready=~Cat(each.valid for each in doorbells).any())
         infiniband = self._params.infiniband
-        links = regs.INFINIBAND_REGISTERS if infiniband else regs.ETHERNET_REGISTERS
-        stored = Settings(m, slave.write, [*self._plain, *(r for r in links if r not in port.REGISTERS)])
+        addresses = (regs.LID, regs.SL_TO_VL, regs.P_KEY) if infiniband else ()
+        stored = Settings(m, slave.write, (*self._plain, *addresses))
         m.d.comb += [self.settings[each.name.lower()].eq(stored[each]) for each in self._plain]
         if infiniband:
             keys = Cat(word[:16] for word in stored.words[regs.P_KEY])
             m.d.comb += copy(self.identity, stored[regs.LID], sl_to_vl=stored[regs.SL_TO_VL], p_keys=keys)
-        else:
-            mac = Cat(stored[regs.MAC_LOW].address, stored[regs.MAC_HIGH].address)
-            m.d.comb += copy(self.identity, mac=mac, lane_map=stored[regs.LANE_MAP].lanes)
         self._command(m, slave.write)
         self._ring(m, slave.write)
-        m.d.comb += slave.data.eq(self._read(m, slave, stored) | slave.serve(m, self.port, 0))
+        elsewhere = reduce(or_, (slave.serve(m, page, 0) for page in self.pages))
+        m.d.comb += slave.data.eq(self._read(m, slave, stored) | elsewhere)
         return m
 
     def _command(self, m: Module, write: Any) -> None:
@@ -120,6 +127,7 @@ class Registers(wiring.Component):
             regs.BUILD: regs.BUILD.record.encode(version=regs.MAP_VERSION, lanes=params.lanes, **build),
             regs.FEATURE: regs.FEATURE.record.encode(**features),
             regs.STATUS: self.status,
+            congestion.QP_RATE: self.rate,
             regs.EVENT: event & events.valid.replicate(32),
         }
         counter = Signal(32)

@@ -18,7 +18,7 @@ PATH_BITS = 7
 def identity(params: Parameters) -> data.StructLayout:
     """What the registers say of the port, its GIDs aside."""
     if not params.infiniband:
-        return data.StructLayout({"mac": 48, "lane_map": 32})
+        return data.StructLayout({"mac": 48})
     tables = {"sl_to_vl": data.ArrayLayout(4, 16), "p_keys": data.ArrayLayout(16, P_KEY.count)}
     return data.StructLayout({"base": 16, "lmc": 3, **tables})
 

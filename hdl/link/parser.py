@@ -22,6 +22,7 @@ from verbena.hdl.link.framing import (
 from verbena.hdl.stream.beats import beat_layout, delayed
 from verbena.hdl.stream.flow import copy
 from verbena.models.spec import headers as h
+from verbena.models.spec.ethernet import MAC_CONTROL
 from verbena.models.spec.headers import Framing, LinkNextHeader
 from verbena.models.spec.opcodes import OPCODES, Opcode
 from verbena.models.spec.presets import MAX_FRAME_BYTES
@@ -57,6 +58,9 @@ _ROUTE_FIELDS = {
     "framing": Framing,
     "vlan": 1,
     "vid": 12,
+    "pcp": 3,
+    "mac_control": 1,
+    "has_dscp": 1,
     "rdma": 1,
     "port_hidden": 1,  # IPv4 and UDP, but with options or a fragment offset
     "last_byte": OFFSET_BITS,
@@ -160,7 +164,9 @@ class Parser(wiring.Component):
             fields |= {name: lrh[name] for name in ("vl", "sl", "lnh", "dlid", "slid")}
         else:
             eth = read(h.ETH, captured.frame)
-            fields |= {"vlan": captured.vlan, "vid": read(h.VLAN, captured.frame, h.ETH.size).vid}
+            tag = read(h.VLAN, captured.frame, h.ETH.size)
+            fields |= {"vlan": captured.vlan, "vid": tag.vid, "pcp": tag.pcp, "has_dscp": captured.known}
+            fields["mac_control"] = (eth.ethertype == MAC_CONTROL) & (captured.end >= h.ETH.size - 1)
             fields |= {"dst_mac": eth.dst, "src_ipv4": ipv4.src, "dst_ipv4": ipv4.dst}
         for name, value in fields.items():
             self._report(m, name, value, cycles=2)

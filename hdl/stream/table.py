@@ -61,6 +61,14 @@ class Tables(wiring.Component):
         return m
 
 
+def copy_of(m: Module, name: str, source: Any, slot: Value, *, registered: bool = True) -> data.View:
+    """Adds a memory that takes the writes of a `writer`. Returns its entry at `slot`."""
+    write, entry = ram(m, name, source.data.shape(), 1 << len(source.slot), registered=registered)
+    m.d.comb += [write.en.eq(source.en), write.addr.eq(source.slot), write.data.eq(source.data)]
+    m.d.comb += entry.addr.eq(slot)
+    return entry.data
+
+
 def look_up(m: Module, name: str, i: stream.Interface, port: Any, *, key: str = "slot") -> stream.Interface:
     """A register stage beside which `port.data` holds its item's entry, read anew every cycle."""
     held = channel(name, i.p.shape())

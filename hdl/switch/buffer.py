@@ -19,18 +19,22 @@ NEARLY = 6
 
 
 class PacketBuffer(wiring.Component):
-    """Stores each packet as a linked list of pages. The writer must have made sure of room.
+    """Stores each packet as a linked list of pages, and names it by its first `page`.
 
-    `page` is where the beat on `i` goes, so with a first beat it names the packet. A `job` reads one, a beat
-    in each cycle with `go`, and the next follows without a gap. A page is read only once it is whole, and is
-    then `freed`, unless the job `keeps` the packet. A beat comes on `o` in the cycle after `reads`.
+    With its last beat a packet is `stored`, unless that says `drop` or it did not fit. It then leaves no
+    trace, so a writer that lets packets be read early must drop none, and make sure of room.
+
+    A `job` reads one, a beat in each cycle with `go`, and the next follows without a gap. A page is read only
+    once it is whole, and is then `freed`, unless the job `keeps` the packet. A beat comes on `o` in the cycle
+    after `reads`.
     """
 
     def __init__(self, shape: CoreShape) -> None:
         self._shape = shape
         super().__init__(
             {
-                "i": In(pulses(beat(shape))),
+                "i": In(pulses(beat(shape), drop=1)),
+                "stored": Out(1),
                 "page": Out(range(shape.pages)),
                 "job": In(flow(packet(shape), keeps=1)),
                 "go": In(1),
@@ -51,25 +55,35 @@ class PacketBuffer(wiring.Component):
         write_beat, read_beat = ram(m, "beats", shape.width, shape.pages * self._rows)
         write_fill, read_fill = ram(m, "fills", fill, shape.pages)
         m.submodules.free_pages = free = FreePages(shape.pages)
+        self._in_hand = Signal.like(self.page, name="page_in_hand")
         self._write(m, write_beat, write_fill, free)
         page = self._read(m, read_beat, read_fill)
         m.d.comb += [free.release.valid.eq(self.freed), free.release.p.eq(page)]
         return m
 
     def _write(self, m: Module, beats: memory.WritePort, fills: memory.WritePort, free: FreePages) -> None:
-        i, row = self.i, Signal(range(self._rows))
+        i, page, row, overflowed = self.i, self._in_hand, Signal(range(self._rows)), Signal()
+        ends, turns = i.valid & i.p.last, i.valid & ~i.p.last & (row == self._rows - 1)
         m.d.comb += [
             beats.en.eq(i.valid),
-            beats.addr.eq(Cat(row, self.page)),
+            beats.addr.eq(Cat(row, page)),
             beats.data.eq(i.p.data),
             fills.en.eq(i.valid),
-            fills.addr.eq(self.page),
+            fills.addr.eq(page),
             *copy(fills.data, i.p, top=Cat(i.p.top, row), next=free.page),
-            free.take.eq(i.valid & (i.p.last | (row == self._rows - 1))),
+            self.stored.eq(ends & ~i.p.drop & free.available & ~overflowed),
+            free.take.eq(turns & free.available | self.stored),
+            free.commit.eq(self.stored),
+            free.undo.eq(ends & ~self.stored),
         ]
         with m.If(i.valid):
             m.d.sync += row.eq(Mux(i.p.last, 0, row + 1))
+            m.d.sync += overflowed.eq(~i.p.last & (overflowed | turns & ~free.available))
         with m.If(free.take):
+            m.d.sync += page.eq(free.page)
+        with m.If(free.undo):
+            m.d.sync += page.eq(self.page)
+        with m.If(self.stored):
             m.d.sync += self.page.eq(free.page)
 
     def _read(self, m: Module, beats: memory.ReadPort, fills: memory.ReadPort) -> Value:
@@ -90,7 +104,7 @@ class PacketBuffer(wiring.Component):
         ]
         m.d.sync += [
             page.eq(fills.addr),
-            whole.eq(fills.addr != self.page),
+            whole.eq(fills.addr != self._in_hand),
             *copy(marks, bad=fill.bad, last=self.ends, top=Mux(leaves, fill.top, -1)),
         ]
         with m.If(self.reads):

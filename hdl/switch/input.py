@@ -17,14 +17,15 @@ from verbena.hdl.switch.queues import OutputQueues
 def sorter(shape: CoreShape, note: data.StructLayout) -> wiring.Signature:
     """How a personality fills an input.
 
-    It stores `beats`, and may `push` their packet from the cycle after the first, with a `note` of its own.
+    It stores `beats` (see `PacketBuffer`), and may `push` their packet from the cycle after the first.
     A packet pushed for the input's own port, in lane 0, is thrown away. Each is announced as it is `started`.
     One that `keeps` its pages must then be pushed again, which is how it reaches several outputs; `hold`
-    stops further starts meanwhile. `note` is that of the packet being read, as its pages are `freed`.
+    stops further starts meanwhile. Its own `note` stays with the packet, and comes with each page `freed`.
     """
     return wiring.Signature(
         {
-            "beats": Out(pulses(beat(shape))),
+            "beats": Out(pulses(beat(shape), drop=1)),
+            "stored": In(1),
             "page": In(range(shape.pages)),
             "push": Out(pulses(queue(shape), packet(shape), keeps=1, note=note)),
             "started": In(pulses(packet(shape), keeps=1, note=note)),
@@ -48,7 +49,7 @@ class Input(wiring.Component):
                 "sorter": In(sorter(shape, note)),
                 "bids": In(bid(shape)).array(shape.ports),
                 "offer": Out(offer(shape)),
-                "beat": Out(struct(beat(shape))),
+                "beat": Out(struct(beat(shape), label=shape.label)),
             }
         )
 
@@ -96,7 +97,8 @@ class Input(wiring.Component):
             sorting.page.eq(buffer.page),
             sorting.started.valid.eq(fire(job)),
             *copy(sorting.started.p, waiting, read_note.data),
-            self.beat.eq(buffer.o),
+            sorting.stored.eq(buffer.stored),
+            *copy(self.beat, buffer.o, label=sorting.freed.p.note.label if shape.label else 0),
             *copy(
                 offered,
                 backlog=queues.backlog,

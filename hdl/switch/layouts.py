@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
+from amaranth.hdl import Value
 from amaranth.lib import data
+from amaranth.utils import exact_log2
 
 from verbena.hdl.link.pool import PAGE_BYTES
 from verbena.hdl.records import struct
 from verbena.models.spec.presets import MAX_FRAME_BYTES
+from verbena.models.spec.switch import MAX_PORTS
 
 WORD_BITS = (MAX_FRAME_BYTES // 4).bit_length()
+PAGES_BITS = (MAX_FRAME_BYTES // PAGE_BYTES).bit_length()
+PORT_BITS = MAX_PORTS.bit_length()
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,8 @@ class CoreShape:
     ports: int
     lanes: int
     buffer_kib: int
+    label: int = 0
+    """The bits of a packet's note, in its field of that name, that cross to the output."""
 
     @property
     def pages(self) -> int:
@@ -33,6 +40,21 @@ class CoreShape:
 def beat(shape: CoreShape) -> dict[str, Any]:
     """`top` is the last byte that it holds. `bad` counts on a last beat."""
     return {"data": shape.width, "top": range(shape.beat_bytes), "last": 1, "bad": 1}
+
+
+def crossed(shape: CoreShape) -> dict[str, Any]:
+    """A beat that has reached its output."""
+    return {
+        **beat(shape),
+        "first": 1,
+        "lane": range(shape.lanes),
+        "source": range(shape.ports),
+        "label": shape.label,
+    }
+
+
+def pages_of(words: Value) -> Value:
+    return (words[exact_log2(PAGE_BYTES // 4) :] + 1)[:PAGES_BITS]
 
 
 def packet(shape: CoreShape) -> dict[str, Any]:

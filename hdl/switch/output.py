@@ -12,7 +12,7 @@ from verbena.hdl.records import flow, pulses, struct
 from verbena.hdl.stream.fifo import Fifo
 from verbena.hdl.stream.flow import copy, first_after, gather, named
 from verbena.hdl.stream.lanes import per_lane
-from verbena.hdl.switch.layouts import WORD_BITS, CoreShape, beat, bid, offer
+from verbena.hdl.switch.layouts import WORD_BITS, CoreShape, beat, bid, crossed, offer
 from verbena.models.spec.presets import MAX_FRAME_BYTES
 
 QUEUE_BYTES = 8192
@@ -41,7 +41,6 @@ def dispatcher(shape: CoreShape, ticket: ShapeLike) -> wiring.Signature:
             "clear": Out(shape.lanes),
             "matched": In(pulses(lane=range(shape.lanes), words=WORD_BITS, ticket=ticket)),
             "discard": Out(1),
-            "beats": In(flow(beat(shape), first=1, lane=range(shape.lanes), source=range(shape.ports))),
         }
     )
 
@@ -60,7 +59,8 @@ class Output(wiring.Component):
             {
                 "dispatcher": In(dispatcher(shape, ticket)),
                 "offers": In(offer(shape)).array(shape.ports),
-                "beats": In(struct(beat(shape))).array(shape.ports),
+                "beats": In(struct(beat(shape), label=shape.label)).array(shape.ports),
+                "o": Out(flow(crossed(shape))),
                 "bid": Out(bid(shape)),
             }
         )
@@ -152,17 +152,17 @@ class Output(wiring.Component):
     def _cross(self, m: Module, crossing: Any) -> None:
         shape, steer = self._shape, self.dispatcher
         depth, largest = QUEUE_BYTES // shape.beat_bytes, MAX_FRAME_BYTES // shape.beat_bytes
-        m.submodules.queue = queue = Fifo(steer.beats.p.shape(), depth)
-        wiring.connect(m, queue.o, wiring.flipped(steer.beats))
+        m.submodules.queue = queue = Fifo(self.o.p.shape(), depth)
+        wiring.connect(m, queue.o, wiring.flipped(self.o))
         m.d.sync += steer.room.eq(queue.level <= depth - largest - _UNSEEN_BEATS)
 
         # No packet comes from the output's own port, which spares the multiplexer that input.
-        crossed, inside = Signal(struct(beat(shape))), Signal()
+        picked, inside = Signal.like(self.beats[0], name="picked"), Signal()
         stand_in = self.beats[self._others[0]]
         sources = Array(
             Value.cast(each if n != self._number else stand_in) for n, each in enumerate(self.beats)
         )
-        m.d.comb += crossed.eq(sources[crossing.source])
-        m.d.sync += [queue.i.valid.eq(crossing.valid), *copy(queue.i.p, crossed, crossing, first=~inside)]
+        m.d.comb += picked.eq(sources[crossing.source])
+        m.d.sync += [queue.i.valid.eq(crossing.valid), *copy(queue.i.p, picked, crossing, first=~inside)]
         with m.If(crossing.valid):
-            m.d.sync += inside.eq(~crossed.last)
+            m.d.sync += inside.eq(~picked.last)

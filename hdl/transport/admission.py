@@ -11,7 +11,7 @@ from verbena.hdl.stream.flow import channel, copy, fire, select
 from verbena.hdl.transport import opcodes
 from verbena.hdl.transport.states import receives
 from verbena.models.spec.headers import Framing
-from verbena.models.spec.opcodes import OPCODES, Service
+from verbena.models.spec.opcodes import OPCODES, ROCE_CNP, Service
 from verbena.models.spec.presets import Parameters
 
 OBJECTIONS = (
@@ -24,6 +24,10 @@ def attributes(params: Parameters) -> tuple[str, ...]:
     """What `admit` reads of a QP."""
     local = ("dlid", "is_global", "path_bits") if params.infiniband else ()
     return "state", "qpn_high", "transport", "pkey", "qkey", "sgid_index", "dest_gid", *local
+
+
+def is_roce_v2(packet: Any) -> Value:
+    return packet.framing.matches(Framing.ROCE_V2_IPV4, Framing.ROCE_V2_IPV6)
 
 
 def replicate(m: Module, i: stream.Interface, attached: Value, attachments: Any) -> stream.Interface:
@@ -83,10 +87,11 @@ def admit(m: Module, params: Parameters, packet: Any, qp: Any, own: Any, gids: A
     def of(service: Service) -> Value:
         return packet.opcode.matches(*(code for code, known in OPCODES.items() if known.service == service))
 
-    side_built = Mux(opcodes.is_response(packet.opcode), params.requester, params.responder)
+    cnp = (packet.opcode == ROCE_CNP) & is_roce_v2(packet)
+    side_built = cnp | Mux(opcodes.is_response(packet.opcode), params.requester, params.responder)
     suited = {
-        Transport.RC: packet.opcode[5:] == Service.RC,
-        Transport.UC: of(Service.UC),
+        Transport.RC: (packet.opcode[5:] == Service.RC) | cnp,
+        Transport.UC: of(Service.UC) | cnp,
         Transport.UD: of(Service.UD) & params.ud,
     }
     suits = Cat((qp.transport == transport) & fits for transport, fits in suited.items()).any()

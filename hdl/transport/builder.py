@@ -12,6 +12,7 @@ from verbena.hdl.descriptors import tx_beats
 from verbena.hdl.link.addresses import gid_table, identity
 from verbena.hdl.link.egress import built_layout
 from verbena.hdl.link.eth import envelope as ethernet
+from verbena.hdl.link.eth.shares import load
 from verbena.hdl.link.ib import envelope as infiniband
 from verbena.hdl.records import flow, pulses, struct
 from verbena.hdl.stream.flow import advance, advance_slowly, channel, copy, fire, fork
@@ -28,6 +29,7 @@ class Builder(wiring.Component):
 
     A payload is whole in its buffer before its packet comes here, so a frame has no gaps, but for up to two
     cycles at each cut between the buffers of a list. It ends in four zero bytes, where the ICRC belongs.
+    Each packet of a lane's is told of once on `built`.
     """
 
     def __init__(self, params: Parameters) -> None:
@@ -37,6 +39,7 @@ class Builder(wiring.Component):
                 "i": In(flow(outgoing(params))),
                 "store": In(pulses(buffer_place(params), data=params.width)),
                 "released": Out(pulses(release(params))),
+                "built": Out(pulses(load(params.all_lanes))),
                 "own": In(identity(params)),
                 "gids": In(gid_table(params)),
                 "o": Out(stream.Signature(built_layout(params.width))),
@@ -62,6 +65,9 @@ class Builder(wiring.Component):
         layout = struct(outgoing(params), kind, sizes, ip_sum=ethernet.SUM_BITS)
         measured, summed, current = (channel(name, layout) for name in ("measured", "summed", "current"))
         self._measure(m, measured)
+
+        charged = ~measured.p.discard & ~measured.p.echoed & ~measured.p.cnp
+        m.d.sync += [self.built.valid.eq(fire(measured) & charged), *copy(self.built.p, measured.p)]
 
         # Start the payload on its way, and work out any IPv4 checksum while it is read.
         packet, headed = measured.p, self._command(m, measured, buffers.command)
@@ -120,7 +126,7 @@ class Builder(wiring.Component):
             command.p.source.eq(Mux(more, part.start, packet.start)),
             command.p.length.eq(Mux(more, part.length, left)),
             command.p.extent.eq(Mux(packet.discard, 0, Mux(more, end, rest))),
-            *copy(command.p.tag, packet, frees=~more & ~packet.echoed),
+            *copy(command.p.tag, packet, frees=~more & ~packet.echoed & ~packet.cnp),
             *copy(command.p.note, more=more, shares_beat=more & end[:bits].any()),
         ]
         with m.If(fire(parts)):

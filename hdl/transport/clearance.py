@@ -54,7 +54,7 @@ class Clearance:
         lane = Mux(management, 1 << lanes, Cat(vl == each for each in range(lanes)))
         member = Cat(same_partition(key, qp.pkey) & (key[15] | ~qp.pkey[15]) for key in own.p_keys).any()
 
-        kind = Signal(struct(opcode=Operation, transport=Transport), name="kind")
+        kind = Signal(struct(opcode=Operation, transport=Transport, cnp=1), name="kind")
         nak = packet.fault != Fault.NONE  # in place of a response whose payload could not be read
         m.d.comb += copy(kind, qp, opcode=Mux(nak, Operation.ACKNOWLEDGE, packet.opcode))
         _, transport_bytes = TransportHeaders(self._params).measure(m, kind)

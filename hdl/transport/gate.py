@@ -3,49 +3,55 @@
 from enum import Enum
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Mux, Signal
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from verbena.hdl.contexts import QPN_BITS, Fault, Setup, Transport, handle_table, owner, token, token_event
-from verbena.hdl.descriptors import Fields, failure, loaded, report
+from verbena.hdl.descriptors import Fields, failure, loaded, qp, report
 from verbena.hdl.link.addresses import identity, path
 from verbena.hdl.link.ib.ingress import port_shape
 from verbena.hdl.link.ib.layouts import port_counts
 from verbena.hdl.link.ib.port import turns
 from verbena.hdl.records import counts, flow, layout_of, pulses, struct, traces
 from verbena.hdl.stream.beats import delayed
-from verbena.hdl.stream.flow import address, copy, merge, outbox, post
+from verbena.hdl.stream.flow import address, channel, copy, fire, merge, outbox, post
 from verbena.hdl.stream.lanes import LaneQueues
 from verbena.hdl.stream.table import Visit, reader
 from verbena.hdl.transport.clearance import CLEARED, Clearance
 from verbena.hdl.transport.opcodes import syndrome
 from verbena.hdl.transport.segments import last_packet
-from verbena.hdl.transport.states import answers_reads, sends
+from verbena.hdl.transport.states import answers_reads, receives, sends
 from verbena.models.spec.codes import Cause, QpState
 from verbena.models.spec.opcodes import MULTICAST_QPN, PSN_BITS, AethKind, Nak, Operation
-from verbena.models.spec.presets import Parameters
+from verbena.models.spec.presets import MAX_MTU, Parameters
 from verbena.models.spec.rings import DESTINATION
+
+_NEAR_BEATS = 16
+"""Enough to cover the way from here to the builder's output."""
 
 
 class Source(Enum):
     PACKET = 0
-    TOKEN = 1
+    CNP = 1
+    TOKEN = 2
 
 
 def outgoing(params: Parameters) -> Fields:
     """A packet with its addresses. One to `discard` only gives back its place in the buffer."""
     ends = {"transport": Transport, "qpn": QPN_BITS, "dest_qpn": QPN_BITS, "pkey": 16}
     way = path(params) | (CLEARED if params.infiniband else {})
-    return {**loaded(params), **ends, **way, "discard": 1, "looped": 1, "echoed": 1}
+    return {**loaded(params), **ends, **way, "discard": 1, "looped": 1, "echoed": 1, "cnp": 1}
 
 
 class Gate(wiring.Component):
-    """Passes a packet every other cycle, from the lanes that are not `paused`, in turn.
+    """Passes a packet every other cycle, from the lanes that are neither `paused` nor `barred`, in turn.
 
     It discards what a retry, an error or a reset has overtaken. A request whose payload could not be read is
     reported to the completer, such a READ response becomes a NAK, and either stops the packets behind it.
     The completer is also told of what nobody will acknowledge: LOCAL_INV, and unreliable packets.
+    CNPs go past the lanes' queues.
 
     A packet for the port's `own` address is `looped`. One for a group is `echoed` as well as sent, if
     `grouped`. On InfiniBand a packet takes a third cycle, and waits for its VL's credit and turn.
@@ -65,6 +71,11 @@ class Gate(wiring.Component):
                 "handle": Out(reader(params.handles, struct(handle_table(params)))),
                 "i": In(pulses(loaded(params))),
                 "paused": In(params.all_lanes),
+                "barred": In(params.all_lanes),
+                "wanting": Out(params.all_lanes),
+                "beat_built": In(1),
+                "cnps": In(flow(qp(params))),
+                "cnp_class": In(struct(traffic_class=8, pcp=3, lane=range(params.all_lanes))),
                 "own": In(identity(params)),
                 **link,
                 "grouped": In(1),
@@ -72,7 +83,7 @@ class Gate(wiring.Component):
                 "report": Out(flow(report(params))),
                 "failure": Out(flow(failure(params))),
                 "setup": token(params),
-                "count": Out(counts("tx_discarded", "sent_pkts", "loopback_pkts")),
+                "count": Out(counts("tx_discarded", "sent_pkts", "loopback_pkts", "np_cnp_sent")),
                 "trace": Out(traces("issue")),
             }
         )
@@ -82,32 +93,41 @@ class Gate(wiring.Component):
         params, o = self._params, self.o
         layout = struct({name: shape for name, shape in loaded(params).items() if name != "lane"})
         m.submodules.queues = queues = LaneQueues(layout, params.all_lanes, params.in_flight)
-        events = merge(m, "events", {Source.PACKET: queues.o, Source.TOKEN: token_event(m, self.setup)})
-        self._visit = visit = Visit(m, events, self.context, self.update)
+        self._cnp_free = ~self.paused.bit_select(self.cnp_class.lane, 1)
+        cnp, cnp_queued = channel("cnp", self.cnps.p.shape()), Signal()
+        m.d.comb += [cnp.valid.eq(self.cnps.valid & ~cnp_queued & self._cnp_free), cnp.p.eq(self.cnps.p)]
+        m.d.sync += cnp_queued.eq(cnp_queued | fire(cnp))
+        sources = {Source.PACKET: queues.o, Source.CNP: cnp, Source.TOKEN: token_event(m, self.setup)}
+        self._visit = visit = Visit(m, merge(m, "events", sources), self.context, self.update)
         self._link = link = Clearance(m, params, self.turns, self.own) if params.infiniband else None
         packet = visit.event
         m.d.comb += [
             queues.i.valid.eq(self.i.valid),
             *copy(queues.i.p, self.i.p),
-            queues.eligible.eq(
-                ~self.paused & (link.eligible(queues.occupied & ~self.paused) if link else -1)
-            ),
+            self.wanting.eq(queues.occupied & ~self.paused),
+            queues.eligible.eq(~self.paused & (link.eligible(self.wanting) if link else ~self.barred)),
             *copy(queues.judged, packet),
             self.handle.slot.eq(layout_of(DESTINATION)(visit.waiting.p.remote_address).handle),
         ]
         self._judge(m)
         self._describe(m)
 
+        near = Const(1) if link else self._keep_near_the_wire(m, queues.pop)
         with m.FSM():
             # Waiting for the link here, and not in PASS, keeps the entry fresh. A token does not wait for it.
             first = "CLEAR_WAY" if link else "PASS"
-            visit.states(first, when=~o.valid | o.ready | self.setup.valid, SETUP=Source.TOKEN)
+            visit.states(
+                first,
+                when=(~o.valid | o.ready) & near | self.setup.valid,
+                NOTIFY=Source.CNP,
+                SETUP=Source.TOKEN,
+            )
             if link:
                 with m.State("CLEAR_WAY"):
                     m.next = "PASS"
             with visit.step("PASS", "LOAD"), m.If(queues.current):
                 blocked = o.valid | self.report.valid | self.failure.valid
-                with m.If(self.paused.bit_select(packet.lane, 1) | blocked):
+                with m.If((self.paused | self.barred).bit_select(packet.lane, 1) | blocked):
                     m.d.comb += queues.put_back.eq(1)
                 if link:
                     with m.Elif(self._sent & ~self._lost & ~link.chosen):
@@ -116,11 +136,34 @@ class Gate(wiring.Component):
                 with m.Else():
                     m.d.comb += queues.pop.eq(1)
                     self._pass(m)
+            with visit.step("NOTIFY", "LOAD"):
+                m.d.sync += cnp_queued.eq(0)
+                if params.controls_congestion:
+                    self._notify(m)
             with visit.step("SETUP", "LOAD", when=~self.report.valid & ~self.failure.valid):
                 m.d.comb += self.setup.ready.eq(1)
                 with m.If(self.setup.p.action.matches(Setup.CLEAR_QP, Setup.RESUME_SENDING)):
                     visit.clear()
         return m
+
+    def _keep_near_the_wire(self, m: Module, passes: Value) -> Value:
+        """Whether little is left to build of the packets that have passed, so that a pause is soon obeyed."""
+        beat_bits = exact_log2(self._params.beat_bytes)
+        ahead = Signal(range(8 * MAX_MTU >> beat_bits), name="beats_ahead")
+        added = Mux(passes & ~self._discard, self._visit.event.size[beat_bits:], 0)
+        m.d.sync += ahead.eq(ahead + added - (self.beat_built & ahead.any()))
+        return ahead <= _NEAR_BEATS
+
+    def _notify(self, m: Module) -> None:
+        """Sends the CNP that is on offer, or leaves it to be offered again."""
+        event, entry, cnps = self._visit.event, self._visit.entry, self.cnps
+        with m.If(~self.o.valid & self._cnp_free & cnps.valid & (cnps.p.slot == event.slot)):
+            m.d.comb += cnps.ready.eq(1)
+            with m.If(receives(entry.state)):
+                empty = ("size", "cuts", "se", "ack_req", "psn", "discard", "looped", "echoed")
+                post(m, self.o, self.cnp_class, cnp=1, **dict.fromkeys(empty, 0))
+                m.d.comb += copy(self.count, sent_pkts=1, np_cnp_sent=1)
+                m.d.comb += copy(self.trace.issue, valid=1, slot=event.slot, cnp=1)
 
     def _judge(self, m: Module) -> None:
         params, link = self._params, self._link
@@ -180,6 +223,7 @@ class Gate(wiring.Component):
             *([self._link.facts] if self._link else []),
             qpn=Cat(packet.slot, qp.qpn_high),
             ack_req=packet.ack_req & (qp.transport == Transport.RC),
+            cnp=0,
             discard=self._discard | self._lost & ~facts.echoed,
             looped=facts.looped | self._lost,
             echoed=facts.echoed & ~facts.looped & ~self._lost,

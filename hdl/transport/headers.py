@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 
 from verbena.hdl.records import assemble
 from verbena.hdl.transport.opcodes import OPERANDS_AT
 from verbena.models.spec import headers as h
-from verbena.models.spec.opcodes import OPCODES, Family, Service
+from verbena.models.spec.opcodes import OPCODES, ROCE_CNP, Family, Service
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.record import Record
 
@@ -15,6 +15,10 @@ from verbena.models.spec.record import Record
 def _size(header: Record) -> int:
     """An atomic's operands come from the transmit buffer."""
     return OPERANDS_AT if header is h.ATOMIC_ETH else header.size
+
+
+def _code(packet: Any) -> Value:
+    return Mux(packet.cnp, ROCE_CNP, Cat(packet.opcode, packet.transport))
 
 
 def padded(size: Value, more: int = 0) -> Value:
@@ -32,12 +36,14 @@ class TransportHeaders:
         for code, opcode in OPCODES.items():
             if opcode.service in services and opcode.family not in left_out:
                 self._codes.setdefault(opcode.headers, []).append(code)
+        if params.controls_congestion:
+            self._codes[OPCODES[ROCE_CNP].headers] = [ROCE_CNP]
         self.forms = range(len(self._codes))
 
     def measure(self, m: Module, packet: Any) -> tuple[Signal, Signal]:
         """The packet's form, and the bytes of its headers from the BTH on."""
         form, size = Signal(self.forms, name="form"), Signal(6, name="transport_bytes")
-        with m.Switch(Cat(packet.opcode, packet.transport)):
+        with m.Switch(_code(packet)):
             for number, (headers, codes) in enumerate(self._codes.items()):
                 with m.Case(*codes):
                     m.d.comb += [form.eq(number), size.eq(h.BTH.size + sum(map(_size, headers)))]
@@ -47,9 +53,10 @@ class TransportHeaders:
         """The headers' bytes, the first lowest, with zeros after them."""
         bth = assemble(
             h.BTH,
-            opcode=Cat(packet.opcode, packet.transport),
+            opcode=_code(packet),
             se=packet.se,
-            mig_req=1,
+            mig_req=~packet.cnp,
+            becn=packet.cnp,
             pad=-packet.size[:2],
             pkey=packet.pkey,
             dest_qp=packet.dest_qpn,
@@ -63,6 +70,7 @@ class TransportHeaders:
             h.DETH: {"qkey": packet.rkey, "src_qp": packet.qpn},
             h.AETH: {"msn": packet.word[:24], "syndrome": packet.word[24:]},
             h.ATOMIC_ACK_ETH: {"original": packet.remote_address},
+            h.CNP_PAD: {},
             h.IMMDT: {"imm": packet.word},
             h.IETH: {"rkey": packet.word},
         }

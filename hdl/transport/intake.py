@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -26,9 +26,10 @@ from verbena.hdl.stream.fifo import SHALLOW, Fifo
 from verbena.hdl.stream.flow import advance_slowly, channel, copy, fields_of, fire, join, tally
 from verbena.hdl.stream.table import look_up, reader
 from verbena.hdl.transport import opcodes
-from verbena.hdl.transport.admission import OBJECTIONS, admit, attributes, replicate
+from verbena.hdl.transport.admission import OBJECTIONS, admit, attributes, is_roce_v2, replicate
+from verbena.models.spec.congestion import CE
 from verbena.models.spec.headers import ETH, LRH, VCRC_BYTES, VLAN, Framing, LinkNextHeader
-from verbena.models.spec.opcodes import MULTICAST_QPN, OPCODES, Family, Operation, Service
+from verbena.models.spec.opcodes import MULTICAST_QPN, OPCODES, ROCE_CNP, Family, Operation, Service
 from verbena.models.spec.port import MANAGEMENT_VL
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.registers import RAW_QP
@@ -38,6 +39,7 @@ _PARSED = fields_of(
     *(
         "framing",
         "vlan",
+        "ecn",
         "opcode",
         "se",
         "tver",
@@ -51,6 +53,9 @@ _PARSED = fields_of(
     ),
     *("imm", "syndrome", "qkey", "src_qp", "swap_add", "compare", "payload_offset", "payload_length"),
 )
+
+
+_SIGNS = ("np_ecn_marked_roce_packets", "rp_cnp_handled", "rp_cnp_ignored")
 
 
 def staging_beats(params: Parameters) -> int:
@@ -98,7 +103,11 @@ class Intake(wiring.Component):
                 "consumed": In(pulses(frame_place(params))),
                 "requests": Out(flow(request(params))),
                 "responses": Out(flow(response(params))),
-                "count": Out(counts(*OBJECTIONS, "stall_receive")),
+                "notifying": In(1),
+                "marks": Out(flow(qp(params))),
+                "reacting": In(1),
+                "cnps": Out(flow(qp(params))),
+                "count": Out(counts(*OBJECTIONS, *_SIGNS, "stall_receive")),
                 "trace": Out(traces("lookup")),
             }
         )
@@ -114,18 +123,33 @@ class Intake(wiring.Component):
 
         held = look_up(m, "held", frames, self.context)
         judged = channel(
-            "judged", struct(fields_of(held.p.shape()), passed=1, response=1, datagram=1, headed=1, operand=1)
+            "judged",
+            struct(
+                fields_of(held.p.shape()),
+                passed=1,
+                response=1,
+                datagram=1,
+                headed=1,
+                operand=1,
+                cnp=1,
+                marked=1,
+            ),
         )
         with advance_slowly(m, held, judged):
             opcode = held.p.opcode
             atomic = opcodes.is_a(opcode, Family.ATOMIC) | opcodes.is_a(opcode, Family.ATOMIC_ACK)
             datagram = (opcode[5:] == Service.UD) & params.ud
+            cnp = (opcode == ROCE_CNP) & (not params.infiniband)
             m.d.sync += copy(
                 judged.p,
                 held.p,
                 passed=admit(m, params, held.p, self.context.data, self.own, self.gids, self.count),
                 response=opcodes.is_response(opcode),
                 datagram=datagram,
+                cnp=cnp,
+                marked=(held.p.ecn == CE)
+                & is_roce_v2(held.p)
+                & ~(cnp | datagram | held.p.raw | held.p.looped),
                 headed=datagram & (held.p.framing != Framing.IB_LOCAL),
                 operand=atomic & (held.p.payload_length == 0) & params.atomics,
             )
@@ -219,15 +243,30 @@ class Intake(wiring.Component):
         m.d.comb += copy(frames.p, parsed.o.p, places.o.p, slot=parsed.o.p.dest_qp)
         return frames
 
+    def _tell_of_congestion(self, m: Module, judged: stream.Interface) -> Value:
+        """Hands on marks and CNPs as their packets leave. Returns whether there is room for that."""
+        packet, taken = judged.p, fire(judged) & judged.p.passed
+        signs = ((self.marks, packet.marked & self.notifying), (self.cnps, packet.cnp & self.reacting))
+        for link, wanted in signs:
+            m.d.comb += [link.valid.eq(taken & wanted), link.p.slot.eq(packet.slot)]
+        m.d.comb += copy(
+            self.count,
+            np_ecn_marked_roce_packets=taken & packet.marked,
+            rp_cnp_handled=self.cnps.valid,
+            rp_cnp_ignored=taken & packet.cnp & ~self.reacting,
+        )
+        return Cat(link.ready | ~wanted for link, wanted in signs).all()
+
     def _dispatch(self, m: Module, judged: stream.Interface, start: Signal) -> None:
         """Announces a datagram's network header, and then hands on the packet with its payload."""
         packet, announced = judged.p, Signal()
         header_due = packet.passed & packet.headed & ~announced
         has_operands = packet.passed & packet.operand
-        has_payload = packet.passed & packet.payload_length.any() | has_operands
+        has_payload = packet.passed & ~packet.cnp & packet.payload_length.any() | has_operands
         room = ~header_due & (self.payloads.ready | ~has_payload) & (self.operands.ready | ~has_operands)
+        room &= self._tell_of_congestion(m, judged)
         outputs = (
-            (self.requests, packet.passed & ~packet.response),
+            (self.requests, packet.passed & ~packet.response & ~packet.cnp),
             (self.responses, packet.passed & packet.response),
         )
         m.d.comb += judged.ready.eq(room & Cat(link.ready | ~wanted for link, wanted in outputs).all())

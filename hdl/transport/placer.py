@@ -77,6 +77,7 @@ class Placer(wiring.Component):
             {
                 "responder": In(flow(job(params))),
                 "responding": In(1),
+                "most_misses": In(8),
                 "completer": In(flow(job(params))),
                 "chore": In(flow(chore(params))),
                 "spare_chore": In(pulses(chore(params))),
@@ -123,6 +124,7 @@ class Placer(wiring.Component):
         connect(m, scatter.dma, flipped(self.list_dma))
 
         check, pages = translator(m, params, tag)
+        m.d.comb += pages.most_misses.eq(self.most_misses)
         revoker = Revoker(m, params, check, self.revoke, self.drained)
         connect(m, check.region, flipped(self.region))
         connect(m, pages.dma, flipped(self.page_dma))

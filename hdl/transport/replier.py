@@ -7,8 +7,9 @@ from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from verbena.hdl.congestion.credit import SEEN, cost, is_throttled
 from verbena.hdl.contexts import OWED_READ, Reply, Setup, owner, token, token_event
-from verbena.hdl.descriptors import answer, failure, order
+from verbena.hdl.descriptors import answer, failure, order, qp
 from verbena.hdl.host.completions import write_tag
 from verbena.hdl.host.rings import SMALL_WRITE, entry_address
 from verbena.hdl.records import assemble, counts, flow, struct
@@ -32,7 +33,8 @@ class Source(Enum):
     ANSWER = 0
     FETCHED = 1
     TURN = 2
-    TOKEN = 3
+    WAKE = 3
+    TOKEN = 4
 
 
 class Replier(wiring.Component):
@@ -51,8 +53,9 @@ class Replier(wiring.Component):
         config = ("state", "cause", "generation", "pd", "lane", "mtu_shift", "reply_ring")
         super().__init__(
             {
-                **owner(params, "reply", *config),
+                **owner(params, "reply", *config, *SEEN, "send_bytes"),
                 "i": In(flow(answer(params))),
+                "wake": In(flow(qp(params))),
                 "write": Out(flow(SMALL_WRITE, write_tag(params))),
                 "written": In(flow(write_tag(params), error=1)),
                 "fetcher": Out(fetch_port(params)),
@@ -78,6 +81,7 @@ class Replier(wiring.Component):
             Source.ANSWER: self.i,
             Source.FETCHED: arrivals.o,
             Source.TURN: roster.turns,
+            Source.WAKE: self.wake,
             Source.TOKEN: token_event(m, self.setup),
         }
         self._visit = visit = Visit(m, merge(m, "events", sources), self.context, self.update)
@@ -104,7 +108,7 @@ class Replier(wiring.Component):
             with visit.step("SETUP", "LOAD", when=idle):
                 m.d.comb += self.setup.ready.eq(1)
                 with m.If(self.setup.p.action == Setup.CLEAR_QP):
-                    visit.clear(keep=("replying",))
+                    visit.clear(keep=("replying", "reply_bytes"))
         return m
 
     def _remember(self, m: Module) -> None:
@@ -237,6 +241,7 @@ class Replier(wiring.Component):
 
     def _next(self, m: Module) -> None:
         qp, roster = self._visit.entry, self._roster
+        m.d.sync += qp.reply_throttled.eq(0)
         with m.If((qp.state == QpState.RESET) | qp.reply_fetching | ~self._owes & ~qp.ack_pending):
             roster.leave(again=0)
         with m.Elif(~self._owes):
@@ -255,6 +260,9 @@ class Replier(wiring.Component):
             roster.leave(again=1)
         with m.Elif(~qp.reply_loaded):
             m.next = "RECALL"
+        with m.Elif(is_throttled(self._params, qp)):
+            m.d.sync += qp.reply_throttled.eq(1)
+            roster.leave(again=0)
         with m.Elif(roster.may_serve & self.room.bit_select(qp.lane, 1)):
             m.next = "RESPOND"
         with m.Else():
@@ -280,6 +288,7 @@ class Replier(wiring.Component):
         post(m, self.o)
         m.d.sync += [
             qp.reply_packet.eq(qp.reply_packet + 1),
+            qp.reply_bytes.eq(qp.reply_bytes + cost(self._segment.size)),
             self._served.eq(self._segment.last | ends_batch(qp.reply_packet)),
         ]
         with m.If(self._segment.last):

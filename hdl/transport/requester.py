@@ -7,6 +7,7 @@ from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from verbena.hdl.congestion.credit import SEEN, cost, is_throttled
 from verbena.hdl.contexts import PACKET_BITS, READ_BITS, Fault, Setup, owner, token, token_event
 from verbena.hdl.descriptors import order, qp, record, seek
 from verbena.hdl.records import counts, flow, layout_of, pulses, struct, traces
@@ -32,7 +33,8 @@ class Source(Enum):
     WORK = 0
     KICK = 1
     NUDGE = 2
-    TOKEN = 3
+    WAKE = 3
+    TOKEN = 4
 
 
 class Requester(wiring.Component):
@@ -40,8 +42,9 @@ class Requester(wiring.Component):
 
     Fetched WQEs wait in a queue for each lane. One stays at the head until it is sent, and is dropped if it
     is not the one that its QP needs next, so going back takes only a `seek` to the scheduler. The completer's
-    table says when to go back, or forward past WQEs that have completed, and a `kick` from it or a `nudge`
-    from the timers makes the requester look. A lane without `room` holds up neither those nor other lanes.
+    table says when to go back, or forward past WQEs that have completed, and a `kick` from it, a `nudge`
+    from the timers or a `wake` from the pacer makes the requester look. A lane without `room` holds up
+    neither those nor other lanes.
     """
 
     def __init__(self, params: Parameters) -> None:
@@ -52,10 +55,21 @@ class Requester(wiring.Component):
         fetched = pulses(fetch_tag(params), entry=layout_of(SEND_WQE), nth=4, extension=1, error=1)
         super().__init__(
             {
-                **owner(params, "send", *config, *progress, *credits, "sq_next", "reads_landed"),
+                **owner(
+                    params,
+                    "send",
+                    *config,
+                    *progress,
+                    *credits,
+                    *SEEN,
+                    "reply_bytes",
+                    "sq_next",
+                    "reads_landed",
+                ),
                 "wqes": In(fetched),
                 "kick": In(flow(qp(params))),
                 "nudge": In(flow(qp(params))),
+                "wake": In(flow(qp(params))),
                 "seek": Out(flow(seek(params))),
                 "freed": Out(pulses(lane=range(params.all_lanes))),
                 "contended": In(params.all_lanes),
@@ -78,6 +92,7 @@ class Requester(wiring.Component):
             Source.WORK: queues.o,
             Source.KICK: self.kick,
             Source.NUDGE: self.nudge,
+            Source.WAKE: self.wake,
             Source.TOKEN: token_event(m, self.setup),
         }
         self._visit = visit = Visit(m, merge(m, "events", sources), self.context, self.update)
@@ -154,6 +169,7 @@ class Requester(wiring.Component):
             "gives_way": turn_over
             | wqe.fence & (qp.reads_landed != qp.reads_done)
             | qp.after_local & (qp.sq_next != qp.send_index),
+            "throttled": sound & is_throttled(self._params, qp),
             "takes_receive": sound & opcodes.wr_takes_receive(wqe.opcode),
             "uncovered": uncovered,
             "at_frontier": qp.send_psn == qp.frontier_psn,
@@ -210,7 +226,7 @@ class Requester(wiring.Component):
 
         m.d.sync += copy(self.seek.p, slot=wqe.slot, index=Mux(facts.astray, qp.head_index, qp.send_index))
         with m.If(~working):
-            m.d.sync += [self._blocked.eq(0), qp.probing.eq(facts.probing)]
+            m.d.sync += [self._blocked.eq(0), qp.probing.eq(facts.probing), qp.send_throttled.eq(0)]
         with m.If(~facts.alive):
             drop()
         with m.Elif(facts.astray):
@@ -227,7 +243,8 @@ class Requester(wiring.Component):
             m.d.sync += qp.held.eq(1)
             drop()
             go_on(asleep=1)
-        with m.Elif(facts.awaits_answers):
+        with m.Elif(facts.awaits_answers | facts.throttled):
+            m.d.sync += qp.send_throttled.eq(facts.throttled)
             with m.If(facts.local):
                 m.d.sync += qp.probing.eq(1)
             with m.If(self.contended.bit_select(wqe.lane, 1)):
@@ -276,6 +293,7 @@ class Requester(wiring.Component):
             qp.reads_issued.eq(qp.reads_issued + spans_psns),
             qp.probing.eq(self._probe),
             qp.after_local.eq(facts.local),
+            qp.send_bytes.eq(qp.send_bytes + Mux(facts.sound, cost(Mux(facts.returns, 0, size)), 0)),
             self._owner[wqe.lane].eq(wqe.slot),
             self._blocks[wqe.lane].eq(Mux(self._used[-1], self._used, self._used + blocks)),
         ]
@@ -300,7 +318,7 @@ class Requester(wiring.Component):
         draining = (setup.action == Setup.DRAIN) & (qp.state == QpState.SQD)
         m.d.comb += copy(self.trace.drain, valid=draining, slot=visit.event.slot, index=qp.frontier_index)
         with m.If(setup.action.matches(Setup.CLEAR_QP, Setup.RESUME_SENDING)):
-            visit.clear()
+            visit.clear(keep=("send_bytes",))
         with m.If(setup.action.matches(Setup.START_SENDING, Setup.RESUME_SENDING)):
             m.d.sync += copy(qp, send_psn=setup.psn, frontier_psn=setup.psn)
         with m.If(setup.action == Setup.RESUME_SENDING):

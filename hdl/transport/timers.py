@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.contexts import MARK_BITS, STAMP_BITS, Transport, owner
 from verbena.hdl.descriptors import Task, chore, qp, timeout
+from verbena.hdl.host.lite import ticks
 from verbena.hdl.records import flow, pulses, struct
 from verbena.hdl.stream.flow import address, copy, outbox, post
 from verbena.hdl.transport.segments import behind
@@ -51,10 +52,9 @@ class Timers(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        now, cycle = Signal(STAMP_BITS), Signal(16, init=1)
-        m.d.sync += [cycle.eq(cycle + 1), self.tick.eq(0)]
-        with m.If(cycle >= self.tick_cycles):
-            m.d.sync += [cycle.eq(1), now.eq(now + 1), self.tick.eq(1)]
+        now = Signal(STAMP_BITS)
+        m.d.comb += self.tick.eq(ticks(m, self.tick_cycles))
+        m.d.sync += now.eq(now + self.tick)
 
         # Read. The first sweep after reset runs beside the clearing of the tables, and believes nothing.
         qp, slot = self.context.data, Signal.like(self.context.slot)

@@ -7,6 +7,9 @@ from verbena.models.spec import headers as h
 from verbena.models.spec.record import Record
 
 
+ROCE_CNP = 0x81
+
+
 class Service(IntEnum):
     """The top three bits of an opcode."""
 
@@ -136,7 +139,7 @@ OPCODES: dict[int, Opcode] = {
     for opcode in (
         *(_opcode(service, op) for service, (operations, _, _) in _SERVICES.items() for op in operations),
         Opcode(0x80, "CNP_IB", Service.CNP, Family.CNP, True, True, (), True),
-        Opcode(0x81, "CNP_ROCE", Service.CNP, Family.CNP, True, True, (h.CNP_PAD,), False),
+        Opcode(ROCE_CNP, "CNP_ROCE", Service.CNP, Family.CNP, True, True, (h.CNP_PAD,), False),
     )
 }
 

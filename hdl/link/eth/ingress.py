@@ -1,18 +1,25 @@
 """The Ethernet receive port: from the MAC to whole, checked frames in their lanes."""
 
-from amaranth.hdl import Cat, Module, Mux, Value
+from amaranth.hdl import Cat, Module, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from verbena.hdl.crc.icrc import IcrcChecker
 from verbena.hdl.link.addresses import as_gid, holders, is_group
+from verbena.hdl.link.eth.port import PortShape, intake
+from verbena.hdl.link.eth.priorities import priority_of
 from verbena.hdl.link.fates import VERDICT_LATENCY, announce, examine, ingress_ports, judged
 from verbena.hdl.link.parser import is_foreign
-from verbena.hdl.link.pool import PAGE_BYTES, ReceivePool
+from verbena.hdl.link.pool import ReceivePool
 from verbena.hdl.stream.beats import beat_layout, delayed
+from verbena.hdl.stream.flow import named
 from verbena.models.spec.headers import ETH
 from verbena.models.spec.opcodes import MULTICAST_QPN
 from verbena.models.spec.presets import MAX_MTU, Parameters
+
+
+def port_shape(params: Parameters) -> PortShape:
+    return PortShape(params.width, params.lanes, params.rx_pool_kib, params.clock_mhz, params.link_gbps)
 
 
 class EthernetIngress(wiring.Component):
@@ -20,22 +27,18 @@ class EthernetIngress(wiring.Component):
 
     `i` never stalls and may have gaps; `bad` counts on a last beat. `count` and `decided` pulse once for each
     frame, 5 cycles after its last beat. `o` is the `ReceivePool`'s, and shows a frame's first beat `LATENCY`
-    cycles after its last arrived, at the earliest. `occupancy` is the pool's too, and `crowded` says that a
-    quarter of it is in use.
+    cycles after its last arrived, at the earliest. `crowded` says that a quarter of the pool is in use.
     """
 
     LATENCY = VERDICT_LATENCY + ReceivePool.LATENCY
 
     def __init__(self, params: Parameters) -> None:
         self._params = params
-        pages = params.rx_pool_kib * 1024 // PAGE_BYTES
         super().__init__(
             {
                 "i": In(stream.Signature(beat_layout(params.width, bad=1), always_ready=True)),
-                "mac": In(48),
-                "lane_map": In(32),
+                "link": In(intake(port_shape(params))),
                 **ingress_ports(params),
-                "occupancy": Out(data.ArrayLayout(range(pages), params.lanes)),
                 "crowded": Out(1),
             }
         )
@@ -50,8 +53,10 @@ class EthernetIngress(wiring.Component):
         headers = parser.o.p
         ours, spoken, raw = self._addressed(headers)
         raw = judged(m, "raw", raw)
-        mapped = self.lane_map.word_select(headers.dscp[-3:], 4)
-        lane = judged(m, "lane", Mux((mapped < lanes) & ~is_foreign(headers), mapped, 0))
+        classes = self.link.classes
+        priority = named(m, "priority", priority_of(classes, headers))
+        lane = judged(m, "lane", classes.lanes[priority])
+        lossy = judged(m, "lossy", ~classes.lossless.bit_select(priority, 1))
         checks = {
             "rx_not_rdma": judged(m, "not_rdma", ~headers.rdma),
             "rx_malformed": judged(m, "malformed", headers.malformed),
@@ -61,7 +66,9 @@ class EthernetIngress(wiring.Component):
             "rx_wrong_version": judged(m, "wrong_version", ~spoken),
         }
         faults = {"rx_mac_error": delayed(m, self.i.p.bad, VERDICT_LATENCY, name="bad")}
+        faults["rx_mac_control"] = judged(m, "mac_control", headers.mac_control)
         faults |= {name: fault & ~raw for name, fault in checks.items()}
+        faults["rx_buffer_overflow"] = lossy & self.link.full.bit_select(lane, 1)
 
         # The beats wait for their verdict, so that a frame is settled before the next one takes a page.
         marked = parser.marked
@@ -73,7 +80,7 @@ class EthernetIngress(wiring.Component):
             ),
             pool.i.p.lane.eq(lane),
             pool.i.p.accept.eq(~Cat(faults.values()).any()),
-            self.occupancy.eq(pool.occupancy),
+            self.link.held.eq(pool.occupancy),
         ]
 
         m.d.sync += self.crowded.eq(~pool.free[-2:].all())
@@ -83,7 +90,7 @@ class EthernetIngress(wiring.Component):
     def _addressed(self, headers: data.View) -> tuple[Value, Value, Value]:
         """Whether a frame is for one of the GIDs, whether in its version too, and whether for the raw QP."""
         params, gids = self._params, self.gids
-        unicast, group = headers.dst_mac == self.mac, is_group(headers.dst_mac)
+        unicast, group = headers.dst_mac == self.link.mac, is_group(headers.dst_mac)
         multicast = group & (headers.dest_qp == MULTICAST_QPN) & params.ud
         reached = holders(gids, as_gid(params, headers.framing, headers.dst_ipv4, headers.dgid))
         reached &= Cat(

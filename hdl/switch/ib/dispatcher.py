@@ -10,11 +10,11 @@ from verbena.hdl.link.framing import read
 from verbena.hdl.link.ib import arbiter
 from verbena.hdl.link.ib.layouts import blocks_of
 from verbena.hdl.link.ib.port import turns
-from verbena.hdl.records import layout_of, struct
+from verbena.hdl.records import flow, layout_of, struct
 from verbena.hdl.stream.beats import beat_layout, keep_through
 from verbena.hdl.stream.flow import copy, feed, named
-from verbena.hdl.switch.ib.router import PORT_BITS
 from verbena.hdl.switch.ib.shapes import core_shape, port_shape
+from verbena.hdl.switch.layouts import PORT_BITS, crossed
 from verbena.hdl.switch.output import dispatcher
 from verbena.models.spec.headers import LRH
 from verbena.models.spec.switch import LONGEST_LIFE, PORT_FORWARDING, SwitchParameters
@@ -34,6 +34,7 @@ class Dispatcher(wiring.Component):
         super().__init__(
             {
                 "core": Out(dispatcher(core_shape(params), ticket(params))),
+                "i": In(flow(crossed(core_shape(params)))),
                 "turns": Out(turns(self._link)),
                 "packets": Out(
                     stream.Signature(beat_layout(params.width, bad=1, tag=0 if number else PORT_BITS))
@@ -76,10 +77,10 @@ class Dispatcher(wiring.Component):
         ]
         m.d.sync += self.discarded.eq(matched.valid & core.discard)
 
-        beat = core.beats.p
+        beat = self.i.p
         feed(
             m,
-            core.beats,
+            self.i,
             self.packets,
             keep=keep_through(beat.top),
             bad=beat.bad & beat.last,

@@ -10,7 +10,16 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from verbena.hdl.host import axi
-from verbena.hdl.host.lite import PAGE_BITS, LiteSlave, Settings, decode, page_port, read_out, tick_register
+from verbena.hdl.host.lite import (
+    PAGE_BITS,
+    LiteSlave,
+    Settings,
+    decode,
+    page_port,
+    read_out,
+    tick_register,
+    ticks,
+)
 from verbena.hdl.records import layout_of
 from verbena.hdl.switch.ib.router import table_ports
 from verbena.models.spec import switch as regs
@@ -55,7 +64,7 @@ class Registers(wiring.Component):
 
         logs = {f"{name}_log": exact_log2(getattr(params, name)) for name in ("width", "lids", "groups")}
         build = regs.BUILD.record.encode(
-            version=regs.MAP_VERSION, ports=params.ports, lanes=params.lanes, **logs
+            version=regs.MAP_VERSION, ports=params.ports, lanes=params.lanes, infiniband=1, **logs
         )
         values = {regs.ID: regs.MAGIC, regs.BUILD: build, regs.STATUS: self.busy, regs.CHANGED: changed}
         parts = [read_out(slave.word, values | stored.words)]
@@ -68,11 +77,9 @@ class Registers(wiring.Component):
         return m
 
     def _count_ticks(self, m: Module, tick_cycles: Value) -> None:
-        cycle, ticks = Signal.like(tick_cycles), Signal(LONGEST_LIFE)
-        m.d.sync += [cycle.eq(cycle + 1), self.periods.eq(0)]
-        with m.If(cycle >= tick_cycles):
-            m.d.sync += [cycle.eq(1), ticks.eq(ticks + 1)]
-            m.d.sync += self.periods.eq(Cat(ticks[:bits].all() for bits in range(LONGEST_LIFE + 1)))
+        tick, count = ticks(m, tick_cycles), Signal(LONGEST_LIFE)
+        periods = Cat(count[:bits].all() for bits in range(LONGEST_LIFE + 1))
+        m.d.sync += [count.eq(count + tick), self.periods.eq(Mux(tick, periods, 0))]
 
     def _fill_tables(self, m: Module, write: Any) -> None:
         params, sweep = self._params, Signal(range(max(self._params.lids, self._params.groups)))

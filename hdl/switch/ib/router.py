@@ -11,17 +11,15 @@ from verbena.hdl.link.framing import read
 from verbena.hdl.link.ib.port import buffers
 from verbena.hdl.records import layout_of, struct
 from verbena.hdl.stream.beats import delayed
-from verbena.hdl.stream.flow import channel, copy, feed, gather, lowest, named, outbox, post
-from verbena.hdl.stream.ram import ram
-from verbena.hdl.stream.table import writer
+from verbena.hdl.stream.flow import channel, copy, feed, gather, named
+from verbena.hdl.stream.table import copy_of, writer
+from verbena.hdl.switch.copies import next_copy
 from verbena.hdl.switch.ib.shapes import core_shape, port_shape
 from verbena.hdl.switch.input import sorter
-from verbena.hdl.switch.layouts import packet
+from verbena.hdl.switch.layouts import PORT_BITS, packet
 from verbena.models.spec.headers import LRH
 from verbena.models.spec.port import FIRST_MULTICAST_LID, PERMISSIVE_LID
-from verbena.models.spec.switch import MAX_PORTS, SwitchParameters
-
-PORT_BITS = MAX_PORTS.bit_length()
+from verbena.models.spec.switch import SwitchParameters
 
 
 def note(params: SwitchParameters) -> data.StructLayout:
@@ -67,32 +65,18 @@ class Router(wiring.Component):
         m.d.comb += [link.freed.valid.eq(core.freed.valid), link.freed.p.lane.eq(core.freed.p.note.lane)]
 
         layout = struct(packet(core_shape(self._params)), note=note(self._params))
-        arrival, again, entry = (channel(name, layout) for name in ("arrival", "again", "entry"))
+        arrival = channel("arrival", layout)
         self._look_up(m, arrival)
-        outbox(m, again)
-        with m.If(core.started.valid & core.started.p.keeps):
-            post(m, again, core.started.p)
-        m.d.comb += [again.ready.eq(~arrival.valid), core.hold.eq(again.valid)]
-        m.d.sync += [
-            entry.valid.eq(arrival.valid | again.valid),
-            entry.p.eq(Mux(arrival.valid, arrival.p, again.p)),
-        ]
-        self._map(m, entry)
+        self._map(m, next_copy(m, arrival, core))
         return m
-
-    def _table(self, m: Module, name: str, slot: Any, *, registered: bool = True) -> data.View:
-        source = getattr(self, name)
-        write, entry = ram(m, name, source.data.shape(), 1 << len(source.slot), registered=registered)
-        m.d.comb += [write.en.eq(source.en), write.addr.eq(source.slot), write.data.eq(source.data)]
-        m.d.comb += entry.addr.eq(slot)
-        return entry.data
 
     def _look_up(self, m: Module, arrival: stream.Interface) -> None:
         """Two stages. A packet with nowhere to go, or that is dropped, has no `outputs`."""
         params, beats, ports = self._params, self.link.beats, range(self._params.ports + 1)
         lrh = layout_of(LRH)(named(m, "lrh", read(LRH, beats.p.data).as_value()))
         management = beats.p.lane == params.lanes
-        route, group = self._table(m, "routes", lrh.dlid).route, self._table(m, "groups", lrh.dlid).outputs
+        route = copy_of(m, "routes", self.routes, lrh.dlid).route
+        group = copy_of(m, "groups", self.groups, lrh.dlid).outputs
         marks = Signal(struct(first=1, last=1, bad=1), name="marks")
         kind = Signal(struct(unicast=1, multicast=1, permissive=1, dest=PORT_BITS), name="kind")
         found = Signal.like(arrival.p, name="found")
@@ -135,31 +119,16 @@ class Router(wiring.Component):
             m.d.comb += arrival.p.note.outputs.eq(0)
         m.d.sync += self.unroutable.eq(stored & ~marks.bad & ~wanted.any())
 
-    def _map(self, m: Module, entry: stream.Interface) -> None:
-        """Two stages, which take the next of a packet's outputs and find its VL there."""
-        params, push = self._params, self.core.push
-        first = named(m, "first_output", lowest(entry.p.note.outputs))
-        picked, valid = Signal.like(entry.p, name="picked"), Signal()
-        port, nowhere = Signal.like(push.p.port), Signal()
-        m.d.sync += [
-            valid.eq(entry.valid),
-            picked.eq(entry.p),
-            picked.note.outputs.eq(entry.p.note.outputs & ~first),
-            port.eq(gather(first, range(params.ports + 1))),
-            nowhere.eq(~entry.p.note.outputs.any()),
-        ]
-
+    def _map(self, m: Module, picked: data.View) -> None:
+        """One stage, which finds a copy's VL at its output."""
+        params, push, port = self._params, self.core.push, picked.port
         sl, management = picked.note.sl, picked.note.lane == params.lanes
-        eight = self._table(m, "vls", Cat(sl[3], port), registered=False).vls
+        eight = copy_of(m, "vls", self.vls, Cat(sl[3], port), registered=False).vls
         vl = named(m, "vl", eight.word_select(sl[:3], 4))
         mapped = ~management & port.any()
         unmapped = mapped & (vl >= params.lanes)
-        with m.If(nowhere | unmapped):
+        lane = Mux(management, params.lanes, Mux(mapped, vl, 0))
+        m.d.sync += [push.valid.eq(picked.valid), *copy(push.p, picked, lane=lane)]
+        with m.If(picked.nowhere | unmapped):
             m.d.sync += copy(push.p, port=self._number, lane=0)
-        with m.Else():
-            m.d.sync += copy(push.p, port=port, lane=Mux(management, params.lanes, Mux(mapped, vl, 0)))
-        m.d.sync += [
-            push.valid.eq(valid),
-            *copy(push.p, picked, keeps=picked.note.outputs.any()),
-            self.unmapped.eq(valid & unmapped),
-        ]
+        m.d.sync += self.unmapped.eq(picked.valid & unmapped)

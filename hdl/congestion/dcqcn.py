@@ -1,0 +1,185 @@
+"""DCQCN's reaction point, in fixed point."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value, signed
+
+from verbena.hdl.congestion.algorithm import Algorithm
+from verbena.hdl.host.lite import Settings, read_out
+from verbena.hdl.records import struct
+from verbena.hdl.stream.flow import copy
+from verbena.models.spec import congestion as regs
+from verbena.models.spec.congestion import RATE_BITS
+
+_FRACTION = 16
+"""The bits of g, and of alpha where it multiplies a rate."""
+_ALPHA_BITS = 20
+_CLOSE_ENOUGH = 8
+"""A rate within 2**-8 of the line's is not worth pacing."""
+
+
+def _finer(fraction: Value) -> Value:
+    return Cat(Const(0, _ALPHA_BITS - _FRACTION), fraction)
+
+
+def _wound(left: Value, period: Value) -> Value:
+    """A timer's next period, less its overshoot."""
+    return Mux(left + period < 0, 0, left + period)
+
+
+class Dcqcn(Algorithm):
+    """A visit with nothing due takes three cycles, and each thing due up to seven more."""
+
+    STATE = struct(
+        target=RATE_BITS,
+        hyper=RATE_BITS,  # the last step of hyper increase
+        alpha=_ALPHA_BITS,
+        timer_count=8,  # T
+        byte_count=8,  # BC
+        alpha_left=signed(25),
+        timer_left=signed(25),
+        bytes_left=signed(31),
+        cut_left=24,
+        seen=1,  # a CNP, in this period of the alpha timer
+        cut_due=1,
+        increased=1,  # since the last cut
+    )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        self._is = stored = Settings(m, self.page.write, regs.DCQCN_REGISTERS)
+        m.d.sync += self.page.data.eq(read_out(self.page.word, stored.words))
+        self._due = Signal(struct(alpha=1, timer=1, bytes=1, notice=1, cut=1), name="due")
+        self._factors = Signal(RATE_BITS, name="multiplicand"), Signal(_FRACTION, name="fraction")
+        self._product, self._raises = Signal(RATE_BITS, name="product"), Signal(name="raises_alpha")
+        m.d.sync += self._product.eq((self._factors[0] * self._factors[1])[_FRACTION:])
+
+        qp, due = self.o.p.state, self._due
+        with m.FSM():
+            with m.State("IDLE"):
+                m.d.comb += self.i.ready.eq(1)
+                self._load(m)
+                with m.If(self.i.valid):
+                    m.next = "LOOK"
+            with m.State("LOOK"):
+                run_out = {
+                    "alpha": qp.alpha_left <= 0,
+                    "timer": qp.timer_left <= 0,
+                    "bytes": qp.bytes_left <= 0,
+                }
+                m.d.sync += copy(due, **run_out, cut=qp.cut_left == 0)
+                m.next = "NEXT"
+            with m.State("NEXT"):
+                self._next(m)
+            self._move_alpha(m)
+            self._increase(m)
+            self._cut(m)
+        return m
+
+    def _load(self, m: Module) -> None:
+        """Takes the QP in, with its timers and byte counter run down."""
+        visit, o, stored = self.i.p, self.o.p, self._is
+        was = visit.state
+        m.d.sync += [*copy(o, visit, done=0), self._due.notice.eq(visit.notified)]
+        m.d.sync += copy(
+            o.state,
+            alpha_left=was.alpha_left - visit.elapsed,
+            timer_left=was.timer_left - visit.elapsed,
+            bytes_left=was.bytes_left - visit.sent,
+            cut_left=Mux(was.cut_left < visit.elapsed, 0, was.cut_left - visit.elapsed),
+        )
+        with m.If(visit.fresh):  # the cut that follows sets the rest
+            m.d.sync += copy(
+                o.state,
+                alpha=_finer(stored[regs.DCQCN_ALPHA].initial),
+                alpha_left=stored[regs.DCQCN_ALPHA_TIMER].cycles,
+                timer_left=1,
+                bytes_left=1,
+                cut_left=0,
+                seen=0,
+                increased=1,
+            )
+
+    def _next(self, m: Module) -> None:
+        qp, due, stored = self.o.p.state, self._due, self._is
+        alpha_timer = stored[regs.DCQCN_ALPHA_TIMER]
+        with m.If(due.alpha):
+            m.d.sync += [due.alpha.eq(0), self._raises.eq(alpha_timer.periodic & qp.seen), qp.seen.eq(0)]
+            m.d.sync += qp.alpha_left.eq(_wound(qp.alpha_left, alpha_timer.cycles))
+            m.next = "WEIGH_ALPHA"
+        with m.Elif(due.timer):
+            m.d.sync += [due.timer.eq(0), qp.timer_count.eq(qp.timer_count + ~qp.timer_count.all())]
+            m.d.sync += qp.timer_left.eq(_wound(qp.timer_left, stored[regs.DCQCN_TIMER].cycles))
+            m.next = "PHASE"
+        with m.Elif(due.bytes):
+            m.d.sync += [due.bytes.eq(0), qp.byte_count.eq(qp.byte_count + ~qp.byte_count.all())]
+            m.d.sync += qp.bytes_left.eq(_wound(qp.bytes_left, stored[regs.DCQCN_BYTES].bytes))
+            m.next = "PHASE"
+        with m.Elif(due.notice):
+            m.d.sync += [due.notice.eq(0), qp.seen.eq(1), qp.cut_due.eq(1), self.o.p.done.eq(0)]
+        with m.Elif(due.cut & qp.cut_due):
+            m.d.sync += [self._factors[0].eq(self.o.p.rate), self._factors[1].eq(qp.alpha[-_FRACTION:])]
+            m.next = "WEIGH_CUT"
+        with m.Else():
+            m.d.comb += self.o.valid.eq(1)
+            m.next = "IDLE"
+
+    def _move_alpha(self, m: Module) -> None:
+        qp, gain = self.o.p.state, self._is[regs.DCQCN_ALPHA].gain
+        with m.State("WEIGH_ALPHA"):
+            m.d.sync += [self._factors[0].eq(qp.alpha), self._factors[1].eq(gain)]
+            m.next = "MULTIPLY_ALPHA"
+        with m.State("MULTIPLY_ALPHA"):
+            m.next = "MOVE_ALPHA"
+        with m.State("MOVE_ALPHA"):
+            moved = qp.alpha - self._product + Mux(self._raises, _finer(gain), 0)
+            m.d.sync += qp.alpha.eq(Mux(moved[_ALPHA_BITS], -1, moved))
+            m.next = "NEXT"
+
+    def _increase(self, m: Module) -> None:
+        o, qp, stored, line = self.o.p, self.o.p.state, self._is, self.line_rate
+        step, threshold = Signal(RATE_BITS + 1), stored[regs.DCQCN_TIMER].threshold
+        with m.State("PHASE"):
+            past = Cat(qp.timer_count > threshold, qp.byte_count > threshold)
+            m.d.sync += step.eq(Mux(past.any(), stored[regs.DCQCN_ADDITIVE].rate, 0))
+            with m.If(past.all()):
+                hyper = qp.hyper + stored[regs.DCQCN_HYPER].rate
+                m.d.sync += [step.eq(hyper), qp.hyper.eq(Mux(hyper[-1], -1, hyper))]
+            m.next = "RAISE_TARGET"
+        with m.State("RAISE_TARGET"):
+            m.d.sync += qp.target.eq(Mux(qp.target + step > line, line, qp.target + step))
+            m.next = "RAISE_RATE"
+        with m.State("RAISE_RATE"):
+            m.d.sync += [o.rate.eq((o.rate + qp.target + 1)[1:]), qp.increased.eq(1)]
+            m.next = "COMPARE"
+        with m.State("COMPARE"):
+            m.d.sync += o.done.eq((o.rate + line[_CLOSE_ENOUGH:] >= line) & ~qp.cut_due)
+            m.next = "NEXT"
+
+    def _cut(self, m: Module) -> None:
+        o, qp, stored = self.o.p, self.o.p.state, self._is
+        cut, floor, alpha_timer = (
+            stored[regs.DCQCN_CUT],
+            stored[regs.DCQCN_FLOOR].rate,
+            stored[regs.DCQCN_ALPHA_TIMER],
+        )
+        with m.State("WEIGH_CUT"):
+            with m.If(cut.clamp | qp.increased):
+                m.d.sync += qp.target.eq(o.rate)
+            m.d.sync += copy(
+                qp,
+                **dict.fromkeys(("timer_count", "byte_count", "hyper", "increased", "cut_due"), 0),
+                timer_left=stored[regs.DCQCN_TIMER].cycles,
+                bytes_left=stored[regs.DCQCN_BYTES].bytes,
+                cut_left=cut.cycles,
+            )
+            m.next = "CUT"
+        with m.State("CUT"):
+            m.d.sync += o.rate.eq(o.rate - (self._product >> cut.shift))
+            m.next = "FLOOR"
+        with m.State("FLOOR"):
+            m.d.sync += o.rate.eq(Mux(o.rate < floor, floor, o.rate))
+            m.next = "NEXT"
+            with m.If(~alpha_timer.periodic):
+                m.d.sync += [self._raises.eq(1), qp.alpha_left.eq(alpha_timer.cycles)]
+                m.next = "WEIGH_ALPHA"

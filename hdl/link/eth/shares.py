@@ -1,0 +1,62 @@
+"""Enhanced transmission selection: strict priority, and then deficit round robin."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from verbena.hdl.link.framing import OFFSET_BITS
+from verbena.hdl.records import layout_of, pulses
+from verbena.hdl.stream.flow import lowest, named
+from verbena.models.spec.ethernet import LANE_SHARE
+
+ROUND_BYTES = 64
+"""For each unit of weight. No link takes more in a cycle, so a lane that sends alone runs up no debt."""
+
+
+def load(lanes: int) -> dict[str, Any]:
+    return {"lane": range(lanes), "frame_bytes": OFFSET_BITS}
+
+
+class Shares(wiring.Component):
+    """Says, a cycle late, which of the lanes that are `able` to send are `barred` for the sake of others.
+
+    Overdrafts are remembered, so a frame may be `charged` some cycles after it was chosen. A round takes a
+    cycle.
+    """
+
+    def __init__(self, lanes: int) -> None:
+        super().__init__(
+            {
+                "settings": In(data.ArrayLayout(layout_of(LANE_SHARE.record), lanes)),
+                "able": In(lanes),
+                "charged": In(pulses(load(lanes))),
+                "barred": Out(lanes),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        able, charged = self.able, self.charged
+        credits = [Signal(signed(OFFSET_BITS + 4), name=f"credit_{lane}") for lane in range(len(able))]
+        strict = named(m, "strict", able & Cat(each.strict for each in self.settings))
+        weighted = named(
+            m, "weighted", able & Cat(~each.strict & each.weight.any() for each in self.settings)
+        )
+        funded = named(m, "funded", weighted & Cat(credit >= 0 for credit in credits))
+
+        with m.If(strict.any()):
+            m.d.sync += self.barred.eq(able & ~lowest(strict[::-1])[::-1])
+        with m.Elif(funded.any()):
+            m.d.sync += self.barred.eq(able & ~funded)
+        with m.Elif(weighted.any()):
+            m.d.sync += self.barred.eq(able & ~Mux(weighted == lowest(weighted), weighted, 0))
+        with m.Else():
+            m.d.sync += self.barred.eq(0)
+
+        for lane, (credit, settings) in enumerate(zip(credits, self.settings, strict=True)):
+            earned = Mux(~funded.any() & (credit < 0), settings.weight * ROUND_BYTES, 0)
+            pays = charged.valid & (charged.p.lane == lane) & ~settings.strict & settings.weight.any()
+            m.d.sync += credit.eq(credit - Mux(pays, charged.p.frame_bytes, 0) + earned)
+        return m
