@@ -65,6 +65,8 @@ class Buffer:
         self.vl, self.window = vl, window
         self._abr, self._uncounted = 0, []
         self._held, self._leaving = set(), deque()
+        self._old, self._share = set(), window
+        """What it held when the whole was last shared out, and what it has had since."""
         self._ceilings = History()
         self._advertised = None
         self._promised = 0
@@ -75,13 +77,13 @@ class Buffer:
 
     # Packets
 
-    def may_lack_room(self, arrival, first_cycle):
+    def may_lack_room(self, arrival, first_cycle, closed):
         while self._leaving and self._leaving[0][0] < first_cycle - SKEW_CYCLES:
             self._leaving.popleft()
         if arrival.claimed <= min([self._promised, *self._raised.since(first_cycle)]):
             return False
         used = _blocks([*self._held, *(each for _, each in self._leaving)])[1]
-        return used + arrival.claimed > self.window
+        return closed or used + arrival.claimed > self.window
 
     def add(self, arrival):
         self._abr += _blocks([each for each in self._uncounted if each.is_settled(arrival.cycle)])[0]
@@ -95,6 +97,16 @@ class Buffer:
         if arrival in self._held:
             self._held.remove(arrival)
             self._leaving.append((cycle, arrival))
+
+    def reshare(self, share):
+        self._old, self._share = set(self._held), share
+
+    def exceeds_share(self, since=math.inf):
+        """Whether old packets surely do, and whether they may have at any time since that cycle."""
+        if not self._old:
+            return False, False
+        recent = self._held | {each for cycle, each in self._leaving if cycle >= since}
+        return _blocks(self._old & self._held)[0] > self._share, _blocks(self._old & recent)[1] > self._share
 
     def explain_excess(self, arrival=None, first_cycle=math.inf):
         """`arrival` is the next frame to have ended, on any VL."""
@@ -139,11 +151,12 @@ class Buffer:
             self._raised.end(cycle, self._promised)
             self._promised = ahead
 
-    def rest(self):
+    def rest(self, surely_closed, maybe_closed):
         self.explain_excess()
         self._ceilings.forget(math.inf)
         (least, most), (surely_held, held) = self._abr_range(), _blocks(self._held)
-        least, most = least + max(self.window - held, 0), most + max(self.window - surely_held, 0)
+        least += 0 if maybe_closed else max(self.window - held, 0)
+        most += 0 if surely_closed else max(self.window - surely_held, 0)
         require(self._advertised is not None, f"VL{self.vl} has come to rest without giving credits")
         require(
             (self._advertised - least) % MODULUS <= most - least,

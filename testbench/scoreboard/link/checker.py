@@ -105,6 +105,13 @@ class LinkChecker:
             buffer.restart(cycle, model.receivers[vl].window)
             if went_down:
                 buffer.set_abr(cycle, 0)
+        for vl in range(model.lanes) if vls != before[1] else ():
+            self._buffers[vl].reshare(model.receivers[vl].window if vl < vls else 0)
+
+    def _closed(self, since=math.inf):
+        """Whether packets from before a change of `vls` surely close the data VLs, and whether they may."""
+        verdicts = [buffer.exceeds_share(since) for buffer in self._buffers.values()]
+        return tuple(map(any, zip(*verdicts, strict=True)))
 
     # Frames that arrive
 
@@ -141,7 +148,8 @@ class LinkChecker:
         for setting in (self._setting, *self._settings.since(first_cycle - SKEW_CYCLES)):
             self._allow_for(arrival, setting)
         if buffer := self._buffers.get(arrival.vl):
-            if arrival.may_be_stored and buffer.may_lack_room(arrival, first_cycle):
+            closed = not management and self._closed(first_cycle - SKEW_CYCLES)[1]
+            if arrival.may_be_stored and buffer.may_lack_room(arrival, first_cycle, closed):
                 arrival.drops.add(NO_ROOM[management])
                 arrival.may_be_stored = arrival.claimed <= buffer.window
             buffer.add(arrival)
@@ -202,7 +210,7 @@ class LinkChecker:
         self._settings.forget(cycle - LAG_CYCLES)
         if self.model.has_flow_control and self.model.state is not PortState.DOWN:
             for vl in range(self.model.vls):
-                self._buffers[vl].rest()
+                self._buffers[vl].rest(*self._closed())
 
     def longest_cycles(self, size):
         """From a frame's first beat to its last, on the slowest wire."""

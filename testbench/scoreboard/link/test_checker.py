@@ -323,3 +323,17 @@ def test_only_so_much_can_be_left_over():
         checker.frame_out(cycle, packet(17), False)
     with pytest.raises(MismatchError, match="the port is down"):
         checker.frame_out(900, packet(17), False)
+
+
+@pytest.mark.parametrize("credits", [0, WINDOW])
+def test_a_packet_in_a_vl_that_is_no_longer_in_use_closes_the_others(credits):
+    checker = LinkChecker(new_port(Clock()), CLOCK_MHZ)
+    checker.link(0, True)
+    checker.write(100, p.PORT_MOVE, 0, PortState.ARMED)
+    checker.frame_in(200, packet(vl=1), False, 190)
+    checker.link(300, False)
+    checker.write(600, p.PORT_CONTROL, 0, p.PORT_CONTROL.record.encode(vls=1))
+    checker.link(900, True)
+    checker.frame_out(910, flow_control(0, 0, credits, p.FlowOp.INIT), False, 910)
+    with pytest.raises(MismatchError, match=f"FCCL {WINDOW}, not 0") if credits else nullcontext():
+        checker.rest(1200)

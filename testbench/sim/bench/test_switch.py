@@ -16,16 +16,21 @@ ETHERNET = SwitchPlan(params=switch_preset("roce10"), iters=300)
 
 
 def test_a_permutation_runs_at_line_rate():
-    result = run(replace(NARROW, pattern="permutation"))
-    assert (result.verified, result.packets) == (True, 1200)
+    result = run(SwitchPlan(pattern="permutation", iters=300))
+    assert (result.verified, result.packets) == (True, 2400)
     assert result.wire_fraction + result.flow_control_fraction == pytest.approx(1, abs=0.001)
-    assert result.goodput_gbps == pytest.approx(8 * 256 / 284, rel=0.01)
+    assert result.goodput_gbps == pytest.approx(100 * 256 / 284, rel=0.01)
+
+
+def test_a_datapath_no_faster_than_the_wire_loses_the_rest_of_each_last_beat():
+    result = run(replace(NARROW, pattern="permutation"))
+    assert result.wire_fraction + result.flow_control_fraction == pytest.approx(284 / 288, abs=0.001)
 
 
 def test_uniform_traffic_is_slower_and_repeats_with_its_seed():
-    first, again, other = (run(replace(NARROW, seed=seed)).wire_fraction for seed in (1, 1, 2))
+    first, again, other = (run(SwitchPlan(iters=300, seed=seed)).wire_fraction for seed in (1, 1, 2))
     assert first == again != other
-    assert 0.8 < first < 0.995
+    assert 0.9 < first < 0.995
 
 
 def test_latency_does_not_grow_with_the_packet():

@@ -105,9 +105,10 @@ def a_flood_without_a_route_starves_nothing_at_its_input(rig):
     """Its packets come faster than they can be thrown away."""
     a, b = rig.plug_in(2)
     rig.settle()
-    a.stream(99, 100, SMALLEST)
+    size = max(SMALLEST, rig.params.beat_bytes - 2)  # Any shorter, and they would queue in the PHY.
+    a.stream(99, 100, size)
     sent = a.stream(b, 1, vl=1) + a.smps(b, 1)
-    a.stream(99, 600, SMALLEST)
+    a.stream(99, 600, size)
     rig.settle()
     rig.tb.run(rig.cycles_ns(5 * a.window))
     assert (sorted(b.take()), a.drops()) == (sent, {"relay": 700})

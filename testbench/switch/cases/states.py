@@ -163,3 +163,19 @@ def no_credits_are_given_while_old_packets_exceed_a_new_share(rig):
         b.grant(vl)
         rig.settle()
         assert b.take() == packets
+
+
+@case
+def a_packet_without_credit_finds_no_room_while_old_packets_exceed_a_new_share(rig):
+    a, b = rig.plug(credits=False), rig.plug(credits=False)
+    old = a.stream(b, 1, vl=1)
+    rig.settle()
+    a.wire.cut()
+    a.port.configure(vls=1)
+    a.mend()
+    a.stream(b, 2)
+    rig.settle()
+    assert a.drops() == {"overruns": 2}
+    b.grant(1)
+    rig.settle()
+    assert b.take() == old
