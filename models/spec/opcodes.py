@@ -6,7 +6,6 @@ from enum import Enum, IntEnum
 from verbena.models.spec import headers as h
 from verbena.models.spec.record import Record
 
-
 ROCE_CNP = 0x81
 
 
