@@ -13,6 +13,8 @@ from typing import Self
 from verbena.sim.report import text
 
 SPAN = 10_000
+HEADROOM = 1.06
+"""From the highest value to the top of its chart."""
 
 Point = tuple[float, float]
 """Shares of the way along the two axes."""
@@ -39,7 +41,7 @@ class Axis:
 
     @classmethod
     def decades(cls, least_ns: float, most_ns: float) -> Self:
-        powers = range(math.floor(math.log10(least_ns)), math.ceil(math.log10(most_ns)) + 1)
+        powers = range(math.floor(math.log10(least_ns / 2)), math.ceil(math.log10(most_ns)) + 1)
         ticks = {10.0**power: text.time(10.0**power) for power in powers}
         return cls(min(ticks), max(ticks), ticks, logarithmic=True)
 

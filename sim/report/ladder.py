@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from verbena.sim.report import text
-from verbena.sim.report.layout import hops, neighbours
+from verbena.sim.report.layout import neighbours
 from verbena.sim.report.run import Json, Run
 from verbena.sim.report.shapes import Arrow
 
@@ -72,11 +72,18 @@ def ladder(run: Run) -> Ladder | None:
 
 
 def _in_order(run: Run, packets: Sequence[Json]) -> list[str]:
-    """Those farthest from the first flow's destination come first, so that data goes to the right."""
+    """Each switch has the hosts that send on its left, and its other hosts on its right."""
     graph = neighbours((packet["from"], packet["to"]) for packet in packets)
-    away = hops(graph, [flow["destination"] for flow in run.flows if flow["destination"] in graph][:1])
-    names = [device["name"] for device in run.results["devices"] if device["name"] in graph]
-    return sorted(names, key=lambda name: -away.get(name, -1))
+    kinds = {device["name"]: device["kind"] for device in run.results["devices"] if device["name"] in graph}
+    switches = {name: index for index, name in enumerate(kinds) if kinds[name] == "switch"}
+    sources = {flow["source"] for flow in run.flows}
+
+    def place(name: str) -> tuple[int, int]:
+        if name in switches:
+            return switches[name], 0
+        return switches.get(graph[name][0], 0), -1 if name in sources else 1
+
+    return sorted(kinds, key=place)
 
 
 def _row_at(times: Sequence[float], ns: float) -> float:

@@ -31,7 +31,6 @@ def render(results: Json) -> str:
         results=results,
         facts=summary.facts(run),
         figures=summary.figures(run),
-        cycle=summary.cycle(run),
         topology=topology(run),
         timeline=timeline(run),
         latency=latency(run),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from verbena.sim.report import text
-from verbena.sim.report.run import Run, port_name
+from verbena.sim.report.run import Run
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,3 @@ def figures(run: Run) -> list[Figure]:
             Figure("ECN marks", text.count(results["ecn_marks"]), text.counted(results["cnps"], "CNP"))
         )
     return found
-
-
-def cycle(run: Run) -> list[str]:
-    return [f"{port_name(port)} {run.lane_word} {port['vl']}" for port in run.results["deadlock_cycle"]]

@@ -1,21 +1,24 @@
 """All that changes during a run, as charts on one time axis."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
+from statistics import fmean, median
 
 import numpy as np
 
+from verbena.models.spec.presets import MAX_MTU
 from verbena.sim.report import text
-from verbena.sim.report.charts import Axis, Chart, Point, Trace, area, line, stairs
+from verbena.sim.report.charts import HEADROOM, Axis, Chart, Point, Trace, area, line, stairs
 from verbena.sim.report.run import OTHERS, Json, Run, port_name
 
 QUEUES_SHOWN, PAUSES_SHOWN = 3, 8
 """The rest are folded away."""
 
-_HEADROOM = 1.06
 _FAR = 5
 """A threshold over so many times a queue's peak is left off its chart, or the queue would look empty."""
+_SMOOTH_PACKETS, _SMOOTH_SHARE = 24, 0.08
+"""Goodput is averaged over so many packets of a middling flow, but over no more of the run than this."""
 _GBPS = {"Gb/s": 1}
 
 
@@ -97,24 +100,27 @@ class _Plotter:
     def goodput(self) -> Chart | None:
         if not self._flows:
             return None
-        series = [flow["goodput_gbps"] for flow in self._flows]
+        span = self._steps_to_average()
+        series = {flow["name"]: self._averaged(flow["goodput_gbps"], span) for flow in self._flows}
         # A sum says something only if the flows share a bottleneck.
         summed = 1 < len(series) == len(self._run.flows)
         summed &= len({flow["destination"] for flow in self._run.flows}) == 1
-        total = np.sum(series, axis=0).tolist()
-        y = Axis.linear(_HEADROOM * (max(total) if summed else np.max(series)), _GBPS, 5)
-        traces, keys = self._by_flow("goodput_gbps", y), self._keys()
+        total = np.sum(list(series.values()), axis=0).tolist()
+        y = Axis.linear(HEADROOM * max(total if summed else map(max, series.values())), _GBPS, 5)
+        traces, keys = self._by_flow(series, y), self._keys()
         if summed:
             traces.insert(0, Trace("all flows", "total", self._curve(total, y)))
             keys["all flows"] = "total"
-        return Chart("Goodput", y, traces, 150, keys)
+        remark = f"mean over {text.time(span * self._recording['step_ns'])}" if span > 1 else ""
+        return Chart("Goodput", y, traces, 150, keys, remark)
 
     def paced(self) -> Chart | None:
-        rates = [rate for flow in self._flows for rate in flow["rate_gbps"] or () if rate is not None]
+        series = {flow["name"]: flow["rate_gbps"] for flow in self._flows if flow["rate_gbps"]}
+        rates = [rate for each in series.values() for rate in each if rate is not None]
         if not rates:
             return None
-        y = Axis.linear(_HEADROOM * max(rates), _GBPS, 4)
-        return Chart("Paced rate", y, self._by_flow("rate_gbps", y), 100, remark="blank while not paced")
+        y = Axis.linear(HEADROOM * max(rates), _GBPS, 4)
+        return Chart("Paced rate", y, self._by_flow(series, y), 100, remark="blank while not paced")
 
     def queue(self, queue: Json) -> Chart:
         peak, steps = max(queue["bytes"]), len(queue["bytes"])
@@ -129,7 +135,7 @@ class _Plotter:
         }
         near = [min(levels) for levels in thresholds.values() if min(levels) <= _FAR * peak]
         highest = [max(levels) for levels in thresholds.values() if max(levels) <= _FAR * peak]
-        y = Axis.linear(_HEADROOM * max(peak, 1, *near, *highest), text.SIZE_UNITS, 3, whole=True)
+        y = Axis.linear(HEADROOM * max(peak, 1, *near, *highest), text.SIZE_UNITS, 3, whole=True)
         traces, keys = [Trace("queue", "depth", area(self._samples(queue["bytes"], y)))], {}
         for (name, style), levels in thresholds.items():
             label = f"{name} {' to '.join(dict.fromkeys(map(text.size, (min(levels), max(levels)))))}"
@@ -162,12 +168,13 @@ class _Plotter:
                 layers.append((OTHERS if colour == OTHERS else flows[0]["name"], colour, top))
         if not layers:
             return None
-        y = Axis.linear(_HEADROOM * int(top.max()), {"per step": 1}, 2, whole=True)
+        y = Axis.linear(HEADROOM * int(top.max()), {"per step": 1}, 2, whole=True)
         traces = [
-            Trace(name, f"flow stack {colour}", area(stairs(self._edges, (level / y.high).tolist())))
+            Trace(name, f"flow solid {colour}", area(stairs(self._edges, (level / y.high).tolist())))
             for name, colour, level in reversed(layers)
         ]
-        return Chart(title, y, traces, 52, remark=f"{top.sum():,} in all")
+        whose = "for the flows recorded" if self._recording["left_out"]["flows"] else "in all"
+        return Chart(title, y, traces, 52, remark=f"{top.sum():,} {whose}")
 
     def _limit_name(self, queue: Json) -> str:
         if not self._run.ethernet:
@@ -180,12 +187,28 @@ class _Plotter:
             keys[text.counted(others, "other flow")] = f"flow {OTHERS}"
         return keys
 
-    def _by_flow(self, key: str, y: Axis) -> list[Trace]:
-        return [
-            Trace(flow["name"], f"flow {self._run.colour(flow['name'])}", self._curve(flow[key], y))
-            for flow in reversed(self._flows)
-            if flow[key]
+    def _steps_to_average(self) -> int:
+        """An odd number. With few packets in a step, a flow's goodput would only show whose turn it was."""
+        step_ns, sizes = self._recording["step_ns"], {flow["name"]: flow["size"] for flow in self._run.flows}
+        packets = [
+            step_ns * fmean(rates) / (8 * min(sizes[flow["name"]], MAX_MTU))
+            for flow in self._flows
+            if (rates := np.trim_zeros(flow["goodput_gbps"]))
         ]
+        wanted = _SMOOTH_PACKETS / median(packets) if packets else 1
+        return int(min(wanted, _SMOOTH_SHARE * self._recording["steps"])) | 1
+
+    def _averaged(self, values: Sequence[float], span: int) -> list[float]:
+        lengths, around = np.diff(self._edges), np.ones(span)
+        sums, times = (np.convolve(each, around, "same") for each in (lengths * values, lengths))
+        return np.divide(sums, times, out=np.zeros_like(sums), where=times > 0).tolist()
+
+    def _by_flow(self, series: Mapping[str, Sequence[float | None]], y: Axis) -> list[Trace]:
+        traces = [
+            Trace(name, f"flow {self._run.colour(name)}", self._curve(values, y))
+            for name, values in series.items()
+        ]
+        return traces[::-1]
 
     def _curve(self, values: Sequence[float | None], y: Axis) -> str:
         """Through the middle of each step, and level out to the edges at its ends and gaps."""

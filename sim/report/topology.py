@@ -11,7 +11,7 @@ from verbena.sim.report.layout import DOWN, PAGE_PX, Layout, lay_out, neighbours
 from verbena.sim.report.run import Json, Run, port_name
 from verbena.sim.report.shapes import Arrow, Box, Label
 
-LOADS = {"idle": 0, "1%": 0.01, "30%": 0.3, "60%": 0.6, "90%": 0.9}
+LOADS = {"<1%": 0, "1%": 0.01, "30%": 0.3, "60%": 0.6, "90%": 0.9}
 """Where each shade begins."""
 BUSIEST = 6
 
@@ -49,11 +49,10 @@ class Topology:
 
 
 def topology(run: Run) -> Topology | None:
-    kinds = {device["name"]: device["kind"] for device in run.results["devices"]}
-    if not kinds:
+    if not (links := run.results["per_link"]):
         return None
+    kinds = {device["name"]: device["kind"] for device in run.results["devices"]}
     hosts, switches = ([name for name in kinds if kinds[name] == kind] for kind in ("host", "switch"))
-    links = run.results["per_link"]
     dense = len(links) > _FEW_LINKS
     cells = min(max(int(PAGE_PX / text.CELL_PX) // max(len(switches), 1), 4), _HOST_CELLS)
     short = {name: text.clipped(name, cells) for name in switches}
@@ -80,6 +79,7 @@ def topology(run: Run) -> Topology | None:
     bars = [
         Bar(way["sender"], way["receiver"], way["utilisation"], _shade(way["utilisation"]))
         for way in run.busy_ways[:BUSIEST]
+        if _shade(way["utilisation"]) != _shade(0)
     ]
     return Topology(devices, arrows, names, loads, Box.around(taken, _MARGIN_PX), dense, _keys(arrows), bars)
 

@@ -1,5 +1,7 @@
 """The page as a browser shows it. Charts are read as a person reads them: by the labels on their axes."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -9,9 +11,19 @@ from verbena.testbench.sim.report import samples
 from verbena.testbench.sim.report.browser import PROGRAMS, Browser, find
 from verbena.testbench.sim.report.probes import ARROWS, CHARTS, COLLISIONS, COLOURS, OVERFLOWS, TEXTS
 from verbena.testbench.sim.report.samples import STEP_NS, TOPOLOGIES
+from verbena.testbench.sim.scenario.command import FLOW, HEAD, STAR, fault, run, save
 
 UNITS = {"ns": 1, "µs": 1e3, "ms": 1e6, "B": 1, "KiB": 1024, "MiB": 1 << 20, "Gb/s": 1, "per step": 1}
 HOSTILE = "</title></text></svg></style>\"'><img src=x.png onerror=alert(1)><script>f()</script>{{7*7}}&amp;"
+NO_PATH_QUERIES = "sl = 1\n[subnet]\nlow = [{ vl = 1, weight = 65 }]"
+RING = """[topology]
+kind = "ring"
+switches = 7
+[[traffic]]
+kind = "permutation"
+shift = 3
+size = "1 MiB"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +78,8 @@ def charts(browser, section):
 
 def test_the_series_are_drawn_where_the_axes_say(browser):
     results = samples.results()
+    for flow in results["per_flow"]:
+        flow["size"] = 1024  # A step then holds enough packets to need no averaging.
     show(browser, results, widths=[1280])
     recording, found = results["recording"], charts(browser, "#timeline")
     by_title = {chart.title: chart for chart in reversed(found)}
@@ -98,6 +112,17 @@ def test_the_series_are_drawn_where_the_axes_say(browser):
         assert chart.value(0, chart.marks) == pytest.approx(marks, abs=2 * pixel_ns), chart.title
 
 
+def test_goodput_is_averaged_where_flows_only_take_turns(browser):
+    results = samples.results(flows=3, steps=120)
+    for turn, flow in enumerate(results["recording"]["flows"]):
+        flow["goodput_gbps"] = [8.0 * (step % 3 == turn) for step in range(120)]
+    show(browser, results, widths=[1280])
+    chart, *_ = charts(browser, "#timeline")
+    assert texts(browser, "#timeline .remark")[0] == "Gb/s · mean over 112.5 µs"
+    chart.expect("f0", STEP_NS * np.arange(5, 110), 8 / 3)
+    chart.expect("all flows", STEP_NS * np.arange(120), 8)
+
+
 @pytest.mark.parametrize("spread", [1, 1000])
 def test_latencies_are_drawn_where_the_axes_say(browser, spread):
     results = samples.results()
@@ -112,13 +137,15 @@ def test_latencies_are_drawn_where_the_axes_say(browser, spread):
     to_pixels = np.polyfit(scale([float(number) * UNITS[unit] for number, unit in ticks]), rows, 1)
     for flow in results["per_flow"]:
         expected = np.polyval(to_pixels, scale([flow[key] for key in PERCENTILES.values()]))
-        assert np.interp(columns, *chart.outline(flow["name"])[0]) == pytest.approx(expected, abs=1)
+        bars = chart.outline(flow["name"])
+        assert [ys.min() for _, ys in bars] == pytest.approx(expected, abs=1)
+        assert [abs(columns - xs.mean()).argmin() for xs, _ in bars] == [0, 1, 2, 3, 4]
 
 
 def test_the_ladder_joins_the_right_devices_in_order(browser):
     results = samples.results()
     show(browser, results, widths=[1280])
-    packets, arrows = results["recording"]["ladder"], browser.run(ARROWS, ".rung line", ".rails .name")
+    packets, arrows = results["recording"]["ladder"], browser.run(ARROWS, ".rung .arrow line", ".rails .name")
     assert [(each["from"], each["to"]) for each in arrows] == [(each["from"], each["to"]) for each in packets]
     times = [packet[key] for packet in packets for key in ("start_ns", "end_ns")]
     heights = [arrow[key] for arrow in arrows for key in ("top", "bottom")]
@@ -130,7 +157,7 @@ def test_a_deadlock_is_named_and_drawn(browser):
     trunks = [link["ends"] for link in results["per_link"][4:]]
     results["deadlock_cycle"] = [sender | {"vl": 1} for sender, _ in trunks]
     show(browser, results)
-    assert texts(browser, ".waits li") == ["s0:2 lane 1", "s1:3 lane 1", "s2:3 lane 1", "s3:3 lane 1"]
+    assert texts(browser, ".outcome, .reason") == ["deadlock", "nothing moves"]
     drawn = [(each["from"], each["beyond"]) for each in browser.run(ARROWS, ".cycle line", ".drawing rect")]
     assert sorted(drawn) == [("s0", "s1"), ("s1", "s2"), ("s2", "s3"), ("s3", "s0")]
 
@@ -144,6 +171,31 @@ def test_a_link_shows_the_load_of_each_way(browser):
         assert [each["from"] for each in browser.run(ARROWS, f"{shade} line", ".drawing rect")] == [sender]
     assert texts(browser, ".busy") == ["95%"]
     assert texts(browser, ".figures dd")[4:6] == ["95.4%", "h1:1 to h0:1"]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "options", "outcome", "parts"),
+    [
+        (STAR + FLOW, [], "completed", {"Goodput", "From post to completion", "Packets"}),
+        (STAR + FLOW, ["--set", "preset=roce10"], "completed", {"Goodput", "Packets"}),
+        (STAR + FLOW, ["--set", "time_limit=1 ns"], "time-limit", {"No message completed."}),
+        (STAR + FLOW + fault("link-down", link="h0", at="1 us"), [], "failed", {"error", "down"}),
+        (STAR + FLOW + NO_PATH_QUERIES, [], "subnet-down", {"No traffic ran."}),
+        (HEAD + RING, [], "deadlock", {"deadlock cycle"}),
+        (None, [], "deadlock", {"deadlock cycle", "was paused", "h0:1 paused by s0:1"}),
+    ],
+    ids=["infiniband", "roce", "time-limit", "failed", "subnet-down", "credit-deadlock", "pfc-deadlock"],
+)
+def test_a_run_writes_its_page_however_it_ends(browser, tmp_path, scenario, options, outcome, parts):
+    out = tmp_path / "out"
+    _, _, errors = run(save(tmp_path, scenario) if scenario else "pfc-deadlock", "--out", out, *options)
+    assert out.exists(), errors
+    results = json.loads((out / "results.json").read_bytes())
+    assert (out / "report.html").read_text(encoding="utf-8") == render(results)
+    show(browser, results)
+    assert texts(browser, ".outcome") == [outcome]
+    assert parts <= set(texts(browser, "h2, h3, p, li, th"))
+    assert len(texts(browser, ".arrow.cycle")) == len(results["deadlock_cycle"])
 
 
 def test_names_stay_text(browser):
@@ -160,8 +212,8 @@ def test_names_stay_text(browser):
     for selector, name in (
         ("h1 bdi", "scenario"),
         (".description", "description"),
-        (".reason p", "why"),
-        (".note", "note"),
+        (".reason", "why"),
+        (".notes li", "note"),
         (".drawing rect", "h0"),
         ("#timeline .legend li", "f0"),
         (".events bdi", "a link went down"),
