@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from verbena.models.spec.ethernet import LANE_BUFFER, LANE_SHARE, MAX_LANES
+from verbena.models.spec.ethernet import MAX_LANES, PER_LANE
 from verbena.models.spec.ethernet_switch import ECN_LEVELS, ECN_SLOPE
 from verbena.models.spec.register import Register
 
-_BY_LANE = (LANE_BUFFER, LANE_SHARE, ECN_LEVELS, ECN_SLOPE)
+_BY_LANE = (*PER_LANE, ECN_LEVELS, ECN_SLOPE)
 
 
 def logs(params: object, *names: str) -> dict[str, int]:

@@ -27,6 +27,7 @@ def _observation(method):
     @wraps(method)
     def observe(self, cycle, *details):
         self._world.set_cycle(cycle)
+        self._follow_freezing()
         try:
             method(self, *details)
         except MismatchError as error:
@@ -54,6 +55,7 @@ class Scoreboard(Observer):
 
     def start(self, params, memory):
         self._world = World(params, memory, self._bus)
+        self._memory, self._frozen = memory, False
         self._doorbells, self._inbound = Doorbells(self._world), Inbound(self._world)
         self._outbound = Outbound(self._world, self._inbound)
         self._host = Host(self._world, self._doorbells)
@@ -69,6 +71,7 @@ class Scoreboard(Observer):
             "rewind": lambda slot, psn: self._watch(slot).sending.issuing.rewind(psn),
             "drain": lambda slot, index: self._watch(slot).drain(index),
             "issue": self._issue,
+            "rate": self._rate,
             "retire": lambda slot, receive, flushed: self._watch(slot).retire(receive, flushed),
             "cq": self._cq,
             "failure": lambda slot, sends_only: self._watch(slot).failure(sends_only),
@@ -86,7 +89,14 @@ class Scoreboard(Observer):
         if world.port:
             sending = world.port.checker.longest_cycles(MAX_FRAME_BYTES) if self._outbound.debt() else 0
             rest_at = max(rest_at + sending, world.port.checker.quiet_at)
+        elif self._outbound.debt():  # The wire may be slower than the build's.
+            rest_at += world.pauses.longest_cycles()
         return max(0, rest_at - world.cycle)
+
+    def rates(self, qp_num):
+        """Each `rate` event of a QP since it left RESET, beside the rate of DCQCN in floating point."""
+        world = self._world
+        return world.congestion.paces[world.watches[world.qps.slot(qp_num)]].rates.history
 
     @_observation
     def register_write(self, address, value):
@@ -95,7 +105,7 @@ class Scoreboard(Observer):
 
     @_observation
     def register_read(self, address, value):
-        at_rest = not self.cycles_until_rest and not self._host.busy
+        at_rest = not (self.cycles_until_rest or self._host.busy or self._frozen)
         if at_rest:
             self._check_debts()
         self._host.read(address, value, at_rest)
@@ -108,9 +118,11 @@ class Scoreboard(Observer):
     @_observation
     def frame_in(self, data, bad):
         """Link packets never stop, so they are no sign of activity."""
-        port = self._world.port
-        arrival = port and port.frame_in(data, bad)
-        if arrival or not port:
+        world = self._world
+        arrival = (
+            world.port.frame_in(data, bad) if world.port else world.pauses.frame_in(world.cycle, data, bad)
+        )
+        if arrival or not world.port:
             self._active()
             self._inbound.arrived(data, bad, arrival)
 
@@ -134,11 +146,13 @@ class Scoreboard(Observer):
 
     @_observation
     def trace(self, word):
-        self._active()
+        """A rate may go on changing for ever, so that alone is no sign of activity."""
         for event in TRACE_EVENTS:
             if word & 1:
                 fields = event.decode(word)
                 del fields["valid"]
+                if event.name != "rate" or fields["notified"]:
+                    self._active()
                 self._recent.append((self._world.cycle, event.name, fields))
                 self._handlers[event.name](**fields)
                 if event.name in _STATE_EVENTS:
@@ -150,9 +164,8 @@ class Scoreboard(Observer):
         world = self._world
         if world.port:
             world.port.checker.frame_out(world.cycle, data, bad)
-        if not (world.port and is_link_packet(data)):
+        if not (world.port and is_link_packet(data)) and self._outbound.sent(data, bad):
             self._active()
-            self._outbound.sent(data, bad)
 
     def _port(self, state):
         require(self._world.port, "an Ethernet port enters a state")
@@ -162,8 +175,12 @@ class Scoreboard(Observer):
         world = self._world
         if discarded:
             qp = world.qps.entries.get(slot)
-            if not (reply or local) and qp and qp.attributes.reliable and qp.state >= QpState.RTS:
+            if qp and world.congestion and not cnp:
+                world.congestion.discarded(self._watch(slot))
+            if not (reply or local or cnp) and qp and qp.attributes.reliable and qp.state >= QpState.RTS:
                 self._watch(slot).sending.issuing.discard(psn)
+        elif cnp:
+            self._outbound.cnp(self._watch(slot), looped)
         elif reply:
             self._outbound.reply(self._watch(slot), psn, looped, lost)
         else:
@@ -173,6 +190,10 @@ class Scoreboard(Observer):
                 watch.sending.issuing.local()
             else:
                 self._outbound.request(watch, watch.sending.issue(psn, probe), looped, echoed, lost)
+
+    def _rate(self, slot, notified, rate):
+        require(self._world.congestion, "an InfiniBand QP is paced")
+        self._world.congestion.rate(slot, notified, rate)
 
     def _srq(self, slot, asked, index):
         if asked:
@@ -199,12 +220,28 @@ class Scoreboard(Observer):
             watch.qp.doom(Cause.RING_ERROR)
         return watch is not None
 
+    def _follow_freezing(self):
+        """The HCA cannot rest while host memory is frozen, and a thaw gives it work."""
+        was_frozen, self._frozen = self._frozen, self._memory.frozen
+        if was_frozen or self._frozen:
+            self._world.frozen_at = self._world.cycle
+        if was_frozen and not self._frozen:
+            self._active()
+
     def _active(self):
         self._last_activity = self._world.cycle
 
     def _check_debts(self):
         world = self._world
-        parts = (self._doorbells, self._inbound, world.cqs, world.events, self._outbound, world.port)
+        parts = (
+            self._doorbells,
+            self._inbound,
+            world.cqs,
+            world.events,
+            self._outbound,
+            world.port,
+            world.congestion,
+        )
         debts = [part.debt() for part in parts if part]
         debts += [
             f"a CQE of {each.owner}" for each in world.shadow.promises() if each.is_cqe and not each.failed

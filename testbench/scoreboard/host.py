@@ -3,7 +3,7 @@
 from verbena.models.golden.commands import Commands, Order
 from verbena.models.golden.doorbells import Doorbell
 from verbena.models.golden.registers import Registers, counter_name
-from verbena.models.spec import port
+from verbena.models.spec import congestion, ethernet, port
 from verbena.models.spec import registers as r
 from verbena.models.spec.codes import EventKind, QpState
 from verbena.models.spec.counters import COUNTERS
@@ -33,6 +33,9 @@ class Host:
         register, word = self._registers.decode(address)
         if self._world.port and self._world.port.write(register, word, value):
             return
+        if self._world.pauses:
+            self._world.pauses.write(self._world.cycle, register, word, value)
+            self._world.congestion.write(register)
         if self.busy and register in (r.COMMAND, r.MAILBOX):
             return
         match self._registers.write(address, value):
@@ -48,6 +51,12 @@ class Host:
             return
         if self._world.port and register in port.REGISTERS:
             self._world.port.checker.read(self._world.cycle, register, word, value, at_rest)
+            return
+        if register in ethernet.REGISTERS:
+            self._world.pauses.read(self._world.cycle, register, word, value, at_rest)
+            return
+        if register is congestion.QP_RATE:
+            self._world.congestion.read_rate(value)
             return
         name = counter_name(word) if register is r.COUNTER else register.name if register else hex(address)
         if register is r.COUNTER and (not at_rest or name in TIMING_COUNTERS | self._world.inexact):
@@ -90,6 +99,8 @@ class Host:
                     self.note_state()
         else:
             world.unsettled.begin(order, self._commands.carry_out)
+        if order.qp and world.congestion:
+            world.congestion.command(world.watches.get(world.qps.slot(order.qp.qpn)))
 
     def _end(self, order):
         world = self._world
@@ -97,6 +108,8 @@ class Host:
             watch.end_move()
             if order.qp.state == QpState.RESET:
                 del world.watches[world.qps.slot(order.qp.qpn)]
+                if world.congestion:
+                    world.congestion.forget(watch)
                 self._commands.carry_out(order)
         elif order.command == Command.SET_REGION:
             for former in world.regions.going(order.fields["key"]):

@@ -6,9 +6,10 @@ from functools import partial
 from verbena.models.golden.queue_pairs import is_response
 from verbena.models.golden.responder import View
 from verbena.models.spec.codes import QpState
+from verbena.models.wire import is_cnp
 from verbena.testbench.scoreboard.mismatch import require
 from verbena.testbench.scoreboard.pools import Pool, VirtualLanes
-from verbena.testbench.scoreboard.world import FEW_CYCLES
+from verbena.testbench.scoreboard.timing import FEW_CYCLES
 
 
 class Inbound:
@@ -16,7 +17,7 @@ class Inbound:
         self._world = world
         self._undecided = deque()
         self._lanes = defaultdict(deque)
-        """The packets committed to each lane, with their frames and cycles. Looped ones are under None."""
+        """The packets committed to each lane, with their arrivals and cycles. Looped ones are under None."""
         self._copies, self._members = [], []
         """The slots that have had a copy of the multicast packet in hand, and each list that may hold."""
         self._requests, self._responses = deque(), deque()
@@ -24,30 +25,30 @@ class Inbound:
         self._pool = VirtualLanes(world) if world.port else Pool(world)
 
     def arrived(self, frame, bad, arrival):
-        """`arrival` is from InfiniBand's link checker."""
+        """`arrival` is from the link checker or the pause checker."""
         world = self._world
         look = (
             partial(world.shared.port.examine, frame)
-            if arrival
+            if world.port
             else partial(world.shared.port.judge, frame, bad)
         )
-        self._undecided.append((world.unsettled.both(look), arrival or frame))
+        self._undecided.append((world.unsettled.both(look), arrival))
 
     def frame(self, committed, lane):
         world = self._world
         require(self._undecided, "a frame is decided on although none has arrived")
-        verdicts, frame = self._undecided.popleft()
+        verdicts, arrival = self._undecided.popleft()
         packet = next((each for each in verdicts if isinstance(each, str) != committed), verdicts[0])
         counter = packet if isinstance(packet, str) else None
         if not committed:
-            self._pool.drop(frame, counter)
+            self._pool.drop(arrival, counter)
             return
-        self._pool.commit(frame)
+        self._pool.commit(arrival)
         require(not counter, f"a frame is committed that should count as {counter}")
-        due = self._pool.lane(packet, frame)
+        due = self._pool.lane(packet, arrival)
         require(lane == due, f"a frame of lane {due} is committed to lane {lane}")
         world.count("rcvd_pkts")
-        self._lanes[lane].append((packet, frame, world.cycle))
+        self._lanes[lane].append((packet, arrival, world.cycle))
 
     def looped(self, frame):
         self._world.count("loopback_pkts")
@@ -56,16 +57,16 @@ class Inbound:
     def lookup(self, passed, lane, looped, copy, slot):
         port, queue = self._world.shared.port, self._lanes[None if looped else lane]
         require(queue, f"{'the loop' if looped else f'lane {lane}'} is empty, yet a frame is taken from it")
-        packet, frame, committed_at = queue[0]
+        packet, arrival, committed_at = queue[0]
         since = self._since("lookup", committed_at)
         if not port.is_multicast(packet):
             require(not copy, "a packet that is not multicast is copied")
-            self._admit(packet, *port.recipients(packet), passed, since)
+            self._admit(packet, *port.recipients(packet), passed, since, looped)
         elif self._copy(packet, copy, slot, passed, since):
             return
         queue.popleft()
         if not looped:
-            self._pool.looked_up(frame)
+            self._pool.looked_up(arrival)
 
     def _copy(self, packet, copy, slot, passed, since):
         """False once the multicast packet itself is dropped."""
@@ -88,16 +89,20 @@ class Inbound:
         self._copies, self._members = [], []
         return False
 
-    def _admit(self, packet, qpn, passed, since):
+    def _admit(self, packet, qpn, passed, since, looped=False):
         world = self._world
         qp = world.qps.find(qpn)
         watch = qp and world.watches[world.qps.slot(qpn)]
         verdict = world.qps.lookup(qpn, packet)
-        if passed:
+        if is_cnp(packet) and qp and not qp.objection(packet) and watch.may_work(since):
+            self._notify(watch, surely=passed or not watch.may_rest)
+        elif passed:
             require(
                 qp and watch.may_work(since) and not qp.objection(packet),
                 f"a packet passes despite {verdict}",
             )
+            if world.congestion and not looped:
+                world.congestion.taken(watch, packet)
             (self._responses if is_response(packet) else self._requests).append((packet, watch, world.cycle))
         elif isinstance(verdict, str):
             world.count(verdict)
@@ -106,6 +111,12 @@ class Inbound:
         else:
             require(watch.may_rest, f"a good packet for {watch} is dropped at lookup")
             world.count("rx_unknown_qp")
+
+    def _notify(self, watch, surely):
+        """A CNP goes to neither the responder nor the completer, so the trace may show it as dropped."""
+        self._world.congestion.cnp(watch, surely)
+        if not surely:
+            self._world.inexact.add("rx_unknown_qp")
 
     def ask(self, srqn):
         require(self._requests, "an SRQ is asked for a receive although the responder has no packet")

@@ -5,7 +5,7 @@ from collections import deque
 
 from verbena.models.golden.psn import MODULUS, unwrap
 from verbena.testbench.scoreboard.mismatch import require
-from verbena.testbench.scoreboard.world import FEW_CYCLES
+from verbena.testbench.scoreboard.timing import FEW_CYCLES
 
 
 class Issuing:

@@ -61,8 +61,13 @@ class Owed:
         """Nothing more has to be sent."""
         _release([*self._acks, *self._reads.values()])
 
+    @property
+    def has_responses(self):
+        """Whether a READ or an atomic has yet to be answered."""
+        return not self._past(self._read_count)
+
     def debt(self):
-        if not self._past(self._read_count):
+        if self.has_responses:
             number, packet = max(self._places)
             read = self._reads[number].answer
             return f"the response with PSN {(read.first + packet) % MODULUS:#x}"

@@ -5,55 +5,47 @@ from collections import deque
 from verbena.models.golden.infiniband import ALSO_PORT_ERRORS, refused_as
 from verbena.sim.engines import wire_ns
 from verbena.testbench.scoreboard.mismatch import require
-from verbena.testbench.scoreboard.world import FEW_CYCLES
-
-_POOL_PAGE = 64
-_SPARE_PAGES = 8
-"""The pool keeps a few pages in hand."""
-
-
-def _pages(frame):
-    return -(-len(frame) // _POOL_PAGE)
+from verbena.testbench.scoreboard.timing import FEW_CYCLES
 
 
 class Pool:
-    """Ethernet's, which all lanes share."""
+    """Ethernet's, which the pause checker follows. Its frames are that checker's arrivals."""
 
     def __init__(self, world):
-        self._world = world
-        self._held = 0
-        """Pages that may be in use."""
+        self._world, self._checker = world, world.pauses
         self._leaving = deque()
 
-    def lane(self, packet, frame):
-        priorities = self._world.shared.lossless.priorities
-        return priorities.lanes[priorities.of(frame)]
+    def lane(self, packet, arrival):
+        return arrival.lane
 
-    def commit(self, frame):
-        self._free_pages(frame)
-        self._held += _pages(frame)
+    def commit(self, arrival):
+        if arrival:
+            self._free_blocks(arrival)
 
-    def drop(self, frame, counter):
-        """`counter` is that of the check which the frame fails, if any."""
-        self._free_pages(frame)
-        room = self._world.params.rx_pool_kib * 1024 // _POOL_PAGE - self._held
-        full = room < _pages(frame) + _SPARE_PAGES
-        require(counter or full, f"a good frame is dropped with {room} pages of the pool free")
+    def drop(self, arrival, counter):
+        """`counter` is that of the check which the frame fails, if any. A pause frame has no arrival."""
+        if arrival:
+            self._free_blocks(arrival)
+            self._checker.release(self._world.cycle, arrival)
+        require(
+            counter or self._checker.may_refuse(arrival),
+            f"a good frame is dropped with at most {self._checker.model.buffer.total} blocks in use",
+        )
         self._world.count(counter or "rx_buffer_overflow")
 
-    def looked_up(self, frame):
-        self._leaving.append((self._world.cycle, _pages(frame)))
+    def looked_up(self, arrival):
+        self._leaving.append((self._world.cycle, arrival))
 
     def rest(self):
-        self._held = 0
         self._leaving.clear()
+        self._checker.rest(self._world.cycle)
 
-    def _free_pages(self, arriving):
+    def _free_blocks(self, arriving):
         """A frame has surely left the pool once the next one has been looked up."""
         world = self._world
-        start = world.cycle - world.cycles(wire_ns(len(arriving), world.params)) - FEW_CYCLES
+        start = world.cycle - world.cycles(wire_ns(len(arriving.frame), world.params)) - FEW_CYCLES
         while len(self._leaving) > 1 and self._leaving[1][0] < start:
-            self._held -= self._leaving.popleft()[1]
+            self._checker.release(world.cycle, self._leaving.popleft()[1])
 
 
 class VirtualLanes:

@@ -221,5 +221,7 @@ class Responding:
                 return f"the DMA write of PSN {next(iter(self._placements)).packet.bth.psn:#x}"
         if self._qp.receives.ended and not self._may_flush_ended():
             return "a receive's completion"
+        if self.owed.has_responses and self._world.is_paced(self._qp):
+            return None
         debt = self.owed.debt()
         return None if not debt or self._world.is_paused(self._qp) else debt

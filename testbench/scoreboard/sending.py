@@ -110,7 +110,7 @@ class Sending:
         if self._overdue():
             return "a timer's expiry"
         debt = None if completer.rnr_wait_ns is not None else self._unsent()
-        return None if not debt or self._world.is_paused(self._qp) else debt
+        return None if not debt or self._world.is_paused(self._qp) or self._world.is_paced(self._qp) else debt
 
     def _unsent(self):
         completer, requester = self._completer, self._requester
@@ -130,7 +130,8 @@ class Sending:
         if completer.deadline_ns is None or self.issuing.retry_due:
             return False
         latest_ns = completer.timer_started_ns + _LATEST_TIMEOUT * completer.timer_ns
-        return world.cycle > world.cycles(latest_ns) + world.longest_pause
+        latest = max(world.cycles(latest_ns), world.frozen_at + world.cycles(completer.timer_ns))
+        return world.cycle > latest + world.longest_pause
 
     def _error(self, work):
         """The error of a work request, including one that the RTL met further ahead than the wire."""

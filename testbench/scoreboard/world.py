@@ -10,14 +10,14 @@ from verbena.models.spec.headers import ICRC_BYTES, VCRC_BYTES
 from verbena.models.wire import Link, Packet, difference
 from verbena.models.wire.compare import bytes_difference
 from verbena.testbench.scoreboard.atomics import Atomics
+from verbena.testbench.scoreboard.congestion import Congestion
 from verbena.testbench.scoreboard.infiniband import PortWatch
+from verbena.testbench.scoreboard.pauses import PauseChecker
 from verbena.testbench.scoreboard.queues import WatchedCqs, WatchedEvents
 from verbena.testbench.scoreboard.regions import WatchedRegions
 from verbena.testbench.scoreboard.shadow import Shadow
 from verbena.testbench.scoreboard.unsettled import Unsettled
 
-FEW_CYCLES = 32
-"""How long one stage of the RTL may go on using a value that another has changed."""
 _STRAGGLING_CYCLES = 4
 
 
@@ -45,6 +45,10 @@ class World:
         self.qps = QueuePairs(shared)
         self.link = Link.INFINIBAND if params.infiniband else Link.ETHERNET
         self.port = PortWatch(self) if params.infiniband else None
+        self.pauses = None if params.infiniband else PauseChecker(params)
+        self.congestion = None if params.infiniband else Congestion(self)
+        self.frozen_at = -math.inf
+        """The last cycle in which host memory may have been frozen."""
         self.watches = {}
         """By slot."""
         self.inexact = set()
@@ -65,7 +69,15 @@ class World:
         return self.cycle <= cycle + _STRAGGLING_CYCLES
 
     def is_paused(self, qp):
-        return self.shared.port.paused >> qp.lane & 1 or (self.port and self.port.holds_up(qp.lane))
+        if self.shared.port.paused >> qp.lane & 1:
+            return True
+        if self.port:
+            return self.port.holds_up(qp.lane)
+        return self.pauses.may_have_held(self.cycle, qp.lane, self.cycle - self.longest_pause)
+
+    def is_paced(self, qp):
+        """Whether it may be waiting for credit."""
+        return self.congestion and self.congestion.may_hold(qp)
 
     def count(self, counter):
         self.shared.counters[counter] += 1

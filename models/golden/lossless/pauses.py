@@ -10,6 +10,9 @@ from collections.abc import Mapping
 from verbena.models.golden.clock import Clock
 from verbena.models.golden.lossless.priorities import Priorities, members
 
+_ROUNDING = 1e-3
+"""Of a quantum."""
+
 
 class PauseSender:
     def __init__(self, priorities: Priorities, clock: Clock, counters: Counter[str]) -> None:
@@ -62,8 +65,9 @@ class PauseReceiver:
         self.calm_ns = 0.0
         self.paused = self.storming = 0
         self.deadline_ns = math.inf
-        self._ends_ns: dict[int, float] = {}
-        """Of each priority that has time left."""
+        self._left: dict[int, float] = {}
+        """The quanta of each priority that has any."""
+        self._reviewed_ns = clock.now_ns
         self._changed_ns: dict[int, float] = {}
         """When each lane was last paused or resumed."""
 
@@ -71,8 +75,7 @@ class PauseReceiver:
         """A PFC frame has arrived."""
         self.review()
         self._counters["rx_pause"] += 1
-        for priority, quanta in times.items():
-            self._ends_ns[priority] = self._clock.now_ns + (quanta * self.quantum_ns if quanta else 0)
+        self._left |= times
         self.review()
 
     def review(self) -> None:
@@ -81,17 +84,19 @@ class PauseReceiver:
         self._review_at(self._clock.now_ns)
 
     def _review_at(self, now: float) -> None:
-        priorities = self._priorities
-        self._ends_ns = {
-            each: end for each, end in self._ends_ns.items() if end > now and priorities.is_lossless(each)
-        }
-        paused = sum({1 << priorities.lanes[each] for each in self._ends_ns})
+        priorities, passed = self._priorities, (now - self._reviewed_ns) / self.quantum_ns
+        lossless = (
+            (each, left - passed) for each, left in self._left.items() if priorities.is_lossless(each)
+        )
+        self._left, self._reviewed_ns = {each: left for each, left in lossless if left > _ROUNDING}, now
+        paused = sum({1 << priorities.lanes[each] for each in self._left})
         self._changed_ns |= dict.fromkeys(members(paused ^ self.paused), now)
         self.paused = paused
         if self.storm_after_ns == math.inf:
             self.storming = 0
         deadlines = [self._watch(lane, now) for lane in members(paused ^ self.storming)]
-        self.deadline_ns = min([*deadlines, *self._ends_ns.values()], default=math.inf)
+        deadlines += [now + left * self.quantum_ns for left in self._left.values()]
+        self.deadline_ns = min(deadlines, default=math.inf)
 
     def _watch(self, lane: int, now: float) -> float:
         """Starts or ends the storm of a lane that is on its way to that, or else says when."""
