@@ -1,12 +1,15 @@
 """The page as a browser shows it. Charts are read as a person reads them: by the labels on their axes."""
 
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+from verbena.sim.errors import WaitError
 from verbena.sim.report import render
 from verbena.sim.report.latency import PERCENTILES
+from verbena.sim.scenario.running.traffic import Traffic
 from verbena.testbench.sim.report import samples
 from verbena.testbench.sim.report.browser import PROGRAMS, Browser, find
 from verbena.testbench.sim.report.probes import ARROWS, CHARTS, COLLISIONS, COLOURS, OVERFLOWS, TEXTS
@@ -15,7 +18,6 @@ from verbena.testbench.sim.scenario.command import FLOW, HEAD, STAR, fault, run,
 
 UNITS = {"ns": 1, "µs": 1e3, "ms": 1e6, "B": 1, "KiB": 1024, "MiB": 1 << 20, "Gb/s": 1, "per step": 1}
 HOSTILE = "</title></text></svg></style>\"'><img src=x.png onerror=alert(1)><script>f()</script>{{7*7}}&amp;"
-NO_PATH_QUERIES = "sl = 1\n[subnet]\nlow = [{ vl = 1, weight = 65 }]"
 RING = """[topology]
 kind = "ring"
 switches = 7
@@ -43,6 +45,15 @@ def show(browser, results, widths=(340, 1280)):
         assert browser.run(COLLISIONS) == [], width
     assert (browser.requests, browser.complaints) == ([browser.url], [])
     assert not {"None", "nan", "inf"} & set(" ".join(texts(browser, "body")).split())
+
+
+def show_run(browser, scenario, out, *options):
+    _, _, errors = run(scenario, "--out", out, *options)
+    assert (out / "report.html").exists(), errors
+    results = json.loads((out / "results.json").read_bytes())
+    assert (out / "report.html").read_text(encoding="utf-8") == render(results)
+    show(browser, results)
+    return results
 
 
 def texts(browser, selector):
@@ -180,22 +191,22 @@ def test_a_link_shows_the_load_of_each_way(browser):
         (STAR + FLOW, ["--set", "preset=roce10"], "completed", {"Goodput", "Packets"}),
         (STAR + FLOW, ["--set", "time_limit=1 ns"], "time-limit", {"No message completed."}),
         (STAR + FLOW + fault("link-down", link="h0", at="1 us"), [], "failed", {"error", "down"}),
-        (STAR + FLOW + NO_PATH_QUERIES, [], "subnet-down", {"No traffic ran."}),
         (HEAD + RING, [], "deadlock", {"deadlock cycle"}),
         (None, [], "deadlock", {"deadlock cycle", "was paused", "h0:1 paused by s0:1"}),
     ],
-    ids=["infiniband", "roce", "time-limit", "failed", "subnet-down", "credit-deadlock", "pfc-deadlock"],
+    ids=["infiniband", "roce", "time-limit", "failed", "credit-deadlock", "pfc-deadlock"],
 )
 def test_a_run_writes_its_page_however_it_ends(browser, tmp_path, scenario, options, outcome, parts):
-    out = tmp_path / "out"
-    _, _, errors = run(save(tmp_path, scenario) if scenario else "pfc-deadlock", "--out", out, *options)
-    assert out.exists(), errors
-    results = json.loads((out / "results.json").read_bytes())
-    assert (out / "report.html").read_text(encoding="utf-8") == render(results)
-    show(browser, results)
+    results = show_run(browser, save(tmp_path, scenario) if scenario else "pfc-deadlock", tmp_path, *options)
     assert texts(browser, ".outcome") == [outcome]
     assert parts <= set(texts(browser, "h2, h3, p, li, th"))
     assert len(texts(browser, ".arrow.cycle")) == len(results["deadlock_cycle"])
+
+
+def test_a_run_that_never_starts_has_a_page(browser, tmp_path, monkeypatch):
+    monkeypatch.setattr(Traffic, "connect", Mock(side_effect=WaitError("no path")))
+    show_run(browser, save(tmp_path, STAR + FLOW), tmp_path)
+    assert texts(browser, ".outcome, #timeline p") == ["subnet-down", "No traffic ran."]
 
 
 def test_names_stay_text(browser):
