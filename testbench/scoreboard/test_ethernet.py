@@ -65,8 +65,8 @@ def pause_as(direction, quanta, frames):
 def marked(rig):
     dcb.set_dcqcn(rig.a, dcb.Dcqcn(cnp_interval_ns=40_000))
     _, peer = rig.raw()
-    for psn in range(3):
-        peer.write(psn, ecn=3)
+    for psn, ecn in enumerate((2, 3, 3, 3)):
+        peer.write(psn, ecn=ecn)
         rig.tb.run(3000)
     rig.settle()
     rig.tb.run(40_000)

@@ -152,9 +152,9 @@ class Congestion:
     def debt(self):
         world = self._world
         since = world.cycle - world.longest_pause
-        interval = max(self._recently(c.NOTIFY_INTERVAL, "cycles", -math.inf))
         held = self._may_have_held(since)
         for watch, notices in self._notices.items():
+            interval = max(self._recently(c.NOTIFY_INTERVAL, "cycles", notices.issued_at - LAG_CYCLES))
             if watch.qp.state in RECEIVING and not held and notices.is_overdue(since, interval):
                 return f"a CNP, on {watch}"
         for watch, pace in self.paces.items():

@@ -12,7 +12,7 @@ class Notices:
         self._marks = deque()
         """The cycles of the marked packets that may yet draw a CNP."""
         self._owed = False
-        self._made_at = self._issued_at = -math.inf
+        self._made_at = self.issued_at = -math.inf
         """Of the last CNP. It was made no earlier than the first."""
 
     def mark(self, cycle, surely):
@@ -28,12 +28,12 @@ class Notices:
         earliest = self._made_at + interval
         require(
             cycle >= earliest,
-            f"a CNP follows that of cycle {self._issued_at} sooner than the interval of {interval} allows",
+            f"a CNP follows that of cycle {self.issued_at} sooner than the interval of {interval} allows",
         )
         self._made_at = max(earliest, self._marks.popleft() - FEW_CYCLES, horizon)
         while self._marks and self._marks[0] < self._made_at - FEW_CYCLES:
             self._marks.popleft()
-        self._issued_at, self._owed = cycle, False
+        self.issued_at, self._owed = cycle, False
 
     def is_overdue(self, cycle, interval):
-        return self._owed and cycle > self._issued_at + interval
+        return self._owed and cycle > self.issued_at + interval
