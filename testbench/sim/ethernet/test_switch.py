@@ -43,6 +43,8 @@ def test_a_transfer_crosses_two_switches_and_a_slow_long_wire(engine, models):
     tb.connect(a, left.port(1))
     trunk = tb.connect(left.port(2), right.port(3), gbps=2.5, delay_ns=5000)
     last = tb.connect(right.port(4), b)
+    left.station(b.port.mac, 2)
+    right.station(b.port.mac, 4)
     taps = trunk.tap(sender=left.port(2)), last.tap(sender=right.port(4))
     Pair(tb, path_mtu=1024).transfer(8192)
     sent, passed = ([each for each in tap.frames if len(each.data) > 1024] for tap in taps)
