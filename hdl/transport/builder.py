@@ -15,7 +15,7 @@ from verbena.hdl.link.eth import envelope as ethernet
 from verbena.hdl.link.eth.shares import load
 from verbena.hdl.link.ib import envelope as infiniband
 from verbena.hdl.records import flow, pulses, struct
-from verbena.hdl.stream.flow import advance, advance_slowly, channel, copy, fire, fork
+from verbena.hdl.stream.flow import advance, advance_slowly, channel, copy, fire, fork, named
 from verbena.hdl.stream.realigner import LENGTH_BITS, Realigner, bytes_below
 from verbena.hdl.transport.gate import outgoing
 from verbena.hdl.transport.headers import TransportHeaders, padded
@@ -140,11 +140,16 @@ class Builder(wiring.Component):
     def _emit(self, m: Module, current: stream.Interface, payload: stream.Interface) -> None:
         o, params, packet, beat = self.o, self._params, current.p, payload.p
         width, size = params.width, params.beat_bytes
-        transport, entry = self._headers.image(m, packet), self.gids[packet.sgid_index]
+        transport, entry = (
+            named(m, "transport", self._headers.image(m, packet)),
+            Signal.like(self.gids[0], name="gid"),
+        )
+        m.d.comb += entry.eq(self.gids[packet.sgid_index])
         if params.infiniband:
             headers = infiniband.envelop(packet, self.own, entry, transport)
         else:
             headers = ethernet.envelop(params.framings, packet, self.own.mac, entry, transport)
+        headers = named(m, "headers", headers)
         count = -(-len(headers) // width)
         header_beat = Signal(count, init=1)  # one-hot, and 0 once the headers are out
         overlay = Const(0, width)
