@@ -129,9 +129,9 @@ def _dcqcn(table: schema.Dcqcn, place: Place, hca: Parameters, gbps: float) -> D
 
 
 def _marking(table: schema.Ecn, place: Place, dcqcn: Dcqcn | None, gbps: float) -> Dcqcn | None:
-    if not (dcqcn is not None if table.enabled is None else table.enabled):
-        return None
     given = {name: getattr(table, name) for name in table.model_fields_set - {"enabled"}}
+    if not ((dcqcn or given) if table.enabled is None else table.enabled):
+        return None
     try:
         return replace(dcqcn or Dcqcn.named("default", gbps), **given)
     except InputError as error:

@@ -9,9 +9,11 @@ from verbena.sim.cli.common import Status, print_table
 from verbena.sim.errors import ToolError
 from verbena.sim.toolchain import progress
 from verbena.testbench.hca.case import BUILDS
-from verbena.testbench.regress.runs import RUNS, WAVES
+from verbena.testbench.regress.runs import OUT, RUNS
+from verbena.testbench.regress.scenarios import CHECKS
 
 _PROGRESS_SECONDS = 20
+_NAMES = {"scenarios": list(CHECKS)} | {name: [name] for name in RUNS}
 _TWO_WAY = [name for name, params in BUILDS.items() if params.requester and params.responder]
 
 
@@ -30,28 +32,30 @@ def _seed(text):
 
 def _tests(text):
     for name in text.split(","):
-        if name not in RUNS:
-            raise argparse.ArgumentTypeError(f"there is no run {name!r}; choose from {', '.join(RUNS)}")
-    return text.split(",")
+        if name not in _NAMES:
+            raise argparse.ArgumentTypeError(f"there is no run {name!r}; choose from {', '.join(_NAMES)}")
+    return [run for name in text.split(",") for run in _NAMES[name]]
 
 
 def _parser():
     parser = argparse.ArgumentParser("make regress", description="Does the runs that are too long for CI.")
     add = parser.add_argument
-    add("--test", type=_tests, default=list(RUNS), help=f"any of {', '.join(RUNS)}, with commas between")
+    add("--test", type=_tests, default=list(RUNS), help=f"any of {', '.join(_NAMES)}, with commas between")
     add("--seed", type=_seed, default=1, help="a number, or `random`")
     add("--preset", choices=_TWO_WAY, default="roce100")
     add("--seeds", type=_number(1, 10**6), default=50, help="how many random runs, from --seed on")
     add("--messages", type=_number(1, 10**9), help="in the soak and in each random run")
     add("--qps", type=_number(1, 1 << 16), help="on each node, in the same runs")
     add("--bytes", type=_number(1, 1 << 31), default=1 << 31, help="of the largest message")
-    add("--waves", action="store_true", help=f"write FST files to {WAVES}")
+    add("--waves", action="store_true", help=f"write FST files to {OUT}")
     add("--no-scoreboard", dest="scoreboard", action="store_false", help="leave it out of the random runs")
     add("--engine", choices=["rtl", "model"], default="rtl")
     return parser
 
 
 def _rerun(options, name, seed):
+    if name in CHECKS:
+        return f"make regress TEST={name} SEED={seed}"
     settings = {"TEST": name, "SEED": seed, "PRESET": options.preset}
     if name == "largest":
         settings["BYTES"] = options.bytes
@@ -104,5 +108,6 @@ def main(argv=None):
         failures += not passed
         progress(f"[{len(rows)}/{len(runs)}] {row[0]} {name}, seed {seed}, {row[2]} s")
     print_table(["run", ">seed", "result", ">cycles", ">seconds", ""], rows)
-    print(f"{len(runs) - failures} passed and {failures} failed, on {options.engine} at {options.preset}")
+    preset = f" at {options.preset}" if seeds.keys() - CHECKS else ""
+    print(f"{len(runs) - failures} passed and {failures} failed, on {options.engine}{preset}")
     return Status.FAULTY if failures else Status.GOOD

@@ -1,6 +1,7 @@
 """Each run takes the options, a seed and a function to tell its progress to, and returns what it did."""
 
 import random
+from functools import partial
 from pathlib import Path
 
 from verbena.models.spec.codes import QpType, WrOpcode
@@ -8,17 +9,18 @@ from verbena.sim.host.bus import HostBus
 from verbena.testbench.hca.case import BUILDS
 from verbena.testbench.hca.rig import rigged
 from verbena.testbench.regress.largest import write_largest
+from verbena.testbench.regress.scenarios import CHECKS, Runner
 from verbena.testbench.traffic import OPERATIONS, Bench, Recipe, check_capacity
 
-WAVES = Path("build/regress")
+OUT = Path("build/regress")
 SOAK_MESSAGES, RANDOM_MESSAGES = 1_000_000, 400
 _RETRIES = ("packet_seq_err", "implied_nak_seq_err", "local_ack_timeout_err")
 
 
 def _rig(options, name, seed, bus, watched=False):
-    waves = WAVES / f"{name}-{seed}.fst" if options.waves else None
+    waves = OUT / f"{name}-{seed}.fst" if options.waves else None
     if waves:
-        WAVES.mkdir(parents=True, exist_ok=True)
+        OUT.mkdir(parents=True, exist_ok=True)
     rtl, params = "ab" if options.engine == "rtl" else "", BUILDS[options.preset]
     settings = {"seed": seed, "bus": bus, "waves": waves, "random_start": True}
     return rigged(options.engine, params, rtl=rtl, watched=watched, **settings)
@@ -88,4 +90,15 @@ def random_traffic(options, seed, progress):
         raise
 
 
+def scenario(name, options, seed, progress):
+    built_in, check = CHECKS[name]
+    run = Runner(built_in, options.engine, seed=seed, out=OUT / name)
+    done = check(run)
+    cycles = (
+        (each.setup_ns + each.duration_ns) * each.parameters["hca"]["clock_mhz"] / 1000 for each in run.runs
+    )
+    return done, round(sum(cycles))
+
+
 RUNS = {"random": random_traffic, "largest": largest, "soak": soak}
+RUNS |= {name: partial(scenario, name) for name in CHECKS}

@@ -26,7 +26,7 @@ SMALL = [
 
 @pytest.mark.parametrize("preset", ["roce10", "ib10"])
 def test_every_run_is_done_and_listed(capsys, preset):
-    assert main([*SMALL, "--preset", preset]) is Status.GOOD
+    assert main([*SMALL, "--preset", preset, "--test", "random,largest,soak"]) is Status.GOOD
     out, err = capsys.readouterr()
     assert [line.split()[:3] for line in out.splitlines()[2:-1]] == [
         ["random", "1", "passed"],
@@ -35,6 +35,15 @@ def test_every_run_is_done_and_listed(capsys, preset):
         ["soak", "1", "passed"],
     ]
     assert "[4/4] passed soak" in err
+
+
+def test_a_scenario_leaves_its_reports_and_one_that_shows_nothing_fails(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    assert main(["--engine", "model", "--test", "pfc-deadlock,slow-receiver"]) is Status.FAULTY
+    out = capsys.readouterr().out
+    assert "rerun  make regress TEST=slow-receiver SEED=1\n" in out
+    assert "1 passed and 1 failed, on model\n" in out
+    assert len(list(tmp_path.glob("build/regress/pfc-deadlock/*/report.html"))) == 2
 
 
 def test_a_failure_says_how_to_repeat_it_and_the_rest_go_on(capsys, monkeypatch):

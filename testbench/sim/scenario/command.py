@@ -10,6 +10,8 @@ from verbena.sim.cli import main
 
 HEAD = 'version = 1\npreset = "ib10"\n'
 STAR = HEAD + '[topology]\nkind = "star"\nhosts = 3\n'
+ROCE_HEAD, ROCE_STAR = (text.replace("ib10", "roce10") for text in (HEAD, STAR))
+ROCE_RING = ROCE_HEAD + '[topology]\nkind = "ring"\nswitches = 4\n'
 FLOW = '[[traffic]]\nfrom = "h1"\nto = "h0"\nsize = "8 KiB"\n'
 
 
@@ -18,6 +20,23 @@ engines = pytest.mark.parametrize("engine", ["model", "rtl"])
 
 def fault(kind, **keys):
     return f'[[faults]]\nkind = "{kind}"\n' + "".join(f"{key} = {value!r}\n" for key, value in keys.items())
+
+
+def mixed(count, level="sl"):
+    sizes = {"write": "5001 B", "read": "5 kB", "send": "3 KiB", "atomic": "8 B"}
+    return "".join(
+        FLOW.replace("8 KiB", size)
+        + f'operation = "{operation}"\n{level} = {number}\nmtu = 1024\ncount = {count}\ndepth = 4\n'
+        for number, (operation, size) in enumerate(sizes.items())
+    )
+
+
+def pin(host, *via):
+    return f'[[ethernet.routes]]\nto = "{host}"\nvia = {list(via)}\n'
+
+
+def settings(*texts):
+    return [word for text in texts for word in ("--set", text)]
 
 
 def save(folder, text, name="s.toml"):

@@ -6,6 +6,7 @@ import pytest
 
 from verbena.sim.cli import main
 from verbena.testbench.models.wire.outside import tshark
+from verbena.testbench.regress.scenarios import CHECKS, Runner, incast_pauses
 from verbena.testbench.sim.scenario.command import engines, expect, results, way_to
 
 ERF_LINK = "25"
@@ -15,7 +16,10 @@ WRITE_OPCODES = ("6", "7", "8")
 def test_the_command_lists_them(capsys):
     assert main(["run", "--json"]) == 0
     listed = {each["name"]: each["preset"] for each in json.loads(capsys.readouterr().out)["scenarios"]}
-    assert listed == {"ib-incast": "ib100", "ib-arbitration": "ib100", "ib-failover": "ib10"}
+    assert {"ib-incast": "ib100", "ib-failover": "ib10", "pfc-deadlock": "roce10"}.items() < listed.items()
+    assert {name for name, preset in listed.items() if "roce" in preset} == {
+        name for name, _ in CHECKS.values()
+    }
 
 
 @pytest.fixture(scope="module", params=["model", "rtl"])
@@ -73,3 +77,30 @@ def test_no_message_is_lost_with_the_master_and_then_a_link(engine):
     assert (upper["up"], lower["up"]) == (False, True)
     assert all(way["packets"] for way in upper["directions"])
     assert min(result["drops"], result["retransmits"]) > 0
+
+
+SHORT_FORMS = [
+    ("roce-incast-pfc", "model", ["traffic.count=8"]),
+    ("roce-incast-small", "model", ["traffic.count=200", "pfc.xoff=2KiB"]),
+    ("roce-incast-dcqcn", "model", ["traffic.duration=1.2ms", "window.start=0.2ms", "window.end=1.2ms"]),
+    ("victim-flow", "model", ["traffic.duration=3ms", "window.start=1.5ms", "window.end=3ms"]),
+    ("parking-lot", "model", ["traffic.duration=4ms", "window.end=4ms"]),
+    ("pause-storm", "model", []),
+    ("slow-receiver", "rtl", ["traffic.count=100"]),
+    ("pfc-deadlock", "rtl", ["traffic.count=4"]),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "engine", "settings"), SHORT_FORMS, ids=[f"{n}-{e}" for n, e, _ in SHORT_FORMS]
+)
+def test_an_ethernet_scenario_shows_its_effect_and_its_contrast(name, engine, settings):
+    scenario, check = CHECKS[name]
+    check(Runner(scenario, engine, *settings))
+
+
+def test_rtl_pauses_an_incast_until_cnps_have_slowed_it():
+    run = Runner("roce-incast-dcqcn", "rtl", "traffic.duration=40us", "traffic.depth=2", "window.start=0us")
+    result = incast_pauses(run, "pfc.xoff=32KiB")
+    assert all(flow.ecn_marks >= flow.cnps > 0 for flow in result.per_flow)
+    assert all(min(filter(None, flow.rate_gbps)) < 51 for flow in result.recording.flows)

@@ -8,7 +8,17 @@ import pytest
 from verbena.sim.scenario.description import End
 from verbena.sim.scenario.loading import load
 from verbena.sim.scenario.running.fit import fit
-from verbena.testbench.sim.scenario.command import FLOW, HEAD, STAR, fault, refusal, save
+from verbena.testbench.sim.scenario.command import (
+    FLOW,
+    HEAD,
+    ROCE_RING,
+    ROCE_STAR,
+    STAR,
+    fault,
+    pin,
+    refusal,
+    save,
+)
 
 CUSTOM = HEAD + '[topology]\nhosts = ["a", "b"]\nswitches = ["s"]\n'
 
@@ -35,7 +45,7 @@ REFUSED = [
     ),
     (STAR + FLOW.replace("[[traffic]]", "[traffic]"), "each headed [[traffic]]"),
     (STAR.replace("star", "stra"), 's.toml:4: topology.kind: there is no kind "stra"; did you mean "star"?'),
-    (STAR.replace("ib10", "roce100"), "s.toml:2: preset: roce100 has no switch"),
+    (STAR.replace("ib10", "roce1000"), 's.toml:2: preset: there is no preset "roce1000"; did you mean'),
     (STAR + "[parameters]\nlane = 2", 'parameters.lane: there is no parameter "lane"; did you mean "lanes"?'),
     (STAR + "[parameters]\nqps = 64\nlanes = 3", "s.toml:8: parameters.lanes: lanes is 3"),
     # Quantities
@@ -90,7 +100,42 @@ REFUSED = [
     (STAR + fault("manager-kill", host="h1", at="1 us"), '"h1" is not among subnet.managers'),
     (STAR + fault("loss", probability="1%", at="2 us", until="1 us"), "until: it must be later"),
     (STAR + "[parameters]\nhandles = 2", "the parameter handles is 2, and the agents need 4"),
+    # Ethernet
+    (STAR + "[pfc]", "s.toml:6: pfc: it is for Ethernet, and the preset is ib10"),
+    (STAR + FLOW + "priority = 3", "traffic[0].priority: it is for Ethernet"),
+    (ROCE_STAR + FLOW + "sl = 0", "s.toml:10: traffic[0].sl: it is for InfiniBand, and the preset is roce10"),
+    (ROCE_STAR + fault("manager-kill", host=0, at="1 us"), "Ethernet has no subnet manager"),
+    (ROCE_STAR + 'rate = "EDR"', 'topology.rate: "EDR" is not a rate; write one such as "100 Gb/s"'),
+    (ROCE_STAR + 'rate = "0 Gb/s"', "it must be at least 0.1 Gb/s"),
+    (ROCE_STAR + 'rate = "25 Gb/s"', "it is 25 Gb/s, and 64 bits at 156.25 MHz carry 10"),
+    (ROCE_STAR + '[pfc]\nenabled = "no"', 'pfc.enabled: it is "no"; it must be true or false'),
+    (ROCE_STAR + "[pfc]\nlossless = [8]", "pfc.lossless[0]: it is 8"),
+    (ROCE_STAR + "[pfc]\nalpha = 3", "s.toml:7: pfc.alpha: it is 3; it must be a power of two"),
+    (ROCE_STAR + '[pfc]\nxoff = "1 GB"', "pfc.xoff: it is above the limit"),
+    (ROCE_STAR + "[ets]\nweights = [60, 60]", "s.toml:6: ets: the weights add up to 120"),
+    (ROCE_STAR + "[ets]\nlanes = [2]", "names lane 2, and the build parameter lanes is 2"),
+    (ROCE_STAR + '[ecn]\nkmin = "1 MB"', "s.toml:6: ecn: kmax is 160000"),
+    (ROCE_STAR + '[dcqcn]\nsetting = "melanox"', 'did you mean "mellanox"?'),
+    (ROCE_STAR + '[dcqcn]\nsetting = "paper"\nrate_timer = "1 s"', "s.toml:8: dcqcn.rate_timer: "),
+    (ROCE_STAR + '[parameters]\ncongestion = "none"\n[dcqcn]\nsetting = "paper"', 'congestion is "none"'),
+    (ROCE_RING + '[ethernet]\nforwarding = "bridged"', 'the topology has a loop, so it must be "routed"'),
+    (ROCE_STAR + pin("h0", "s0:1"), 'they need forwarding = "routed"'),
+    (ROCE_RING + pin("h2", "s0"), "routes[0].via: it needs two switches or more"),
+    (ROCE_RING + pin("h2", "s0", "s2"), 'via[0]: "s0" has no link to "s2"'),
+    (ROCE_RING + pin("h2", "s0:1"), 'port 1 of "s0" has no link to another switch'),
+    (ROCE_RING + pin("h2", "s0", "s1") + pin("h2", "s0", "s3"), '"s0" already has another route to "h2"'),
+    (ROCE_RING + pin("h0", "s1", "s2"), 'packets for "h0" would go round s'),
+    (ROCE_RING + "[parameters]\nroutes = 2", 'the switch "s0" needs 4 routes, and the parameter routes is 2'),
+    # Hosts and measurement
+    (STAR + '[[hosts]]\npage_size = "1 GiB"', 'hosts[0].page_size: it is "1 GiB"; it must be "4 KiB" or'),
+    (
+        STAR + FLOW + 'count = 4\nscatter = "16 KiB"',
+        "scatter: it must hold the 32,768 B that are outstanding",
+    ),
+    (STAR + 2 * fault("freeze", host=0), 'faults[1]: "h0" is already frozen then'),
+    (STAR + '[window]\nstart = "2 us"\nend = "1 us"', "window.end: it must be later"),
     # Limits
+    (ROCE_STAR + FLOW + 'duration = "100 s"', "take up to 10,000,000 packets"),
     (STAR + "#" * (1 << 20), "above the limit of 1 MiB"),
     (STAR.replace("= 3", "= 1000000000"), "from 1 to 16,384"),
     (STAR.replace("= 3", "= 17"), "has 17 links, and the model and the RTL take up to 16"),
@@ -158,7 +203,7 @@ def test_settings_reach_parameters_and_keys():
     assert (scenario.hca.lanes, scenario.switch.lanes) == (2, 2)
     assert (scenario.hca.qps, scenario.switch.buffer_kib) == (128, 64)
     assert [(flow.size, flow.count) for flow in scenario.flows] == [(65536, 3), (1000, 3)]
-    assert (scenario.subnet.hoq_life_ns, scenario.time_limit_ns) == (1e6, math.inf)
+    assert (scenario.fabric.hoq_life_ns, scenario.time_limit_ns) == (1e6, math.inf)
 
 
 def test_a_permutation_follows_the_seed_and_spares_nobody(tmp_path):

@@ -49,7 +49,7 @@ def test_a_second_run_replaces_the_first_and_keeps_all_else(tmp_path):
     for name, data in mine.items():
         save(tmp_path, data, name)
     results(path, "--out", tmp_path, "--no-pcap")
-    assert set(contents(tmp_path)) == {"s.toml", "results.json", "flows.csv", *mine}
+    assert set(contents(tmp_path)) == {"s.toml", "results.json", "flows.csv", "report.html", *mine}
     assert mine.items() <= contents(tmp_path).items()
 
 
@@ -58,6 +58,7 @@ def test_a_second_run_replaces_the_first_and_keeps_all_else(tmp_path):
     [
         ("results.json", '{"version": 1, "files": {}}', "results.json: no run wrote it"),
         ("flows.csv", "src,dst", "flows.csv: no run wrote it"),
+        ("report.html", "<p>", "report.html: no run wrote it"),
         ("link0-h0-s0-1.pcap", "", "link0-h0-s0-1.pcap: no run wrote it"),
         ("results.json", '{"format": "verbena-results", "version": 2}', "results.json: it is of version 2"),
     ],

@@ -10,10 +10,12 @@ from verbena.testbench.sim.scenario.command import (
     engines,
     expect,
     fault,
+    mixed,
     refusal,
     results,
     run,
     save,
+    settings,
     total,
     way_to,
 )
@@ -26,15 +28,6 @@ RING = (
     + '[[traffic]]\nkind = "permutation"\nshift = 3\nsize = "64 KiB"\n'
 )
 PAIR = HEAD + '[topology]\nhosts = ["h0", "h1"]\nlinks = [{ ends = ["h0", "h1"] }]\n'
-
-
-def mixed(count):
-    sizes = {"write": "5001 B", "read": "5 kB", "send": "3 KiB", "atomic": "8 B"}
-    return "".join(
-        FLOW.replace("8 KiB", size)
-        + f'operation = "{operation}"\nsl = {sl}\nmtu = 1024\ncount = {count}\ndepth = 4\n'
-        for sl, (operation, size) in enumerate(sizes.items())
-    )
 
 
 @engines
@@ -79,9 +72,8 @@ def test_wrong_data_fails_its_flow(tmp_path, monkeypatch):
 
 
 def test_rate_length_and_start_set_the_time_taken(tmp_path):
-    def taken_ns(*settings):
-        options = [word for setting in settings for word in ("--set", setting)]
-        (flow,) = results(save(tmp_path, PAIR + FLOW + 'start = "3 ms"'), *options)["per_flow"]
+    def taken_ns(*changes):
+        (flow,) = results(save(tmp_path, PAIR + FLOW + 'start = "3 ms"'), *settings(*changes))["per_flow"]
         return flow["finish_ns"] - 3e6
 
     usual = taken_ns("topology.length=0 m")
