@@ -286,27 +286,9 @@ class Hca:
             qp.requester.seek(completer.unacknowledged)
         qp.requester.reconsider(qp.requester.credit_limit)
         if qp.state is not QpState.RESET:
-            self._complete(qp)
+            qp.complete_all()
         self._turns.setdefault(qp, 0)
         if qp.state in SENDING and (deadline := completer.deadline_ns) is not None:
             self._deadlines[qp] = deadline
         else:
             self._deadlines.pop(qp, None)
-
-    def _complete(self, qp: QueuePair) -> None:
-        while qp.receives.ended:
-            qp.receives.retire()
-        while not (qp.cause or qp.send_failed) and qp.state in SENDING and qp.completer.can_retire:
-            qp.sends.retire()
-            qp.sends.forget(qp.requester.psn)
-        if qp.send_failed and not qp.cause:
-            qp.fail_sends()
-            while qp.sends.unfinished:
-                qp.sends.flush()
-        if qp.cause:
-            qp.fail()
-            for queue in (qp.sends, qp.receives):
-                while queue.unfinished:
-                    queue.flush()
-        if qp.draining and not qp.has_work_to_drain:
-            qp.drained()

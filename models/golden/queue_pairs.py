@@ -124,6 +124,25 @@ class QueuePair(Context):
         elif self.attributes.shared:
             self.announce(EventKind.LAST_WQE)
 
+    def complete_all(self) -> None:
+        """Retires, fails, flushes and drains as far as it can. A scoreboard takes these steps one by one."""
+        while self.receives.ended:
+            self.receives.retire()
+        while not (self.cause or self.send_failed) and self.state in SENDING and self.completer.can_retire:
+            self.sends.retire()
+            self.sends.forget(self.requester.psn)
+        if self.send_failed and not self.cause:
+            self.fail_sends()
+            while self.sends.unfinished:
+                self.sends.flush()
+        if self.cause:
+            self.fail()
+            for queue in (self.sends, self.receives):
+                while queue.unfinished:
+                    queue.flush()
+        if self.draining and not self.has_work_to_drain:
+            self.drained()
+
 
 class QueuePairs:
     """The QP table, indexed by the low bits of a QP number. A QP in RESET has no entry."""

@@ -12,6 +12,8 @@ from verbena.testbench.scoreboard.mismatch import require
 
 TOLERANCE = 0.02
 _KEPT = 12
+_PERIODS_IN_DOUBT = 3
+"""A timer may run out from two rounds before an event to one after it, and its period is a round or more."""
 
 
 class Compared(NamedTuple):
@@ -101,20 +103,17 @@ class RateFollower:
     def _visits(self, guess, cycle, notified, lag):
         """What a visit may make of a guess."""
         soon, guesses = cycle + lag, [copy(guess)]
+        alpha = (lambda g: g.alpha_due <= soon, lambda g: g.end_alpha_period(g.alpha_due))
+        timer = (lambda g: g.timer_due <= soon, lambda g: g.end_timer_period(g.timer_due))
         if guess.rate:
-            guesses = _maybe(
-                guesses, lambda g: g.alpha_due <= soon, lambda g: g.end_alpha_period(g.alpha_due)
-            )
+            guesses = _maybe(guesses, *alpha, most=_PERIODS_IN_DOUBT)
         for each in guesses if notified else ():
             each.take_cnp(cycle)
-            each.cut_at = max(each.cut_at, cycle - self._settings[c.DCQCN_CUT]["cycles"])  # due no sooner
+            # The cut is due no sooner than now.
+            each.cut_at = max(each.cut_at, cycle - self._settings[c.DCQCN_CUT]["cycles"])
         if guess.rate:
-            guesses = _maybe(
-                guesses, lambda g: g.alpha_due <= soon, lambda g: g.end_alpha_period(g.alpha_due)
-            )
-            guesses = _maybe(
-                guesses, lambda g: g.timer_due <= soon, lambda g: g.end_timer_period(g.timer_due)
-            )
+            guesses = _maybe(guesses, *alpha, most=notified)
+            guesses = _maybe(guesses, *timer, most=_PERIODS_IN_DOUBT)
             guesses = _maybe(guesses, self._may_recover_unseen, self._recover_unseen)
             guesses = _maybe(guesses, self._may_have_counted, self._count)
         return _maybe(guesses, lambda g: g.cut_due <= soon, lambda g: g.cut(cycle))
@@ -149,12 +148,12 @@ class RateFollower:
         return max(abs(rate - guess.rate) - 1, 0) / guess.rate
 
 
-def _maybe(guesses, is_possible, step):
-    """The guesses as they are, and after a step."""
-    stepped = [copy(guess) for guess in guesses if is_possible(guess)]
+def _maybe(guesses, is_possible, step, most=1):
+    """The guesses as they are, and after each number of steps up to `most`."""
+    stepped = [copy(guess) for guess in guesses if most and is_possible(guess)]
     for guess in stepped:
         step(guess)
-    return stepped + guesses
+    return _maybe(stepped, is_possible, step, most - 1) + guesses if stepped else guesses
 
 
 def _state(guess):

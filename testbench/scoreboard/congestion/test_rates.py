@@ -19,6 +19,7 @@ USUAL = {
 VARIANTS = {
     "by cut": {},
     "periodic": {"ALPHA_TIMER": {"cycles": 250, "periodic": 1}, "CUT": {"cycles": 400, "clamp": 0}},
+    "a short alpha timer": {"ALPHA": {"gain": 0x400}, "ALPHA_TIMER": {"cycles": 55, "periodic": 1}},
     "at the floor": {"FLOOR": {"rate": 50_000}, "TIMER": {"threshold": 3}, "BYTES": {"bytes": 5000}},
 }
 

@@ -185,3 +185,16 @@ def test_a_lie_is_caught(name, build):
     record, complaint = LIES[name]
     with pytest.raises(MismatchError, match=complaint):
         check(build, record())
+
+
+@pytest.mark.parametrize(
+    ("before", "lossless", "refusal"),
+    [(1, 0, None), (2, 0, "rx_lossy_drops"), (2, 8, None), (63, 8, "rx_overflows")],
+)
+def test_only_a_frame_that_can_lack_room_may_be_dropped(before, lossless, refusal):
+    checker = PauseChecker(BUILDS["hca"])
+    checker.write(0, e.PRIORITY, 0, lossless)
+    checker.write(0, e.LANE_BUFFER, 0, 100)
+    *_, last = (checker.frame_in(0, FRAME, False) for _ in range(before + 1))
+    checker.release(0, last)
+    assert checker.may_refuse(last) == refusal
