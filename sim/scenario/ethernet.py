@@ -58,10 +58,8 @@ def _is_routed(table: schema.Forwarding, place: Place, topology: Topology) -> bo
 def _pins(tables: list[schema.Route], place: Place, names: Names) -> Pins:
     pins: dict[tuple[str, str], Exits] = {}
     routing = Routing(names.topology, pins)
-    pinned: dict[str, Place] = {}
     for number, table in enumerate(tables):
         host, via = names.host(table.to, place.at(number, "to")), place.at(number, "via")
-        pinned[host] = place.at(number)
         stops = [
             socket(text, names.topology.switches, via.at(n), "switch") for n, text in enumerate(table.via)
         ]
@@ -72,9 +70,6 @@ def _pins(tables: list[schema.Route], place: Place, names: Names) -> Pins:
             exits = _exits(routing, switch, port, following, host, via.at(n))
             if exits and pins.setdefault((switch, host), exits) != exits:
                 raise via.at(n).error(f"{shown(switch)} already has another route to {shown(host)}")
-    for host, where in pinned.items():
-        if loop := routing.loop(host):
-            raise where.error(f"packets for {shown(host)} would go round {' -> '.join(loop)}")
     return pins
 
 
@@ -114,7 +109,7 @@ def _classes(document: schema.Document, place: Place, lanes: int) -> Classes:
 
 
 def _dcqcn(table: schema.Dcqcn, place: Place, hca: Parameters, gbps: float) -> Dcqcn | None:
-    if table.setting == "off":
+    if table.setting == "off" or not table.model_fields_set:
         return None
     if hca.congestion != "dcqcn":
         raise place.at("setting").error(f"the parameter congestion is {shown(hca.congestion)}")

@@ -137,7 +137,7 @@ class Ecn(Table):
 class Dcqcn(Table):
     """All but `setting` have the names of the fields of `dcb.Dcqcn`."""
 
-    setting: Annotated[str, choice("setting", ("off", "default", "paper", "mellanox"))] = "off"
+    setting: Annotated[str, choice("setting", ("off", "default", "paper", "mellanox"))] = "default"
     cnp_interval_ns: Time | None = Field(None, alias="cnp_interval")
     cnp_priority: Priority | None = None
     g: Share | None = None

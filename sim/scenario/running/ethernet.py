@@ -18,7 +18,7 @@ from verbena.sim import dcb, verbs
 from verbena.sim.engines import Frame
 from verbena.sim.errors import InputError
 from verbena.sim.node import Node
-from verbena.sim.scenario.description import End, Ethernet, Flow, Link, Scenario
+from verbena.sim.scenario.description import End, Ethernet, Flow, Link, LinkChange, Noise, Scenario
 from verbena.sim.scenario.ethernet import DSCPS_A_PRIORITY
 from verbena.sim.scenario.recording import QueueSeries
 from verbena.sim.scenario.routing import Routing
@@ -130,9 +130,8 @@ class EthernetNetwork(Network):
     def timers_ns(self) -> list[float]:
         dcqcn = self._fabric.dcqcn
         pacing_ns = 8 * MAX_FRAME_BYTES / dcqcn.min_gbps if dcqcn else 0
-        # A cut wire loses the ends of pauses too.
-        lost = [self.recovery_ns(1) for wire in self.wires.values() if wire.lost or not wire.up]
-        return [*super().timers_ns(), *lost, pacing_ns, 2 * self._fabric.mute_ns if self.frozen else 0]
+        loses = any(isinstance(fault, LinkChange | Noise) for fault in self._scenario.faults)
+        return [pacing_ns, self.recovery_ns(loses), 2 * self._fabric.mute_ns if self.frozen else 0]
 
     def queues(self, lane: Lane) -> list[QueueSeries]:
         (sender, number), classes, marking = lane, self._fabric.classes, self._fabric.marking

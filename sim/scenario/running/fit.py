@@ -101,6 +101,10 @@ def _check_subnet(scenario: Scenario, subnet: Subnet) -> None:
 def _check_tables(scenario: Scenario, fabric: Ethernet) -> None:
     topology = scenario.topology
     routing = Routing(topology, fabric.pins)
+    for host in dict.fromkeys(host for _, host in fabric.pins):
+        if loop := routing.loop(host):
+            place = fabric.place.at("ethernet", "routes")
+            raise place.error(f"packets for {shown(host)} would go round {' -> '.join(loop)}")
     for name, place in topology.switches.items():
         # The hosts' MAC addresses count from 1.
         needs = {"stations": len(topology.hosts) + 1}

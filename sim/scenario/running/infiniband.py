@@ -147,6 +147,9 @@ class InfinibandNetwork(Network):
             return math.inf
         return self.settling_ns * (math.ceil(math.log(_DOUBT, loss)) if loss else 1)
 
+    def timers_ns(self) -> list[float]:
+        return [self.recovery_ns(wire.loss) for wire in self.wires.values()]
+
     def queues(self, lane: Lane) -> list[QueueSeries]:
         far = self.far(lane[0])
         return [QueueSeries(device=far.device, port=far.port, lane=lane[1], side="input", lossless=True)]

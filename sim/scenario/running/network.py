@@ -103,9 +103,9 @@ class Network(ABC):
     def sample(self, queues: list[QueueSeries]) -> None:
         """Adds to each how it stands now."""
 
+    @abstractmethod
     def timers_ns(self) -> list[float]:
         """Times for which the link layer's own timers may keep the wires quiet."""
-        return [self.recovery_ns(wire.loss) for wire in self.wires.values()]
 
     def alarms(self) -> list[str]:
         """What its watchdogs are now doing."""

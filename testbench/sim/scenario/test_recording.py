@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from verbena.models.spec.presets import MAX_FRAME_BYTES
 from verbena.sim.scenario.recording import MAX_SERIES, MAX_STEPS
 from verbena.sim.scenario.running.series import Pauses, paused
 from verbena.testbench.sim.scenario.command import FLOW, ROCE_STAR, STAR, fault, results, save, settings
@@ -36,7 +37,7 @@ def test_the_series_add_up_to_the_results_however_long_the_run(star, tmp_path):
     for queue in inputs:
         assert len(queue["bytes"]) == len(queue["limit"]) == steps
         frozen = int(4e6 / step_ns)
-        assert 0.7 < queue["bytes"][frozen] / queue["limit"][frozen] < 1.5
+        assert -1 < (queue["bytes"][frozen] - queue["limit"][frozen]) / MAX_FRAME_BYTES < 4
 
 
 @stars
