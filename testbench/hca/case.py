@@ -20,7 +20,9 @@ BUILDS = PRESETS | {
     "tiny": preset(
         "roce10", records=16, replies=4, in_flight=16, page_lines=32, rx_pool_kib=16, rx_staging_kib=8
     ),
-    "responder": preset("roce10", width=128, lanes=1, requester=0, atomics=0, roce_v1=0, **_SMALL),
+    "responder": preset(
+        "roce10", width=128, lanes=1, requester=0, atomics=0, roce_v1=0, congestion="none", **_SMALL
+    ),
     "requester": preset("roce10", width=256, responder=0, ud=0, ipv6=0, **_SMALL),
 }
 """The presets, a build whose tables and buffers a short case can overflow, and two with parts left out."""

@@ -197,7 +197,7 @@ def packets_for_a_qp_that_is_absent_or_not_receiving_are_dropped(rig):
 @case(cocotb=NARROW)
 def other_services_unknown_opcodes_and_versions_are_dropped(rig):
     _, peer = rig.raw()
-    frames = [peer.packet(opcode, 0, payload=bytes(32)) for opcode in (0x24, 0x2A, 0x64, 0x81, 0xA4, 0xFF)]
+    frames = [peer.packet(opcode, 0, payload=bytes(32)) for opcode in (0x24, 0x2A, 0x64, 0x80, 0xA4, 0xFF)]
     drops(rig, peer, "rx_bad_header", [*frames, peer.writing(0, tver=1), peer.writing(0, tver=8)])
     still_works(peer)
 

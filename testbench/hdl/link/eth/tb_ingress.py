@@ -6,20 +6,23 @@ import cocotb
 
 from verbena.hdl.link.addresses import IPV4_MAPPED, gid_table
 from verbena.hdl.link.eth.ingress import EthernetIngress
+from verbena.hdl.link.eth.priorities import classes
 from verbena.hdl.link.fates import FATES
 from verbena.hdl.link.framing import ETHERNET
 from verbena.hdl.link.pool import PAGE_BYTES
 from verbena.models.spec.headers import Framing
 from verbena.models.spec.opcodes import Operation
 from verbena.models.spec.presets import MAX_MTU, preset
-from verbena.models.wire import Verdict, inspect
+from verbena.models.wire import Verdict, inspect, is_mac_control, pause_frame
 from verbena.testbench.hdl.link import frames, rig
 from verbena.testbench.hdl.link.streams import at_every_width, bursts, half, never
 from verbena.testbench.runner import Bench
 
 BENCHES = [Bench(rig.design, name="rig")]
 
-MAC, IPV4, LANE_MAP = 0x02_11_22_33_44_55, 0x0A_01_02_03, 0xF4_3210_21
+MAC, IPV4 = 0x02_11_22_33_44_55, 0x0A_01_02_03
+PRIORITIES = [(5 * dscp + dscp // 8) % 8 for dscp in range(64)]
+LANES, LOSSLESS = (1, 2, 0, 1, 2, 3, 0, 3), 0b0110_1001
 OURS = {"eth_dst": MAC, "ipv4_dst": IPV4}
 V4, GID = Framing.ROCE_V2_IPV4, IPV4_MAPPED | IPV4
 GIDS = gid_table(preset("roce10")).const({1: {"valid": 1, "framing": V4, "gid": GID}}).as_bits()
@@ -41,24 +44,32 @@ def destination(packet):
     return packet.grh.dgid if "grh" in packet else packet.ipv6.dst
 
 
-def fate(frame, bad, lanes):
-    """The counter and the lane of a frame that finds room."""
+def fate(frame, bad, lanes, full):
+    """The counter and the lane of a frame that finds room. The lanes in the mask `full` are at their limit."""
+    if bad or is_mac_control(frame):
+        return "rx_mac_error" if bad else "rx_mac_control", None
     found = inspect(frame)
-    if bad or found.verdict in COUNTERS:
-        return "rx_mac_error" if bad else COUNTERS[found.verdict], None
+    if found.verdict in COUNTERS:
+        return COUNTERS[found.verdict], None
     packet = found.packet
     if (packet.eth.dst, destination(packet)) != (MAC, GID):
         return "rx_wrong_address", None
     if packet.framing != V4:
         return "rx_wrong_version", None
-    lane = LANE_MAP >> 4 * (packet.ipv4.dscp >> 3) & 15
-    return "rcvd_pkts", lane if lane < lanes else 0
+    priority = PRIORITIES[packet.ipv4.dscp]
+    lane = LANES[priority] % lanes
+    if full >> lane & 1 and not LOSSLESS >> priority & 1:
+        return "rx_buffer_overflow", None
+    return "rcvd_pkts", lane
 
 
-async def run(block, offered, idle=never, stall=never, *, overflows=()):
+async def run(block, offered, idle=never, stall=never, *, overflows=(), full=0):
     """Checks everything about pairs of a frame and `bad`. `overflows` are those that must find no room."""
-    block.mac.value, block.gids.value, block.lane_map.value, block.raw.value = MAC, GIDS, LANE_MAP, 0
     lanes, counts, decisions, received = rig.LANES[block.width], [], [], []
+    settings = {"lossless": LOSSLESS, "by_dscp": PRIORITIES, "lanes": [lane % lanes for lane in LANES]}
+    block.link_classes.value = classes(lanes).const(settings).as_bits()
+    block.link_mac.value, block.link_full.value = MAC, full % (1 << lanes)
+    block.gids.value, block.raw.value = GIDS, 0
     tasks = [
         cocotb.start_soon(block.watch(block.count, block.count, counts)),
         cocotb.start_soon(block.watch(block.decided, block.decided, decisions, mask=1)),
@@ -69,7 +80,7 @@ async def run(block, offered, idle=never, stall=never, *, overflows=()):
     for task in tasks:
         task.cancel()
 
-    fates = [fate(frame, bad, lanes) for frame, bad in offered]
+    fates = [fate(frame, bad, lanes, full) for frame, bad in offered]
     for number in overflows:
         fates[number] = "rx_buffer_overflow", None
     for (frame, _), (counter, lane), (at, count), (when, decided) in zip(
@@ -82,7 +93,7 @@ async def run(block, offered, idle=never, stall=never, *, overflows=()):
         expected = [frame for (frame, _), (_, goes_to) in zip(offered, fates, strict=True) if goes_to == lane]
         assert [got.data for got in received if got.extra == lane] == expected
     assert len(received) == sum(lane is not None for _, lane in fates)
-    assert not int(block.occupancy.value)
+    assert not int(block.link_held.value)
     return {counter for counter, _ in fates}, ends, received
 
 
@@ -99,10 +110,20 @@ async def every_fate(dut):
         batch += [
             frames.packet(Framing.ROCE_V1, False, size, eth_dst=MAC, dgid=GID).encode() for size in range(4)
         ]
+        batch += [pause_frame(MAC, {3: 9}), pause_frame(MAC, {})[:14]] * 4
         for idle, stall in (never, never), (half, bursts):
             offered = [(frame, random.random() < 0.05) for frame in random.sample(batch, len(batch))]
             counters, _, _ = await run(block, offered, idle, stall)
             assert counters == set(FATES) - {"rx_buffer_overflow"}
+
+    await at_every_width(dut, "ingress", test)
+
+
+@cocotb.test()
+async def a_full_lane_takes_only_lossless_priorities(dut):
+    async def test(block):
+        for full in (0b0101, 0b1010):
+            await run(block, [(good(dscp=dscp), 0) for dscp in range(64)], full=full)
 
     await at_every_width(dut, "ingress", test)
 

@@ -1,0 +1,1 @@
+"""Cases for the rules of docs/lossless.md and docs/congestion.md."""
