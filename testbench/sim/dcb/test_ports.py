@@ -194,3 +194,17 @@ def test_misuse_is_named_and_changes_nothing(message):
     with pytest.raises(ValueError, match=message):
         MISUSES[message](hca, switch)
     assert hca.read(ethernet.PRIORITY)["lossless"] == 0
+
+
+def test_a_limit_on_misses_slows_an_rtl_receiver_until_it_is_lifted():
+    pair, times = Pair(Testbed("rtl")), []
+    source = verbs.MR(pair.a.pd, 1 << 19)
+    for misses in 1, None:
+        pair.b.node.limit_misses(misses)
+        sink, start = verbs.MR(pair.b.pd, source.length), pair.tb.now_ns
+        # One packet for each line of the translation cache, so that each is a miss.
+        places = range(0, source.length, 1 << 15)
+        pair.a.qp.post_send([pair.write(remote_addr=sink.addr + n, rkey=sink.rkey) for n in places])
+        pair.a.cq.wait(len(places))
+        times.append(pair.tb.now_ns - start)
+    assert times[0] > 2 * times[1]
