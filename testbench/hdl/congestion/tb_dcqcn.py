@@ -9,6 +9,7 @@ from cocotb.triggers import ClockCycles, RisingEdge
 
 from verbena.hdl.congestion.algorithm import ELAPSED_BITS
 from verbena.hdl.congestion.dcqcn import Dcqcn as RateMachine
+from verbena.hdl.host.lite import PAGE_WRITE
 from verbena.models import golden
 from verbena.models.spec import congestion as c
 from verbena.sim.dcb import Dcqcn
@@ -28,11 +29,21 @@ def design(parameters):
 BENCHES = [Bench(design, name="dcqcn")]
 
 
+def pack(layout, **fields):
+    """Amaranth's own constants take several times as long as the simulation."""
+    return sum(fields[name] << field.offset for name, field in layout)
+
+
+def unpack(layout, bits):
+    return {name: bits >> field.offset & (1 << field.width) - 1 for name, field in layout}
+
+
 class Qp:
     """Stands for the pacer, with one QP that sends as fast as it may. `phases` are those that it has met."""
 
     def __init__(self, dut, settings):
-        self._dut, self._block, self._edge = dut, RateMachine(), RisingEdge(dut.clk)
+        self._dut, self._edge, block = dut, RisingEdge(dut.clk), RateMachine()
+        self._asked, self._answered = block.i.p.shape(), block.o.p.shape()
         self._settings, self._line = settings, c.rate_code(params().link_gbps, params().clock_mhz)
         fields = settings._registers(params().clock_mhz)
         self._words = {each: each.record.encode(**fields[each]) for each in c.DCQCN_REGISTERS}
@@ -43,11 +54,11 @@ class Qp:
 
     async def configure(self):
         dut = self._dut
+        cocotb.log.info(self._settings)
         dut.line_rate.value = self._line
         for register, value in self._words.items():
-            write = {"valid": 1, "word": register.offset // 4, "value": value}
-            dut.page__write.value = self._block.page.write.shape().const(write).as_bits()
-            dut.page__word.value = write["word"]
+            dut.page__word.value = word = register.offset // 4
+            dut.page__write.value = pack(PAGE_WRITE, valid=1, word=word, value=value)
             await self._edge
             dut.page__write.value = 0
             await ClockCycles(dut.clk, 2)
@@ -69,7 +80,7 @@ class Qp:
         self.cycle += elapsed
         asked = {"fresh": not self.rate, "notified": notified, "elapsed": elapsed, "sent": sent}
         answer = await self._ask(rate=self.rate or self._line, **asked)
-        self.rate, self._state = 0 if answer["done"] else answer["rate"], answer["state"].as_bits()
+        self.rate, self._state = 0 if answer["done"] else answer["rate"], answer["state"]
 
         model.counted += sent
         if notified:
@@ -78,10 +89,10 @@ class Qp:
             model.take_cnp(self.cycle)
         model.visit(self.cycle)
         self.phases.add(phase(model))
-        self._compare(answer["state"])
+        self._compare(unpack(RateMachine.STATE, self._state))
 
     def _compare(self, state):
-        model, where = self.model, f"at cycle {self.cycle} with {self._settings}"
+        model, where = self.model, f"at cycle {self.cycle}"
         if not (self.rate and model.rate):  # So near the line's rate, rounding may end one of them first.
             least = self._line * (255 / 256 - TOLERANCE)
             assert (self.rate or self._line) >= least <= (model.rate or self._line), (
@@ -99,19 +110,15 @@ class Qp:
             assert abs(found - due) <= TOLERANCE * due + slack, f"{name} is {found}, not {due}, {where}"
 
     async def _ask(self, **fields):
-        dut, block = self._dut, self._block
-        state = RateMachine.STATE.from_bits(self._state)
-        dut.i__valid.value, dut.i__payload.value = (
-            1,
-            block.i.p.shape().const(fields | {"state": state}).as_bits(),
-        )
+        dut = self._dut
+        dut.i__valid.value, dut.i__payload.value = 1, pack(self._asked, state=self._state, **fields)
         await self._edge
         assert dut.i__ready.value
-        dut.i__valid.value, dut.i__payload.value = 0, random.getrandbits(len(dut.i__payload))
+        dut.i__valid.value, dut.i__payload.value = 0, random.getrandbits(self._asked.size)
         for _ in range(MOST_CYCLES):
             await self._edge
             if dut.o__valid.value:
-                return block.o.p.shape().from_bits(int(dut.o__payload.value))
+                return unpack(self._answered, int(dut.o__payload.value))
         raise AssertionError(f"a visit takes more than {MOST_CYCLES} cycles")
 
     def _cycles(self, ns):
@@ -168,7 +175,7 @@ async def random_settings_until_the_qp_has_recovered(dut):
                 await qp.notify()
                 await qp.run(random.choice([0, 1000, 6000]))
             await qp.run(100 * settings.rate_timer_ns)
-            assert not qp.rate, f"it never recovers with {settings}"
+            assert not qp.rate, "it never recovers"
 
 
 @cocotb.test()

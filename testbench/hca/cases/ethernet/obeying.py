@@ -13,7 +13,9 @@ from verbena.testbench.hca.cases.ethernet.support import (
     UC,
     classify,
     ethernet_case,
+    fill_transmit_buffers,
     frames_ns,
+    is_as_fast,
     offer,
     packets_in,
     pause,
@@ -174,7 +176,7 @@ def a_paused_priority_slows_no_other(rig):
     size = 2048 * rig.params.tx_buffer_kib
     other, _ = sender(rig, 0, 0, size=size, qp_type=UC)
     stuck = [sender(rig, size=size) for _ in range(3)]
-    alone_ns = transfer_ns(rig, other, size)
+    alone_ns = transfer_ns(rig, other)
     wire = rig.a.wire
     wire.drain(rig.quiet_ns)
 
@@ -182,8 +184,8 @@ def a_paused_priority_slows_no_other(rig):
     for end, peer in stuck:
         end.write(size)
         peer.read(0, size)
-    rig.tb.run(rig.quiet_ns)
-    assert transfer_ns(rig, other, size) <= 1.02 * alone_ns + rig.tb.bus.latency_ns
+    fill_transmit_buffers(rig)
+    is_as_fast(rig, other, alone_ns)
     assert {packet.ipv4.dscp for _, packet in packets_in(wire.drain(rig.quiet_ns))} == {0}
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pytest import approx
+import pytest
 
 from verbena.models.spec import congestion as c
 from verbena.models.spec import ethernet as e
@@ -19,6 +19,7 @@ from verbena.testbench.hca.cases.ethernet.support import (
     cnp_for,
     cost,
     ethernet_case,
+    is_as_fast,
     offer,
     packets_in,
     path,
@@ -61,7 +62,7 @@ def a_cnp_cuts_the_rate_of_its_qp_alone(rig):
     assert rate(end) is None
     with counting(rig.a, rp_cnp_handled=3, rp_cnp_ignored=0):
         gbps = slow(rig, peer, 3)
-    assert (rate(end), rate(other)) == (approx(gbps, rel=0.001), None)
+    assert (rate(end), rate(other)) == (pytest.approx(gbps, rel=0.001), None)
     rig.a.port.write(c.PACER, burst=MTU)
     end.write(8 * MTU)
     assert wire_gbps(listen(peer, 8)[3:]) <= 1.25 * gbps
@@ -78,9 +79,9 @@ def a_real_connectx_4_cnp_cuts_the_rate(rig):
     end, peer = rig.raw(size=1 << 16, qp_num=real.bth.dest_qp, ah_attr=way, path_mtu=1024)
     with counting(rig.a, rp_cnp_handled=1):
         offer(rig, peer.wire, [record.data])
-    assert rate(end) == approx(rig.params.link_gbps / 2, rel=0.001)
+    assert rate(end) == pytest.approx(rig.params.link_gbps / 2, rel=0.001)
     end.write(1 << 16)
-    assert wire_gbps(listen(peer, 64)[16:]) == approx(rate(end), rel=0.02)
+    assert wire_gbps(listen(peer, 64)[16:]) == pytest.approx(rate(end), rel=0.02)
 
 
 @ethernet_case
@@ -128,7 +129,7 @@ def writes_and_read_responses_leave_at_the_rate_and_share_it(rig):
             peer.read(0, reads)
         packets = listen(peer, (writes + reads) // mtu)
         with row((writes, reads)):
-            assert wire_gbps(packets[len(packets) // 4 :]) == approx(gbps, rel=0.02)
+            assert wire_gbps(packets[len(packets) // 4 :]) == pytest.approx(gbps, rel=0.02)
             for family, length in (("WRITE", writes), ("READ", reads)):
                 found = payloads(packet for _, packet in packets if gist(packet).startswith(family))
                 assert found == bytes(end.data[:length])
@@ -142,9 +143,9 @@ def a_qp_that_has_been_idle_may_send_its_burst_at_once_and_no_more(rig):
     gap_ns = 8 * packet_cost / slow(rig, peer, 4)
     rig.tb.run(1.5 * burst / packet_cost * gap_ns)
     end.write(13 * 1024)
-    times = [(ns, cost(packet)) for ns, packet in listen(peer, 13)]
-    assert times[9][0] - times[0][0] < gap_ns  # The tenth overdraws.
-    assert (times[12][0] - times[0][0]) / gap_ns == approx(12 - burst / packet_cost, abs=0.3)
+    times = [ns for ns, _ in listen(peer, 13)]
+    assert times[9] - times[0] < gap_ns  # The tenth overdraws.
+    assert (times[12] - times[0]) / gap_ns == pytest.approx(12 - burst / packet_cost, abs=0.3)
 
 
 @ethernet_case
@@ -166,7 +167,7 @@ def a_qp_without_credit_still_sends_acks_and_cnps_but_not_past_read_responses(ri
         "ATOMIC_ACKNOWLEDGE 2",
         "ACK 3",
     ]
-    assert wire_gbps(answers[:2]) == approx(rate(end), rel=0.2)
+    assert wire_gbps(answers[:2]) == pytest.approx(rate(end), rel=0.2)
 
 
 @ethernet_case(presets=BOTH)
@@ -174,7 +175,7 @@ def a_throttled_qp_slows_no_other_in_its_lane(rig):
     set_dcqcn(rig.a, STEADY)
     size = 2048 * rig.params.tx_buffer_kib
     other, _ = rig.raw(size=size, qp_type=UC)
-    alone_ns = transfer_ns(rig, other, size)
+    alone_ns = transfer_ns(rig, other)
     throttled = [rig.raw(size=size, path_mtu=MTU) for _ in range(4)]
     for _, peer in throttled:
         slow(rig, peer, 10)
@@ -182,7 +183,7 @@ def a_throttled_qp_slows_no_other_in_its_lane(rig):
         end.write(size)
         peer.read(0, size)
     rig.tb.run(rig.quiet_ns)
-    assert transfer_ns(rig, other, size) <= 1.02 * alone_ns + rig.tb.bus.latency_ns
+    is_as_fast(rig, other, alone_ns)
     for end, _ in throttled:
         end.qp.modify(QpState.RESET)
 
@@ -209,7 +210,7 @@ def a_qp_that_is_reset_while_paced_starts_again_at_the_line_rate(rig):
     peer.read(500, 8 * 1024)
     assert sorted(map(gist, peer.drain())) == sorted(train("WRITE", 500, 8) + train("READ_RESPONSE", 500, 8))
     gbps = slow(rig, peer, 1)
-    assert rate(end) == approx(gbps, rel=0.001)
+    assert rate(end) == pytest.approx(gbps, rel=0.001)
 
 
 @ethernet_case
@@ -248,6 +249,6 @@ def packets_that_are_sent_again_are_paced_too(rig):
     peer.nak(2, Nak.PSN_SEQUENCE)
     again = listen(peer, 30)
     assert payloads(packet for _, packet in again) == bytes(end.data[2048 : 1 << 15])
-    assert wire_gbps(again[8:]) == approx(gbps, rel=0.03)
+    assert wire_gbps(again[8:]) == pytest.approx(gbps, rel=0.03)
     peer.ack(31)
     end.succeed()

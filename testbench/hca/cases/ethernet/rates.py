@@ -2,6 +2,7 @@
 
 The published byte counters would put hyper increase millions of cycles away, so these cases shorten them and
 change nothing else. The rate machine's own bench has the settings whole.
+No byte-counter period ends close to a CNP or to the start of hyper increase, where the order would matter.
 """
 
 from bisect import bisect_right
@@ -83,12 +84,12 @@ def follows(rig, name, byte_counter, cnps_us, end_us):
 
 @ethernet_case
 def the_rate_follows_dcqcn_with_the_settings_of_the_paper(rig):
-    follows(rig, "paper", 24_000, (0, 50, 100), 640)
+    follows(rig, "paper", 34_000, (0, 50, 100), 1080)
 
 
 @ethernet_case
 def the_rate_follows_dcqcn_with_the_settings_of_mellanox(rig):
-    follows(rig, "mellanox", 20_000, (0, 2, 75, 80, 85, 190, 195, 200), 900)
+    follows(rig, "mellanox", 23_000, (0, 2, 85, 90, 190, 195, 200), 900)
 
 
 @ethernet_case

@@ -10,6 +10,7 @@ from verbena.testbench.hca.cases.ethernet.support import (
     UC,
     classify,
     ethernet_case,
+    fill_transmit_buffers,
     frames_ns,
     pause,
     sender,
@@ -29,7 +30,7 @@ def race(rig, weights, sizes, mtus=(1024,) * 3, paused=()):
         end, peer = sender(rig, lane, lane, size=sizes[lane], qp_type=UC, path_mtu=mtus[lane])
         end.write(sizes[lane])
     pause(peer, dict.fromkeys(paused, FOR_EVER))
-    rig.tb.run(2 * rig.quiet_ns + rig.cycles_ns(1024 * rig.params.tx_buffer_kib / rig.params.beat_bytes))
+    fill_transmit_buffers(rig, len(lanes))
     release(rig.a)
     quiet_ns = rig.quiet_ns + frames_ns(rig, bytes(max(mtus)))
     frames = peer.wire.drain(quiet_ns)

@@ -1,4 +1,4 @@
-"""What the Ethernet port's cases share. Priority 3 is lossless and in lane 1, unless a case says otherwise."""
+"""What the Ethernet port's cases share. As a rule, priority 3 is lossless and in lane 1."""
 
 from functools import partial
 
@@ -104,11 +104,23 @@ def cost(packet):
     return len(packet.payload) + PACKET_OVERHEAD_BYTES
 
 
-def transfer_ns(rig, end, size):
+def fill_transmit_buffers(rig, lanes=1):
+    """Waits until lanes that may not send have fetched all that they have room for."""
+    beats = lanes * rig.params.tx_buffer_kib * 1024 / rig.params.beat_bytes
+    rig.tb.run(rig.quiet_ns + rig.cycles_ns(beats) / (1 - rig.tb.bus.stall))
+
+
+def transfer_ns(rig, end):
     start = rig.tb.now_ns
-    end.write(size)
+    end.write(len(end.data))
     end.succeed()
     return rig.tb.now_ns - start
+
+
+def is_as_fast(rig, end, alone_ns):
+    """Within 2%, and what host memory's latency varies by."""
+    ns = transfer_ns(rig, end)
+    assert ns <= 1.02 * alone_ns + rig.tb.bus.latency_ns, f"it takes {ns:.0f} ns, and {alone_ns:.0f} alone"
 
 
 class Clog:

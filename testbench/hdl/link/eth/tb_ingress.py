@@ -45,7 +45,7 @@ def destination(packet):
 
 
 def fate(frame, bad, lanes, full):
-    """The counter and the lane of a frame that finds room. The lanes in the mask `full` are at their limit."""
+    """The counter and the lane of a frame that finds room. `full` is a mask of lanes at their limit."""
     if bad or is_mac_control(frame):
         return "rx_mac_error" if bad else "rx_mac_control", None
     found = inspect(frame)
