@@ -5,6 +5,7 @@ import random
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from ipaddress import IPv4Address
 from pathlib import Path
 
@@ -154,13 +155,9 @@ class EthernetNetwork(Network):
             else:
                 queue.add(BLOCK_BYTES * self.ports[end].queued(queue.lane))
         for end, lanes in inputs.items():
-            held, limits = (
-                [BLOCK_BYTES * self.ports[end].held(each.lane) for each in lanes],
-                self._thresholds[end],
-            )
-            free = max(limits.shared - sum(held), 0)
+            held = [BLOCK_BYTES * self.ports[end].held(each.lane) for each in lanes]
             for queue, size in zip(lanes, held, strict=True):
-                queue.add(size, limits.reserved[queue.lane] + int(limits.alpha[queue.lane] * free))
+                queue.add(size, _limit(self._thresholds[end], queue.lane, others=sum(held) - size))
 
     def alarms(self) -> list[str]:
         """Only ports that have had to do with pauses are asked."""
@@ -214,6 +211,11 @@ class EthernetNetwork(Network):
         if marking:
             for lane in sorted({flow.lane for flow in self._scenario.flows}):
                 dcb.set_ecn(port, lane, kmin=marking.kmin, kmax=marking.kmax, pmax=marking.pmax)
+
+
+def _limit(thresholds: dcb.Thresholds, lane: int, others: int) -> int:
+    """A dynamic limit falls as the lane fills. This is where the two would meet."""
+    return replace(thresholds, shared=max(thresholds.shared - others, 0)).xoff[lane]
 
 
 def _finite(ns: float) -> float | None:
