@@ -204,6 +204,7 @@ def starved(rig):
 def a_qp_that_is_reset_while_paced_starts_again_at_the_line_rate(rig):
     end, peer = starved(rig)
     end.qp.modify(QpState.RESET)
+    assert rate(end) is None
     peer.connect(psn=500, path_mtu=1024)
     assert rate(end) is None
     end.write(8 * 1024)

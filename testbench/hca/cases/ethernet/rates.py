@@ -43,6 +43,7 @@ class Reference:
 
 
 def follows(rig, name, byte_counter, cnps_us, end_us):
+    """Returns the last rate that the QP reports."""
     settings = replace(Dcqcn.named(name, rig.params.link_gbps), byte_counter=byte_counter)
     set_dcqcn(rig.a, settings)
     end, peer = rig.raw(size=1 << 20, qp_type=UC, path_mtu=_MTU)
@@ -80,11 +81,13 @@ def follows(rig, name, byte_counter, cnps_us, end_us):
         due = sum(rate * cycles for rate, cycles in reference.steps(start, stop))
         sent = sum(size for at, size in packets if start <= at < stop)
         assert abs(sent - due) <= TOLERANCE * due + dearest, f"from cycle {start}: {sent} bytes, not {due}"
+    return gbps
 
 
-@ethernet_case
+@ethernet_case(bus={"stall": 0})
 def the_rate_follows_dcqcn_with_the_settings_of_the_paper(rig):
-    follows(rig, "paper", 34_000, (0, 50, 100), 1080)
+    """This one goes on until pacing has ended, so the MAC must take the line's rate."""
+    assert follows(rig, "paper", 34_000, (0, 50, 100), 1080) is None
 
 
 @ethernet_case
