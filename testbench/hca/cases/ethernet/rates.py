@@ -87,7 +87,7 @@ def follows(rig, name, byte_counter, cnps_us, end_us):
 @ethernet_case(bus={"stall": 0})
 def the_rate_follows_dcqcn_with_the_settings_of_the_paper(rig):
     """This one goes on until pacing has ended, so the MAC must take the line's rate."""
-    assert follows(rig, "paper", 34_000, (0, 50, 100), 1080) is None
+    assert follows(rig, "paper", 34_000, (0, 50, 100), 1160) is None
 
 
 @ethernet_case
