@@ -1,9 +1,20 @@
-"""How a case of the switch is declared, and found."""
+"""How a case of the switch is declared, found and given its rig."""
 
 import pkgutil
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
+
+from verbena.sim import Testbed
+from verbena.testbench.switch.ethernet.rig import EthernetRig
+from verbena.testbench.switch.rig import Rig
+
+PRESETS = {
+    f"{__package__}.cases": ("ib10", "ib100"),
+    f"{__package__}.ethernet.cases": ("roce10", "roce100"),
+}
+"""The narrow and the wide one, for each package of cases."""
 
 
 @dataclass(frozen=True)
@@ -18,22 +29,32 @@ class Case:
 
 
 def case(function=None, /, *, wide=False, cocotb=False):
-    """Declares `function(rig)` a case, which pytest runs at ib10 on the model and on the RTL.
+    """Declares `function(rig)` a case, which pytest runs at its narrow preset on the model and on the RTL.
 
-    wide     It runs at ib100 too.
+    wide     It runs at the wide preset too.
     cocotb   `make sim` runs it.
     """
 
     def declare(function):
-        return Case(function, ("ib10", "ib100") if wide else ("ib10",), cocotb)
+        presets = PRESETS[function.__module__.rpartition(".")[0]]
+        return Case(function, presets if wide else presets[:1], cocotb)
 
     return declare(function) if function else declare
 
 
 def all_cases():
-    cases, found = import_module(f"{__package__}.cases"), {}
-    for module in pkgutil.iter_modules(cases.__path__, f"{cases.__name__}."):
-        for value in vars(import_module(module.name)).values():
-            if isinstance(value, Case) and found.setdefault(value.name, value) is not value:
-                raise ValueError(f"two cases are called {value.name}")
+    found = {}
+    for package in PRESETS:
+        for module in pkgutil.iter_modules(import_module(package).__path__, f"{package}."):
+            for value in vars(import_module(module.name)).values():
+                if isinstance(value, Case) and found.setdefault(value.name, value) is not value:
+                    raise ValueError(f"two cases are called {value.name}")
     return list(found.values())
+
+
+@contextmanager
+def rigged(engine, preset, **options):
+    with Testbed(engine, preset, **options) as testbed:
+        rig = (Rig if testbed.params.infiniband else EthernetRig)(testbed)
+        yield rig
+        rig.finish()

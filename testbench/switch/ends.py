@@ -1,4 +1,4 @@
-"""What a case has behind each port of the switch."""
+"""What a case has behind each port of an InfiniBand switch."""
 
 from collections import Counter
 
@@ -7,6 +7,7 @@ from verbena.models.golden.link.packets import flow_control, is_link_packet
 from verbena.models.spec.headers import FLOW_CONTROL
 from verbena.models.spec.port import MAX_CREDITS, window
 from verbena.testbench.switch import frames
+from verbena.testbench.switch.base import BaseEnd, BaseHost, BasePeer
 
 DROPS = {
     "inactive": "port_rcv_inactive",
@@ -18,15 +19,12 @@ DROPS = {
     "discards": "port_xmit_discards",
     "link_errors": "flow_control_errors",
 }
-"""Short names for the counters of what has gone wrong."""
 
 
-class End:
+class End(BaseEnd):
     """LID n is routed to port n, and `Host.lid` to port 0."""
 
-    def __init__(self, rig, number, lid):
-        self.rig, self.number, self.lid, self.port = rig, number, lid, rig.switch.port(number)
-        self._counted = Counter()
+    DROPS = DROPS
 
     def packet(self, to, size=90, vl=0, **lrh):
         """A new packet from here to an end or a LID. Its SL is its VL, unless it is given one."""
@@ -41,60 +39,24 @@ class End:
     def smps(self, to, count):
         return self.stream(to, count, frames.SMP_BYTES, 15)
 
-    def drops(self):
-        """Those of `DROPS` that have risen since the last call, and by how much."""
-        values = self.port.counters(*DROPS.values())
-        before, self._counted = self._counted, Counter({short: values[name] for short, name in DROPS.items()})
-        return dict(self._counted - before)
+
+class Host(End, BaseHost):
+    lid = 40
 
 
-class Host(End):
-    """The processor on port 0."""
-
-    def send(self, *packets, port=0, bad=False):
-        for packet in packets:
-            self.rig.switch.send(packet, port=port, bad=bad)
-            self.rig.expect_traffic(len(packet), queued=True)
-        return list(packets)
-
-    def take(self):
-        """The packets that have come since the last call, each with the port that it came in on."""
-        received = self.rig.switch.received
-        return [received.popleft() for _ in range(len(received))]
-
-
-class Peer(End):
-    """The far end of a wire. With `credits` a partner runs the link. Else the case does, by hand."""
+class Peer(End, BasePeer):
+    """With `credits` a partner runs the link. Else the case does, by hand."""
 
     def __init__(self, rig, number, *, credits=True, rate=None):
-        super().__init__(rig, number, number)
-        self.sent, self.arrived = [], []
-        """Every `Frame` but link packets, as it left its sender."""
+        super().__init__(rig, number)
+        self.lid = number
         self.heard = {}
         """For each VL, the fields of the switch's last flow-control packet."""
-        self._taken = 0
         self._fctbs, self._abr, self._fccl = Counter(), Counter(), Counter()
         self.wire = rig.tb.open_wire(self.port, credits=credits, activate=False, rate=rate)
         self.wire._listen(self._see)
         self.by_hand = not credits
         self.port.activate()  # Only now, so that the flow-control packets which this causes are heard.
-
-    def send(self, *packets, bad=False):
-        for packet in packets:
-            self.wire.send(packet, bad=bad)
-            self.rig.expect_traffic(len(packet), self.wire.gbps)
-        return list(packets)
-
-    def take_frames(self):
-        """Those that have come since the last call."""
-        fresh, self._taken = self.arrived[self._taken :], len(self.arrived)
-        return fresh
-
-    def take(self, *, bad=False):
-        """The same as bytes. All must be marked bad, or else none."""
-        fresh = self.take_frames()
-        assert [frame.bad for frame in fresh] == [bad] * len(fresh)
-        return [frame.data for frame in fresh]
 
     @property
     def window(self):

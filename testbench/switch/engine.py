@@ -20,7 +20,8 @@ class CocotbPhy(Phy):
     def __init__(self, dut, params, number):
         self.rx, self.tx = Receiver(dut, params, number), Transmitter(dut, params, number)
         self.up, self.was_up, self.enabled = False, False, True
-        self.up_pin, self.enable_pin = (getattr(dut, f"link_{name}{number}") for name in ("up", "enable"))
+        if params.infiniband:
+            self.up_pin, self.enable_pin = (getattr(dut, f"link_{pin}{number}") for pin in ("up", "enable"))
 
     def receive(self, data, bad):
         self.rx.queue(data, bad)
@@ -42,7 +43,7 @@ class CocotbSwitch(SwitchDevice):
     """Made in cocotb's thread. The two never run at once, so they share its state freely."""
 
     def __init__(self, dut, params, observer):
-        self._dut, self._observer = dut, observer
+        self._dut, self._observer, self._infiniband = dut, observer, params.infiniband
         self.cycle, self.period_ns = 0, 1000 / params.clock_mhz
         self.phys = {number: CocotbPhy(dut, params, number) for number in range(1, params.ports + 1)}
         self._rx, self._tx = Receiver(dut, params, 0), Transmitter(dut, params, 0)
@@ -102,7 +103,8 @@ class CocotbSwitch(SwitchDevice):
             for transmitter in transmitters:
                 if passage := transmitter.sample(self.cycle):
                     self._hand_over(passage)
-            self._sample_levels()
+            if self._infiniband:
+                self._sample_levels()
             self.cycle += 1
             if self.cycle * self.period_ns >= self._until_ns:
                 self._woken.set()

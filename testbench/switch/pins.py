@@ -5,11 +5,10 @@ from collections import deque
 from types import SimpleNamespace
 
 from verbena.models.golden.link.packets import is_link_packet
-from verbena.models.spec.port import DELIMITER_BYTES
-from verbena.sim.engines import Passage
+from verbena.sim.engines import Passage, wire_ns
 
 _BAD, _LINK_PACKET = 1, 2
-"""The bits of `tuser`."""
+"""The bits of `tuser`. Ethernet has only the first."""
 
 
 def _pins(dut, prefix, *more):
@@ -21,14 +20,18 @@ class Line:
     """One direction of a wire."""
 
     def __init__(self, params):
-        self.gbps, self._clock_mhz, self._free = params.link_gbps, params.clock_mhz, 0.0
+        self.gbps, self._params, self._free, self._carried = params.link_gbps, params, 0.0, 0
 
     def is_free(self, cycle):
         return self._free < cycle + 1
 
     def carry(self, cycle, size, last):
-        cycles = (size + DELIMITER_BYTES * last) * 8 * self._clock_mhz / 1000 / self.gbps
-        self._free = max(self._free, cycle) + cycles
+        """The last beat also pays for all that the wire adds to a frame."""
+        before, self._carried = self._carried, 0 if last else self._carried + size
+        ns = size * 8 / self.gbps
+        if last:
+            ns = wire_ns(before + size, self._params, self.gbps) - before * 8 / self.gbps
+        self._free = max(self._free, cycle) + ns * self._params.clock_mhz / 1000
 
 
 class Receiver:
@@ -37,6 +40,7 @@ class Receiver:
     def __init__(self, dut, params, port):
         self.line, self._port, self._size = Line(params), port, params.beat_bytes
         self._pins = _pins(dut, f"s_axis_rx{port}", *["tdest"] * (not port))
+        self._has_link_packets = params.infiniband and port > 0
         self._frames, self._done, self._first_cycle, self._valid = deque(), 0, 0, False
 
     def queue(self, data, bad, dest=0):
@@ -63,7 +67,7 @@ class Receiver:
         pins.tdata.value = int.from_bytes(part + random.randbytes(self._size - len(part)), "little")
         pins.tkeep.value, pins.tlast.value = (1 << len(part)) - 1, last
         marked = bad if last else random.getrandbits(1)
-        pins.tuser.value = _BAD * marked | _LINK_PACKET * bool(self._port and is_link_packet(data))
+        pins.tuser.value = _BAD * marked | _LINK_PACKET * (self._has_link_packets and is_link_packet(data))
         if not self._port:
             pins.tdest.value = dest
         self.line.carry(cycle, len(part), last)
@@ -79,7 +83,7 @@ class Transmitter:
 
     def __init__(self, dut, params, port):
         self.line, self._port, self._size = Line(params), port, params.beat_bytes
-        self.paused = False
+        self.paused, self._infiniband = False, params.infiniband
         self._pins = _pins(dut, f"m_axis_tx{port}", "tready", *["tid"] * (not port))
         self._ready, self._offered = False, None
         self._data, self._first = b"", None
@@ -93,6 +97,7 @@ class Transmitter:
         """Returns the frame that ends in this cycle, if one does."""
         beat, where = self._beat(), f"port {self._port}, cycle {cycle}"
         assert self._offered in (None, beat), f"{where}: a beat changed before it was taken"
+        assert beat or not self._data or self._infiniband, f"{where}: a gap in mid-frame"
         self._offered = None if self._ready else beat
         if not (beat and self._ready):
             return None
@@ -109,7 +114,7 @@ class Transmitter:
         if not last:
             return None
         data, self._data, bad = self._data, b"", bool(user & _BAD)
-        assert bool(kind) == is_link_packet(data), f"{where}: tuser[1] is wrong"
+        assert bool(kind) == (self._infiniband and is_link_packet(data)), f"{where}: tuser[1] is wrong"
         return Passage(self._port, data, bad, first_cycle, cycle, tid)
 
     def _beat(self):

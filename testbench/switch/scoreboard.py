@@ -1,4 +1,4 @@
-"""Holds an RTL switch to the golden one, and each of its ports to the link layer's rules.
+"""Holds an RTL InfiniBand switch to the golden one, and each of its ports to the link layer's rules.
 
 It records what crosses the switch's ports and judges it at the end, when it knows what has become of every
 packet. A packet may be missing only if its input can have dropped it or its output can have discarded it, and
@@ -6,55 +6,22 @@ the counters must then say so. One for which both hold is taken to be discarded.
 """
 
 from contextlib import contextmanager
-from typing import Any, NamedTuple
 
 from verbena.models import golden
 from verbena.models.golden.link.packets import is_link_packet
 from verbena.models.spec import port as p
 from verbena.models.spec import switch as s
-from verbena.sim.engines import SwitchObserver
 from verbena.testbench.scoreboard.link import LinkChecker
 from verbena.testbench.scoreboard.link.timing import LAG_CYCLES
 from verbena.testbench.scoreboard.mismatch import MismatchError, require
+from verbena.testbench.switch.base import Event, Recorder
 from verbena.testbench.switch.forwarding import Forwarding, describe
 
 
-class Event(NamedTuple):
-    cycle: int
-    kind: str
-    details: Any = None
-
-
-class Scoreboard(SwitchObserver):
-    def start(self, params):
-        self.params, self.events = params, []
-
-    def register_write(self, cycle, address, value):
-        self.events.append(Event(cycle, "write", (address, value)))
-
-    def register_read(self, cycle, address, value):
-        self.events.append(Event(cycle, "read", (address, value)))
-
-    def link(self, cycle, port, up):
-        self.events.append(Event(cycle, "link", (port, up)))
-
-    def frame_in(self, passage):
-        self.events.append(Event(passage.last_cycle, "in", passage))
-
-    def frame_out(self, passage):
-        self.events.append(Event(passage.last_cycle, "out", passage))
-
-    def rest(self):
-        """The traffic is over for good. Counters that are read from now on must be exact."""
-        self.events.append(Event(self.events[-1].cycle, "rest"))
-
-    def finish(self):
-        judge(self.params, self.events)
-
-
-def judge(params, events):
-    require(any(event.kind == "rest" for event in events), "the switch has not been brought to rest")
-    _Judgement(params, events).check_ports()
+class Scoreboard(Recorder):
+    @staticmethod
+    def judge(params, events):
+        _Judgement(params, events).check_ports()
 
 
 def _decode(address):

@@ -6,11 +6,14 @@ from cocotb.task import bridge
 from verbena.models.spec.switch import SWITCH_PRESETS
 from verbena.sim.generate.switch import switch_design
 from verbena.testbench.runner import Bench, params
-from verbena.testbench.switch.case import all_cases
+from verbena.testbench.switch.case import PRESETS, all_cases, rigged
 from verbena.testbench.switch.engine import CocotbEngine
-from verbena.testbench.switch.rig import rigged
 
-BENCHES = [Bench(switch_design, "ib10", switch=True)]
+CASES = [case for case in all_cases() if case.cocotb]
+BENCHES = [
+    Bench(switch_design, narrow, switch=True, only=[case.name for case in CASES if narrow in case.presets])
+    for narrow, _ in PRESETS.values()
+]
 
 
 def as_test(case):
@@ -26,4 +29,4 @@ def as_test(case):
     return cocotb.test(name=case.name)(test)
 
 
-globals().update({f"test_{case.name}": as_test(case) for case in all_cases() if case.cocotb})
+globals().update({f"test_{case.name}": as_test(case) for case in CASES})

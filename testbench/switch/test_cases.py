@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from verbena.testbench.switch.case import all_cases
-from verbena.testbench.switch.rig import rigged
+from verbena.testbench.switch.case import PRESETS, all_cases, rigged
 
-pytest.register_assert_rewrite("verbena.testbench.switch.cases")
+pytest.register_assert_rewrite(*PRESETS)
 
 SEED = int(os.environ.get("SEED") or 1)
 RUNS = [

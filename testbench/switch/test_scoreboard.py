@@ -10,8 +10,7 @@ from verbena.models.spec.port import PORT_COUNTER, PORT_COUNTERS
 from verbena.models.spec.switch import port_address
 from verbena.testbench.scoreboard.mismatch import MismatchError
 from verbena.testbench.switch.frames import changed, flipped
-from verbena.testbench.switch.rig import rigged
-from verbena.testbench.switch.scoreboard import judge
+from verbena.testbench.switch.case import rigged
 
 
 @pytest.fixture(scope="module")
@@ -101,4 +100,4 @@ def test_a_fault_is_found(board, name):
     events = board.events.copy()
     fault(events)
     with pytest.raises(MismatchError, match=complaint):
-        judge(board.params, events)
+        board.judge(board.params, events)

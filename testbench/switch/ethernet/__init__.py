@@ -1,0 +1,1 @@
+"""The Ethernet switch: its rig, its scoreboard and its cases."""

@@ -1,0 +1,68 @@
+"""Frames that end at every place in a beat and a block, and those that are too short or too long."""
+
+from verbena.models.spec import ethernet_switch as s
+from verbena.models.spec.port import BLOCK_BYTES
+from verbena.testbench.switch.case import case
+from verbena.testbench.switch.ethernet.cases.rewriting import as_scapy_sends
+from verbena.testbench.switch.ethernet.frames import LARGEST, SMALLEST, padded
+
+EDGES = [edge + step for edge in (256, 1024, 2048, 4096, LARGEST - 1) for step in (-1, 0, 1)]
+
+
+@case(wide=True)
+def frames_of_every_length_are_bridged(rig):
+    a, b = rig.plug_in(2)
+    sizes = [*range(SMALLEST, 3 * BLOCK_BYTES + 2), *EDGES]
+    sent = a.send(*(a.frame(b, size, pcp=rig.random.choice((None, 5))) for size in sizes))
+    rig.settle()
+    assert b.take() == padded(sent)
+
+
+@case(wide=True)
+def packets_of_every_length_are_routed_and_marked(rig):
+    a, b = rig.plug_in(2)
+    rig.switch.route("10.0.0.0/8", [b.hop])
+    rig.switch.route("fd00::/8", [b.hop])
+    b.port.write(s.ECN_LEVELS, 0, low=0, high=0)
+    b.stop(0)
+    sent = []
+    for to, pcp, least in (
+        ("10.0.0.1", None, 34),
+        ("10.0.0.1", 5, 38),
+        ("fd00::1", None, 54),
+        ("fd00::1", 5, 58),
+    ):
+        sent += a.send(*(a.frame(to, size, pcp=pcp, ecn=1) for size in [*range(least, 74), 127, 128, 129]))
+    behind = a.stream(b, 3, LARGEST)
+    rig.settle()
+    b.go()
+    assert b.take() == padded([as_scapy_sends(frame, by=b, marked=True) for frame in sent]) + behind
+
+
+@case(wide=True)
+def runts_giants_and_bad_frames_leave_no_trace(rig):
+    a, b = rig.plug_in(2)
+    giants = [LARGEST + 1, LARGEST + BLOCK_BYTES, 8192 + 100, 9018, 16384 + 100]
+    wrong = [(size, False) for size in (*range(1, SMALLEST), *giants)]
+    wrong += [(size, True) for size in (1, SMALLEST, 63, 64, 65, LARGEST, LARGEST + 1)]
+    good = []
+    for size, bad in wrong:
+        a.send(a.frame(b, size), bad=bad)
+        good += a.stream(b, 1, rig.random.randint(60, 200))
+    rig.settle()
+    assert b.take() == good
+    assert a.drops() == {"errors": len(wrong)}
+
+
+@case(wide=True)
+def a_frame_takes_a_block_for_every_64_bytes_or_part(rig):
+    a, b = rig.plug_in(2)
+    b.stop(1)
+    sent, total = [], 0
+    for size, blocks in ((20, 1), (63, 1), (64, 1), (65, 2), (68, 2), (128, 2), (129, 3), (LARGEST, 66)):
+        sent += a.stream(b, 1, size, lane=1)
+        total += blocks
+        rig.settle()
+        assert (a.port.held(1), b.port.queued(1), a.port.held(0), b.port.queued(0)) == (total, total, 0, 0)
+    b.go()
+    assert b.take() == padded(sent)
