@@ -22,6 +22,13 @@ class Box:
         centre = complex(min(xs) + max(xs), min(ys) + max(ys)) / 2
         return cls(centre, max(xs) - min(xs) + 2 * margin, max(ys) - min(ys) + 2 * margin)
 
+    def edge(self, start: complex, along: complex) -> complex:
+        """Where a line from within leaves it."""
+        offset = start - self.centre
+        ways = ((self.width, offset.real, along.real), (self.height, offset.imag, along.imag))
+        shares = [(math.copysign(length / 2, speed) - at) / speed for length, at, speed in ways if speed]
+        return start + along * min(shares, default=0)
+
     def meets(self, other: "Box") -> bool:
         gap = self.centre - other.centre
         return 2 * abs(gap.real) < self.width + other.width and 2 * abs(gap.imag) < self.height + other.height

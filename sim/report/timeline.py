@@ -17,7 +17,7 @@ QUEUES_SHOWN, PAUSES_SHOWN = 3, 8
 
 _FAR = 5
 """A threshold over so many times a queue's peak is left off its chart, or the queue would look empty."""
-_SMOOTH_PACKETS, _SMOOTH_SHARE = 24, 0.08
+_SMOOTH_PACKETS, _SMOOTH_SHARE = 24, 0.05
 """Goodput is averaged over so many packets of a middling flow, but over no more of the run than this."""
 _GBPS = {"Gb/s": 1}
 
@@ -193,7 +193,7 @@ class _Plotter:
         packets = [
             step_ns * fmean(rates) / (8 * min(sizes[flow["name"]], MAX_MTU))
             for flow in self._flows
-            if (rates := np.trim_zeros(flow["goodput_gbps"]))
+            if (rates := [rate for rate in flow["goodput_gbps"] if rate])
         ]
         wanted = _SMOOTH_PACKETS / median(packets) if packets else 1
         return int(min(wanted, _SMOOTH_SHARE * self._recording["steps"])) | 1

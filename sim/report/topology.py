@@ -18,6 +18,7 @@ BUSIEST = 6
 _FEW_LINKS = 20
 """More are drawn thinner, and without their percentages."""
 _LINE_PX, _SWITCH_HEIGHT_PX, _MARGIN_PX = 12, 24, 8
+_BUNDLE_PX, _CORNER_PX = 18, 2.5
 _HOST_CELLS = 16
 
 
@@ -67,7 +68,7 @@ def topology(run: Run) -> Topology | None:
     taken = [*boxes.values(), *(label.box for label in names)]
     names += [Label(short[name], boxes[name]) for name in switches]
 
-    courses = list(_courses(links, layout.places, 4 if dense else 9))
+    courses = list(_courses(links, boxes, 4 if dense else 9))
     arrows = [arrow for link, ends in courses for arrow in _arrows(run, link, ends)]
     loads: list[Label] = []
     for link, ends in () if dense else courses:
@@ -106,18 +107,25 @@ def _host_names(hosts: Sequence[str], layout: Layout, boxes: Mapping[str, Box]) 
 
 
 def _courses(
-    links: Sequence[Json], places: Mapping[str, complex], pitch: float
+    links: Sequence[Json], boxes: Mapping[str, Box], pitch: float
 ) -> Iterator[tuple[Json, list[complex]]]:
     """Where each link's ends are. Those between the same two devices run side by side."""
     bundles = defaultdict(list)
     for link in links:
         bundles[tuple(sorted(end["device"] for end in link["ends"]))].append(link)
     for (one, other), bundle in bundles.items():
-        along = places[other] - places[one]
-        across = 1j * along / (abs(along) or 1) * min(pitch, _SWITCH_HEIGHT_PX / len(bundle))
+        along = boxes[other].centre - boxes[one].centre
+        across = 1j * along / (abs(along) or 1) * min(pitch, _BUNDLE_PX / len(bundle))
         for index, link in enumerate(bundle):
             shift = across * (index - (len(bundle) - 1) / 2)
-            yield link, [places[end["device"]] + shift for end in link["ends"]]
+            ends = [boxes[end["device"]] for end in link["ends"]]
+            yield link, [_leaving(near, far, shift) for near, far in (ends, ends[::-1])]
+
+
+def _leaving(near: Box, far: Box, shift: complex) -> complex:
+    """A little inside, since corners are round."""
+    inner = Box(near.centre, near.width - 2 * _CORNER_PX, near.height - 2 * _CORNER_PX)
+    return inner.edge(near.centre + shift, far.centre - near.centre)
 
 
 def _arrows(run: Run, link: Json, ends: Sequence[complex]) -> Iterator[Arrow]:

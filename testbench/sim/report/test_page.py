@@ -124,14 +124,14 @@ def test_the_series_are_drawn_where_the_axes_say(browser):
 
 
 def test_goodput_is_averaged_where_flows_only_take_turns(browser):
-    results = samples.results(flows=3, steps=120)
+    results = samples.results(flows=3, steps=200)
     for turn, flow in enumerate(results["recording"]["flows"]):
-        flow["goodput_gbps"] = [8.0 * (step % 3 == turn) for step in range(120)]
+        flow["goodput_gbps"] = [7.5 * (step % 3 == turn) for step in range(200)]
     show(browser, results, widths=[1280])
     chart, *_ = charts(browser, "#timeline")
     assert texts(browser, "#timeline .remark")[0] == "Gb/s · mean over 112.5 µs"
-    chart.expect("f0", STEP_NS * np.arange(5, 110), 8 / 3)
-    chart.expect("all flows", STEP_NS * np.arange(120), 8)
+    chart.expect("f0", STEP_NS * np.arange(5, 190), 2.5)
+    chart.expect("all flows", STEP_NS * np.arange(200), 7.5)
 
 
 @pytest.mark.parametrize("spread", [1, 1000])
