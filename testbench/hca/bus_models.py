@@ -28,6 +28,8 @@ class AxiMemory:
         self._aw, self._w = axi.AxiAWSink(bus.write.aw, dut.clk), axi.AxiWSink(bus.write.w, dut.clk)
         self._b = axi.AxiBSource(bus.write.b, dut.clk)
         self.channels = [self._ar, self._r, self._aw, self._w, self._b]
+        self.freezing = [self._aw, self._w]
+        """Those to stop while the memory is frozen."""
         self._reads, self._writes = Queue(), Queue()
         for process in (self._take_reads, self._answer_reads, self._take_writes, self._answer_writes):
             cocotb.start_soon(process())
@@ -87,6 +89,8 @@ class AxiMemory:
     async def _answer_writes(self):
         while True:
             bid, address, data, strobes = await self._due(self._writes)
+            while self._memory.frozen:
+                await ClockCycles(self._clock, 1)
             offset, ok = 0, True
             for strobe, run in groupby(strobes):
                 size = len(list(run))

@@ -62,6 +62,7 @@ class CocotbDevice(Device):
         latencies = [round(ns / self._period_ns) for ns in (bus.latency_ns, write_ns)]
         host = AxiMemory(dut, memory, latencies, self._cycle, self._report)
         writes, reads = self._registers.write_if, self._registers.read_if
+        self._freezing = host.freezing
         self._channels = [
             *host.channels,
             self._tx,
@@ -154,8 +155,9 @@ class CocotbDevice(Device):
             valid = bool(dut.m_axis_tx_tvalid.value)
             assert valid or not in_frame, f"cycle {self._cycle()}: a transmitted frame has a gap"
             in_frame = valid and not (dut.m_axis_tx_tready.value and dut.m_axis_tx_tlast.value)
-            for channel in self._channels if self._stall else ():
-                channel.pause = self._random.random() < self._stall
+            for channel in self._channels if self._stall else self._freezing:
+                frozen = self._memory.frozen and channel in self._freezing
+                channel.pause = self._random.random() < self._stall or frozen
             if self._params.infiniband and bool(dut.link_enable.value) != self._enabled:
                 self._enabled = not self._enabled
                 self.on_enable(self._enabled)

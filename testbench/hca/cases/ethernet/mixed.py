@@ -25,7 +25,7 @@ def mixed_traffic_with_marks_pauses_and_loss(rig):
         rate_timer_ns=period_ns,
         fast_recovery_steps=2,
         additive_gbps=gbps / 10,
-        min_gbps=gbps / 50,
+        min_gbps=gbps / 16,
         burst_bytes=choose.choice([500, 8192]),
     )
     rig.wire.rewrite(lambda packet: packet.replace(ecn=c.CE), is_capable, chance=0.2, count=None)
