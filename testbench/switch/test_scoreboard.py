@@ -1,16 +1,13 @@
 """The scoreboard must refuse each of these changes to a true record of the RTL."""
 
-from dataclasses import replace
-from itertools import takewhile
-
 import pytest
 
-from verbena.models.golden.link.packets import flow_control, flow_control_of, is_link_packet
+from verbena.models.golden.link.packets import flow_control, flow_control_of
 from verbena.models.spec.port import PORT_COUNTER, PORT_COUNTERS
-from verbena.models.spec.switch import port_address
 from verbena.testbench.scoreboard.mismatch import MismatchError
-from verbena.testbench.switch.frames import changed, flipped
 from verbena.testbench.switch.case import rigged
+from verbena.testbench.switch.faults import lose, miscounting, repeat, rewriting, swap
+from verbena.testbench.switch.frames import changed, flipped
 
 
 @pytest.fixture(scope="module")
@@ -25,56 +22,13 @@ def board():
     return rig.scoreboard
 
 
-def departures(events, port=2, *, link=False):
-    return [
-        at
-        for at, (_, kind, passage) in enumerate(takewhile(lambda event: event.kind != "rest", events))
-        if kind == "out" and passage.port == port and is_link_packet(passage.data) == link
-    ]
-
-
-def alter(events, at, **fields):
-    events[at] = events[at]._replace(details=replace(events[at].details, **fields))
-
-
-def rewriting(change, port=2, *, link=False):
-    def fault(events):
-        at = departures(events, port, link=link)[-1]
-        alter(events, at, **change(events[at].details))
-
-    return fault
-
-
-def lose(events):
-    del events[departures(events, 0)[0]]
-
-
-def repeat(events):
-    at = departures(events)[0]
-    events.insert(at, events[at])
-
-
-def swap(events):
-    *_, first, second = departures(events)
-    early, late = events[first].details.data, events[second].details.data
-    alter(events, first, data=late, first_cycle=events[second].details.first_cycle)
-    alter(events, second, data=early)
-
-
 def keep_a_credit(passage):
     update = flow_control_of(passage.data)
     return {"data": flow_control(update.vl, update.fctbs, update.fccl - 1)}
 
 
-def miscounting(port, name):
-    def fault(events):
-        address = port_address(port, PORT_COUNTER) + 4 * list(PORT_COUNTERS).index(name)
-        at = max(
-            at for at, event in enumerate(events) if event.kind == "read" and event.details[0] == address
-        )
-        events[at] = events[at]._replace(details=(address, events[at].details[1] + 1))
-
-    return fault
+def one_too_many(port, name):
+    return miscounting(port, PORT_COUNTER, list(PORT_COUNTERS).index(name))
 
 
 FAULTS = {
@@ -88,9 +42,9 @@ FAULTS = {
     "a_lost_packet": (lose, "port 0 has not sent 90 bytes"),
     "a_repeated_packet": (repeat, "does not send"),
     "two_packets_swapped": (swap, "has overtaken"),
-    "a_relay_error_too_many": (miscounting(1, "port_rcv_switch_relay_errors"), "is 2, not 1"),
-    "a_discard_too_many": (miscounting(2, "port_xmit_discards"), "is 1, not 0"),
-    "a_word_too_many": (miscounting(2, "port_xmit_data"), "is 67, not 66"),
+    "a_relay_error_too_many": (one_too_many(1, "port_rcv_switch_relay_errors"), "is 2, not 1"),
+    "a_discard_too_many": (one_too_many(2, "port_xmit_discards"), "is 1, not 0"),
+    "a_word_too_many": (one_too_many(2, "port_xmit_data"), "is 67, not 66"),
 }
 
 

@@ -29,7 +29,7 @@ class Journey:
     passage: Passage
     lane: int
     ways: list
-    """Each is a `Way`, or the counter of why it has none. There are several while an address is being learnt."""
+    """Each is a `Way`, or the counter of why it has none. While an address is learnt there are several."""
     sent: dict = field(default_factory=dict)
     """The passage of each copy, by port."""
 
@@ -130,4 +130,5 @@ class Forwarding:
             return ""
         data, journey = max(known, key=lambda each: sum(map(int.__eq__, each[0], passage.data)))
         wrong = [at for at, (a, b) in enumerate(zip(data, passage.data, strict=False)) if a != b]
-        return f"; its nearest is {describe(journey.passage)}, is for {journey.outputs} and differs at {wrong[:8]}"
+        nearest = f"{describe(journey.passage)}, which is for {journey.outputs}"
+        return f"; its nearest is {nearest} and differs at {wrong[:8]}"

@@ -113,7 +113,7 @@ def only_a_full_buffer_drops_lossless_frames_and_no_drop_leaks_a_page(rig):
 
 
 def fill_the_headroom(rig, size):
-    """The sender is the slowest that the thresholds allow for, and its pause waits for the largest frame."""
+    """The largest frame crosses the limit, the pause waits for another, and the sender is slow to obey."""
     a, b, c = rig.plug_in(3)
     metres, priority = 100, PRIORITY_OF_LANE[1]
     classes = Classes(lossless=(priority,), lanes={priority: 1})
@@ -128,7 +128,9 @@ def fill_the_headroom(rig, size):
     assert a.hears() == []
 
     in_the_way = c.stream(a, 1, LARGEST)
-    rig.tb.run(rig.wire_ns(LARGEST) + rig.cycles_ns(40))
+    rig.tb.run(rig.cycles_ns(40))
+    sent += a.stream(b, 1, LARGEST, lane=1)
+    rig.tb.run(rig.wire_ns(LARGEST))
     while not a.is_paused(priority):
         sent += a.stream(b, 4, size, lane=1)
         rig.tb.run(4 * rig.wire_ns(size))

@@ -1,9 +1,13 @@
 """Frames that end at every place in a beat and a block, and those that are too short or too long."""
 
-from verbena.models.spec import ethernet_switch as s
 from verbena.models.spec.port import BLOCK_BYTES
 from verbena.testbench.switch.case import case
-from verbena.testbench.switch.ethernet.cases.rewriting import as_scapy_sends
+from verbena.testbench.switch.ethernet.cases.rewriting import (
+    BOTH,
+    as_scapy_sends,
+    routed_to_b,
+    through_a_deep_queue,
+)
 from verbena.testbench.switch.ethernet.frames import LARGEST, SMALLEST, padded
 
 EDGES = [edge + step for edge in (256, 1024, 2048, 4096, LARGEST - 1) for step in (-1, 0, 1)]
@@ -20,23 +24,15 @@ def frames_of_every_length_are_bridged(rig):
 
 @case(wide=True)
 def packets_of_every_length_are_routed_and_marked(rig):
-    a, b = rig.plug_in(2)
-    rig.switch.route("10.0.0.0/8", [b.hop])
-    rig.switch.route("fd00::/8", [b.hop])
-    b.port.write(s.ECN_LEVELS, 0, low=0, high=0)
-    b.stop(0)
-    sent = []
-    for to, pcp, least in (
-        ("10.0.0.1", None, 34),
-        ("10.0.0.1", 5, 38),
-        ("fd00::1", None, 54),
-        ("fd00::1", 5, 58),
-    ):
-        sent += a.send(*(a.frame(to, size, pcp=pcp, ecn=1) for size in [*range(least, 74), 127, 128, 129]))
-    behind = a.stream(b, 3, LARGEST)
-    rig.settle()
-    b.go()
-    assert b.take() == padded([as_scapy_sends(frame, by=b, marked=True) for frame in sent]) + behind
+    a, b = routed_to_b(rig)
+    sent = [
+        a.frame(to, size, pcp=pcp, ecn=1)
+        for to, whole in zip(BOTH, (34, 54), strict=True)
+        for pcp, tag in ((None, 0), (5, 4))
+        for size in (*range(whole + tag, 74), 127, 128, 129)
+    ]
+    wanted = [as_scapy_sends(frame, by=b, marked=True) for frame in sent]
+    assert through_a_deep_queue(rig, a, b, sent) == padded(wanted)
 
 
 @case(wide=True)

@@ -23,18 +23,18 @@ def marks(end):
 
 
 @case(wide=True, cocotb=True)
-def the_levels_are_exact_and_the_queue_is_of_all_inputs(rig):
-    """Only the first packet is watched. Frames for another lane keep all else from crossing with it."""
+def the_queue_that_marks_is_that_of_all_inputs(rig):
+    """The first packet leaves as soon as it has crossed, so its queue is still nearly whole."""
     dest, a, b = rig.plug_in(3)
-    for low, high, marked in ((8, 8, False), (0, 8, False), (3, 3, True)):
-        set_marking(dest, 1, low, high)
+    for level, marked in ((32, False), (16, True)):
+        set_marking(dest, 1, level, level)
         dest.stop(1)
         for source in (a, b):
-            source.stream(dest, 4, BLOCK_BYTES, lane=1, ecn=2)
+            source.stream(dest, 8, 2 * BLOCK_BYTES, lane=1, ecn=2)
         rig.settle()
-        assert dest.port.queued(1) == 8
+        assert dest.port.queued(1) == 32
         dest.go()
-        assert any(marks(dest)) == marked
+        assert marks(dest)[0] == marked
 
 
 @case

@@ -7,7 +7,7 @@ from verbena.models.wire import pause_frame
 from verbena.testbench.scoreboard.pauses.obeying import OUTPUT_QUEUE_BYTES, REACTION_CYCLES
 from verbena.testbench.switch.case import case
 from verbena.testbench.switch.ethernet.ends import FOR_LONG
-from verbena.testbench.switch.ethernet.frames import LARGEST, PRIORITY_OF_LANE, lane_of
+from verbena.testbench.switch.ethernet.frames import LARGEST, PRIORITY_OF_LANE
 
 P0, P1 = PRIORITY_OF_LANE[:2]
 
@@ -146,5 +146,4 @@ def a_paused_priority_slows_no_other(rig):
         assert end.take() == passing
         assert max(latencies) <= rig.wire_ns(500) + rig.cycles_ns(40)
     b.go()
-    got = b.take()
-    assert (got, {lane_of(frame) for frame in got}) == (waiting + sent[1::3], {1})
+    assert b.take() == waiting + sent[1::3]

@@ -124,12 +124,9 @@ def a_pause_goes_before_all_that_waits_and_is_itself_never_paused(rig):
     rig.tb.run(2.5 * rig.wire_ns(LARGEST))
     add(rig, a, b, 1)
     (pause,) = a.pauses
-    assert not [
-        frame
-        for frame in a.take_frames()
-        if a.sent[-1].time_ns + rig.wire_ns(500) < frame.time_ns < pause.time_ns
-    ]
-    assert sum(frame.time_ns > pause.time_ns for frame in a.arrived) == 6
+    before = [frame for frame in a.take_frames() if frame.time_ns < pause.time_ns]
+    assert before[-1].time_ns < a.sent[-1].time_ns, "only the frame under way goes first"
+    assert len(a.arrived) - len(before) == 6
     b.go()
     assert len(b.take()) == 1
 

@@ -30,7 +30,7 @@ def as_scapy_sends(frame, *, by=None, marked=False):
     return bytes(packet)
 
 
-def router(rig):
+def routed_to_b(rig):
     a, b = rig.plug_in(2)
     for address in BOTH:
         rig.switch.route(address, [b.hop])
@@ -52,7 +52,7 @@ def through_a_deep_queue(rig, a, b, frames):
 
 @case(wide=True, cocotb=True)
 def a_routed_packet_has_new_addresses_and_one_hop_less(rig):
-    a, b = router(rig)
+    a, b = routed_to_b(rig)
     kinds = product(BOTH, (None, 5), (2, 64, 128, 255))
     sent = a.send(*(a.frame(to, pcp=pcp, ttl=ttl, ecn=rig.random.randrange(4)) for to, pcp, ttl in kinds))
     rig.settle()
@@ -61,7 +61,7 @@ def a_routed_packet_has_new_addresses_and_one_hop_less(rig):
 
 @case
 def only_routing_minds_a_ttl_below_2(rig):
-    a, b = router(rig)
+    a, b = routed_to_b(rig)
     for to, pcp, ttl in product((*BOTH, "11.0.0.1", "fe00::1"), (None, 5), (0, 1)):
         a.stream(to, 1, pcp=pcp, ttl=ttl)
     bridged = a.stream(b, 1, ttl=0) + a.stream(b, 1, ttl=1)
@@ -72,7 +72,7 @@ def only_routing_minds_a_ttl_below_2(rig):
 
 @case(wide=True)
 def only_ecn_capable_packets_are_marked_bridged_or_routed(rig):
-    a, b = router(rig)
+    a, b = routed_to_b(rig)
     sent, wanted = [], []
     for to, pcp, ecn, routed in product(BOTH, (None, 5), range(4), (False, True)):
         frame = a.frame(to, pcp=pcp, ecn=ecn)
@@ -92,7 +92,7 @@ def with_checksum(end, checksum, **fields):
 
 @case(wide=True)
 def checksums_are_right_at_every_carry(rig):
-    a, b = router(rig)
+    a, b = routed_to_b(rig)
     edges = (0, 1, 2, 3, 0xFF, 0x100, *range(0xFEFD, 0xFF04), 0xFFFD, 0xFFFE)
     sent = [
         with_checksum(a, edge, ecn=ecn, pcp=pcp) for edge, ecn, pcp in product(edges, range(3), (None, 5))
@@ -106,6 +106,6 @@ def a_wrong_checksum_stays_as_wrong(rig):
     def error(frame):
         return ip_checksum(frame[network_layer(frame)[1] :][:20])
 
-    a, b = router(rig)
+    a, b = routed_to_b(rig)
     sent = [a.frame(BOTH[0], checksum=rig.random.getrandbits(16), ecn=ecn % 3) for ecn in range(12)]
     assert list(map(error, through_a_deep_queue(rig, a, b, sent))) == list(map(error, sent))
