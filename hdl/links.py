@@ -12,7 +12,7 @@ from verbena.hdl.link.eth.port import Port as EthernetPort
 from verbena.hdl.link.ib import ingress as infiniband
 from verbena.hdl.link.ib.envelope import leave_room_for_vcrc
 from verbena.hdl.link.ib.port import Port as InfinibandPort
-from verbena.hdl.stream.flow import copy, feed, fire, outbox, post
+from verbena.hdl.stream.flow import copy, feed, outbox, post
 from verbena.models.spec.codes import EventKind
 from verbena.models.spec.congestion import ECT
 from verbena.models.spec.port import PortState
@@ -52,7 +52,7 @@ def join_ethernet(m: Module, top: Any, the: Any, own: data.View) -> None:
         port.turns.wanting.eq(gate.wanting),
         gate.paused.eq(the.registers.settings.lane_pause.lanes | port.turns.paused),
         gate.barred.eq(port.turns.barred),
-        gate.beat_built.eq(fire(the.builder.o)),
+        gate.claim_built.eq(the.builder.claim_built),
         *copy(gate.cnp_class, **cnp_class, lane=port.intake.classes.lanes[notify.priority]),
     ]
 

@@ -13,6 +13,8 @@ from verbena.models.spec.presets import Parameters
 
 SEEN = ("paced", "allowance")
 """What they read of the pacer's table."""
+FRESH_CYCLES = 15
+"""They stop a QP only by a view of it that is no older."""
 
 
 def spent(qp: Any) -> Value:

@@ -10,7 +10,7 @@ from verbena.hdl.congestion import ALGORITHMS
 from verbena.hdl.congestion.algorithm import ELAPSED_BITS
 from verbena.hdl.congestion.credit import credit, spent
 from verbena.hdl.congestion.rounds import Rounds, Source
-from verbena.hdl.contexts import Setup, owner, token
+from verbena.hdl.contexts import owner, token
 from verbena.hdl.descriptors import qp
 from verbena.hdl.host.lite import Settings, page_port, read_out
 from verbena.hdl.records import flow, traces
@@ -18,10 +18,11 @@ from verbena.hdl.stream.flow import copy, outbox, post
 from verbena.hdl.stream.ram import ram
 from verbena.hdl.transport.states import receives
 from verbena.models.spec import congestion as regs
+from verbena.models.spec.codes import QpState
 from verbena.models.spec.presets import Parameters
 
 _LINGER_CYCLES = 1024
-"""A stage may stop a QP by an old view of it, so the QP is watched for a while after its pacing ends."""
+"""A stage may stop a QP by a view some cycles old, so it is watched for a while after its pacing ends."""
 
 
 class Pacer(wiring.Component):
@@ -92,7 +93,7 @@ class Pacer(wiring.Component):
                 self._wake(m)
             with visit.step("SETUP", "LOAD"):
                 m.d.comb += self.setup.ready.eq(1)
-                with m.If(self.setup.p.action == Setup.CLEAR_QP):
+                with m.If(entry.state == QpState.RESET):
                     visit.clear(keep=("pace_listed",))
         return m
 

@@ -15,7 +15,7 @@ from verbena.hdl.stream.table import Visit
 from verbena.models.spec.presets import Parameters
 
 _REST_CYCLES = 8
-"""Between two turns, so that packets wait little for them."""
+"""Between two turns while packets wait."""
 
 
 class Source(Enum):
@@ -33,12 +33,16 @@ class Rounds(Visit):
         m.submodules.arrivals = arrivals = Fifo(struct(qp(params)), 2)
         m.submodules.listed = self._list = listed = Fifo(struct(qp(params)), params.qps)
         self.now, turns = Signal(stamp_bits, name="now"), channel("turns", listed.o.p.shape())
-        m.d.sync += self.now.eq(self.now + 1)
+        rested = Signal()
+        m.d.sync += [
+            self.now.eq(self.now + 1),
+            rested.eq(~fire(turns) & (rested | (self.now % _REST_CYCLES == 0))),
+        ]
         m.d.comb += [
             arrivals.i.valid.eq(packets.valid),
             arrivals.i.p.eq(packets.p),
             packets.ready.eq(arrivals.i.ready),
-            turns.valid.eq(listed.o.valid & (~arrivals.o.valid | (self.now % _REST_CYCLES == 0))),
+            turns.valid.eq(listed.o.valid & (~arrivals.o.valid | rested)),
             turns.p.eq(listed.o.p),
             listed.o.ready.eq(fire(turns)),
         ]

@@ -123,6 +123,12 @@ class Visit:
                     with m.If(waiting.p.source == source):
                         m.next = state
 
+    def older_than(self, cycles: int) -> Value:
+        """Whether the other tables' fields in `entry` were read more than so many cycles ago."""
+        age = Signal(range(cycles + 1), name="entry_age")
+        self._m.d.sync += age.eq(Mux(fire(self.waiting), 0, age + (age != cycles)))
+        return age == cycles
+
     def clear(self, *, keep: tuple[str, ...] = ()) -> None:
         self._m.d.sync += [Value.cast(self.entry[name]).eq(0) for name in self.own if name not in keep]
 

@@ -40,6 +40,7 @@ class Builder(wiring.Component):
                 "store": In(pulses(buffer_place(params), data=params.width)),
                 "released": Out(pulses(release(params))),
                 "built": Out(pulses(load(params.all_lanes))),
+                "claim_built": Out(1),
                 "own": In(identity(params)),
                 "gids": In(gid_table(params)),
                 "o": Out(stream.Signature(built_layout(params.width))),
@@ -100,6 +101,7 @@ class Builder(wiring.Component):
                 packet,
                 looped=packet.looped | again,
                 echoed=echo_due,
+                claim=Mux(again, 0, packet.claim),
                 plain=plain,
                 form=form,
                 packet_bytes=body + transport_bytes,
@@ -173,3 +175,8 @@ class Builder(wiring.Component):
             with m.If(~unfinished):
                 m.d.sync += header_beat.eq(Mux(last, 1, header_beat << 1))
         m.d.comb += current.ready.eq(fire(payload) & last)
+
+        built, done = Signal.like(packet.claim, name="claimed_beats_built"), fire(payload) & ~unfinished
+        m.d.sync += self.claim_built.eq(done & (built != packet.claim))
+        with m.If(done):
+            m.d.sync += built.eq(Mux(last, 0, built + (built != packet.claim)))

@@ -25,11 +25,12 @@ from verbena.hdl.transport.segments import last_packet
 from verbena.hdl.transport.states import answers_reads, receives, sends
 from verbena.models.spec.codes import Cause, QpState
 from verbena.models.spec.opcodes import MULTICAST_QPN, PSN_BITS, AethKind, Nak, Operation
-from verbena.models.spec.presets import MAX_MTU, Parameters
+from verbena.models.spec.presets import MAX_FRAME_BYTES, Parameters
 from verbena.models.spec.rings import DESTINATION
 
 _NEAR_BEATS = 16
 """Enough to cover the way from here to the builder's output."""
+_LEAST_HEADER_BYTES = 56
 
 
 class Source(Enum):
@@ -42,7 +43,8 @@ def outgoing(params: Parameters) -> Fields:
     """A packet with its addresses. One to `discard` only gives back its place in the buffer."""
     ends = {"transport": Transport, "qpn": QPN_BITS, "dest_qpn": QPN_BITS, "pkey": 16}
     way = path(params) | (CLEARED if params.infiniband else {})
-    return {**loaded(params), **ends, **way, "discard": 1, "looped": 1, "echoed": 1, "cnp": 1}
+    flags = dict.fromkeys(("discard", "looped", "echoed", "cnp"), 1)
+    return {**loaded(params), **ends, **way, **flags, "claim": range(MAX_FRAME_BYTES // params.beat_bytes)}
 
 
 class Gate(wiring.Component):
@@ -73,7 +75,7 @@ class Gate(wiring.Component):
                 "paused": In(params.all_lanes),
                 "barred": In(params.all_lanes),
                 "wanting": Out(params.all_lanes),
-                "beat_built": In(1),
+                "claim_built": In(1),
                 "cnps": In(flow(qp(params))),
                 "cnp_class": In(struct(traffic_class=8, pcp=3, lane=range(params.all_lanes))),
                 "own": In(identity(params)),
@@ -147,12 +149,19 @@ class Gate(wiring.Component):
         return m
 
     def _keep_near_the_wire(self, m: Module, passes: Value) -> Value:
-        """Whether little is left to build of the packets that have passed, so that a pause is soon obeyed."""
-        beat_bits = exact_log2(self._params.beat_bytes)
-        ahead = Signal(range(8 * MAX_MTU >> beat_bits), name="beats_ahead")
-        added = Mux(passes & ~self._discard, self._visit.event.size[beat_bits:], 0)
-        m.d.sync += ahead.eq(ahead + added - (self.beat_built & ahead.any()))
-        return ahead <= _NEAR_BEATS
+        """Whether little is left to build of the packets that have passed, so that a pause is soon obeyed.
+
+        A packet's `claim` is no more beats than its frame has. The builder gives each back as it is built.
+        """
+        packet, qp, claim = self._visit.event, self._visit.entry, Signal.like(self.o.p.claim, name="claim")
+        least = packet.size + Mux(qp.transport == Transport.RAW_PACKET, 0, _LEAST_HEADER_BYTES)
+        with m.If(self._is.due & ~self._is.faulty):
+            m.d.comb += claim.eq(least[exact_log2(self._params.beat_bytes) :])
+        address(m, self.o, claim=claim)
+
+        ahead, passed = Signal(len(claim) + 3, name="beats_ahead"), delayed(m, passes, 1, name="passed")
+        m.d.sync += ahead.eq(ahead + Mux(passed, self.o.p.claim, 0) - self.claim_built)
+        return (ahead <= _NEAR_BEATS) & ~(passed & (self.o.p.claim > _NEAR_BEATS))
 
     def _notify(self, m: Module) -> None:
         """Sends the CNP that is on offer, or leaves it to be offered again."""
@@ -160,7 +169,7 @@ class Gate(wiring.Component):
         with m.If(~self.o.valid & self._cnp_free & cnps.valid & (cnps.p.slot == event.slot)):
             m.d.comb += cnps.ready.eq(1)
             with m.If(receives(entry.state)):
-                empty = ("size", "cuts", "se", "ack_req", "psn", "discard", "looped", "echoed")
+                empty = ("size", "cuts", "se", "ack_req", "psn", "claim", "discard", "looped", "echoed")
                 post(m, self.o, self.cnp_class, cnp=1, **dict.fromkeys(empty, 0))
                 m.d.comb += copy(self.count, sent_pkts=1, np_cnp_sent=1)
                 m.d.comb += copy(self.trace.issue, valid=1, slot=event.slot, cnp=1)

@@ -7,7 +7,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.congestion.credit import SEEN, cost, is_throttled
+from verbena.hdl.congestion.credit import FRESH_CYCLES, SEEN, cost, is_throttled
 from verbena.hdl.contexts import OWED_READ, Reply, Setup, owner, token, token_event
 from verbena.hdl.descriptors import answer, failure, order, qp
 from verbena.hdl.host.completions import write_tag
@@ -91,6 +91,7 @@ class Replier(wiring.Component):
         self._owes, self._served = Signal(name="owes_reads"), Signal(name="served")
         m.d.comb += self._owes.eq(qp.reply_head != qp.reply_tail)
         fetches = tally(m, "fetches", FETCHES, fire(self._fetch), fire(arrivals.o))
+        self._stale = visit.older_than(FRESH_CYCLES)
         self._remember(m)
         self._describe(m)
         self._report(m)
@@ -261,8 +262,8 @@ class Replier(wiring.Component):
         with m.Elif(~qp.reply_loaded):
             m.next = "RECALL"
         with m.Elif(is_throttled(self._params, qp)):
-            m.d.sync += qp.reply_throttled.eq(1)
-            roster.leave(again=0)
+            m.d.sync += qp.reply_throttled.eq(~self._stale)
+            roster.leave(again=self._stale)
         with m.Elif(roster.may_serve & self.room.bit_select(qp.lane, 1)):
             m.next = "RESPOND"
         with m.Else():

@@ -7,7 +7,7 @@ from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from verbena.hdl.congestion.credit import SEEN, cost, is_throttled
+from verbena.hdl.congestion.credit import FRESH_CYCLES, SEEN, cost, is_throttled
 from verbena.hdl.contexts import PACKET_BITS, READ_BITS, Fault, Setup, owner, token, token_event
 from verbena.hdl.descriptors import order, qp, record, seek
 from verbena.hdl.records import counts, flow, layout_of, pulses, struct, traces
@@ -96,6 +96,7 @@ class Requester(wiring.Component):
             Source.TOKEN: token_event(m, self.setup),
         }
         self._visit = visit = Visit(m, merge(m, "events", sources), self.context, self.update)
+        self._stale = visit.older_than(FRESH_CYCLES)
         self._pace(m)
         self._look(m)
         self._describe(m)
@@ -243,6 +244,8 @@ class Requester(wiring.Component):
             m.d.sync += qp.held.eq(1)
             drop()
             go_on(asleep=1)
+        with m.Elif(facts.throttled & self._stale):
+            m.d.comb += queues.put_back.eq(1)
         with m.Elif(facts.awaits_answers | facts.throttled):
             m.d.sync += qp.send_throttled.eq(facts.throttled)
             with m.If(facts.local):

@@ -198,7 +198,7 @@ REGISTERS = tuple(
 
 def built(params: Parameters) -> tuple[Register, ...]:
     """The registers that a build has."""
-    absent = ETHERNET_REGISTERS if params.infiniband else INFINIBAND_REGISTERS
+    absent: tuple[Register, ...] = ETHERNET_REGISTERS if params.infiniband else INFINIBAND_REGISTERS
     if not params.controls_congestion:
         absent += congestion.REGISTERS
     return tuple(each for each in REGISTERS if each not in absent)

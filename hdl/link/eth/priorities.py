@@ -17,7 +17,7 @@ def classes(lanes: int) -> data.StructLayout:
         by_pcp=1,
         other=range(PRIORITIES),
         by_dscp=data.ArrayLayout(range(PRIORITIES), 1 << IPV4["dscp"].width),
-        lanes=data.ArrayLayout(range(lanes), PRIORITIES),
+        lanes=data.ArrayLayout(range(max(lanes, 2)), PRIORITIES),  # an array's elements need a bit
     )
 
 

@@ -20,7 +20,7 @@ def load(lanes: int) -> dict[str, Any]:
 
 
 class Shares(wiring.Component):
-    """Says, a cycle late, which of the lanes that are `able` to send are `barred` for the sake of others.
+    """Says, a cycle late, which lanes are `barred` for the sake of others that are `able` to send.
 
     Overdrafts are remembered, so a frame may be `charged` some cycles after it was chosen. A round takes a
     cycle.
@@ -47,11 +47,11 @@ class Shares(wiring.Component):
         funded = named(m, "funded", weighted & Cat(credit >= 0 for credit in credits))
 
         with m.If(strict.any()):
-            m.d.sync += self.barred.eq(able & ~lowest(strict[::-1])[::-1])
+            m.d.sync += self.barred.eq(~lowest(strict[::-1])[::-1])
         with m.Elif(funded.any()):
-            m.d.sync += self.barred.eq(able & ~funded)
+            m.d.sync += self.barred.eq(~funded)
         with m.Elif(weighted.any()):
-            m.d.sync += self.barred.eq(able & ~Mux(weighted == lowest(weighted), weighted, 0))
+            m.d.sync += self.barred.eq(~Mux(weighted == lowest(weighted), weighted, 0))
         with m.Else():
             m.d.sync += self.barred.eq(0)
 

@@ -4,10 +4,11 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 
 
 def _lasts(m: Module, name: str, condition: Value, tick: Value, limit: Value) -> Value:
-    """Whether `condition` has held for more than `limit` ticks without a break."""
+    """Pulses when `condition` has held for more than `limit` ticks without a break."""
     ticks = Signal(len(limit) + 1, name=f"{name}_ticks")
-    m.d.sync += ticks.eq(Mux(condition, ticks + (tick & ~ticks[-1]), 0))
-    return condition & (ticks > limit)
+    over = condition & (ticks > limit)
+    m.d.sync += ticks.eq(Mux(condition & ~over, ticks + tick, 0))
+    return over
 
 
 def mute(m: Module, pausing: Value, tick: Value, *, after: Value, forgiven: Value) -> Signal:
@@ -22,7 +23,13 @@ def storms(m: Module, paused: Value, tick: Value, *, after: Value, calm: Value) 
     """The lanes that the neighbour has paused for too long, and has not yet left alone."""
     storming = Signal(len(paused), name="storming")
     turns = Cat(
-        _lasts(m, f"lane_{lane}", paused[lane] != storming[lane], tick, Mux(storming[lane], calm, after))
+        _lasts(
+            m,
+            f"lane_{lane}",
+            (paused[lane] != storming[lane]) & after.any(),
+            tick,
+            Mux(storming[lane], calm, after),
+        )
         for lane in range(len(paused))
     )
     m.d.sync += storming.eq(Mux(after.any(), storming ^ turns, 0))

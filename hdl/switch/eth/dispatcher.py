@@ -7,6 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
 from verbena.hdl.link.eth.port import turns
+from verbena.hdl.stream.beats import delayed
 from verbena.hdl.stream.flow import copy, lowest, named
 from verbena.hdl.switch.eth.marker import movement
 from verbena.hdl.switch.eth.shapes import core_shape, port_shape
@@ -29,7 +30,9 @@ class Dispatcher(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         core, link, matched = self.core, self.turns, self.core.matched
-        allowed = named(m, "allowed", core.wanted & ~link.paused & ~link.barred)
+        able = core.wanted & ~link.paused
+        judged = delayed(m, able, 1, name="was_able")
+        allowed = named(m, "allowed", able & judged & ~link.barred)
         m.d.comb += [
             link.wanting.eq(core.wanted),
             core.clear.eq(Mux(core.room, ~link.paused, 0)),

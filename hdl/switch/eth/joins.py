@@ -38,7 +38,7 @@ def join_ethernet(m: Module, top: Any, params: SwitchParameters) -> None:
     inputs, outputs = core(m, core_shape(params), note=note(params), ticket=0)
     for number, (source, sink) in enumerate(zip(inputs, outputs, strict=True)):
         tag = 0 if number else PORT_BITS
-        parts = {
+        parts: dict[str, Any] = {
             "port": Port(port_shape(params), tag),
             "router": Router(params, number),
             "dispatcher": Dispatcher(params),

@@ -71,12 +71,13 @@ class Router(wiring.Component):
             for route in self.tables.routes
         )
         self._station = copy_of(m, "stations", self.tables.stations, station_slot(self._params, found.dst))
+        dest = delayed(m, self.dest, headers.LATENCY, name="dest")
         m.d.sync += frame.valid.eq(found.valid)
         with m.If(found.valid):
             m.d.sync += copy(
                 frame,
                 found,
-                dest=delayed(m, self.dest, headers.LATENCY, name="dest"),
+                dest=dest,
                 priority=priority_of(self.link.classes, found),
                 ecn=Mux(found.ip, found.ecn, 0),
                 mixed=(found.flow * (self.tables.settings.mixer | 1))[8:16],
