@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from verbena.models.spec.register import register
 
+SLS = 16
 MANAGEMENT_VL = 15
 PERMISSIVE_LID = 0xFFFF
 FIRST_MULTICAST_LID = 0xC000

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from verbena.models.spec.ethernet import MAX_LANES, PRIORITIES
-from verbena.models.spec.port import MANAGEMENT_VL
+from verbena.models.spec.port import MANAGEMENT_VL, SLS
 from verbena.sim.scenario.description import Operation
 from verbena.sim.scenario.places import Place, shown
 from verbena.sim.scenario.values import (
@@ -37,7 +37,6 @@ from verbena.sim.scenario.values import (
 VERSION = 1
 MAX_DEVICES = 16384
 MAX_PORT = 254
-SLS = 16
 
 
 Devices = Annotated[int, whole(1, MAX_DEVICES)]

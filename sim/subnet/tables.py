@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from verbena.models.spec import mad_subnet as spec
 from verbena.models.spec import registers
 from verbena.models.spec.mad_subnet import NodeType, SmpAttribute
-from verbena.models.spec.port import DEFAULT_WEIGHT, FIRST_MULTICAST_LID, arbitration_entries
+from verbena.models.spec.port import DEFAULT_WEIGHT, FIRST_MULTICAST_LID, SLS, arbitration_entries
 from verbena.models.spec.switch import NO_ROUTE
 from verbena.sim.subnet.agent import Access, Query, require
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from verbena.sim.switch import Switch
 
 P_KEYS = registers.P_KEY.count
-_SLS = 16
 _MASK_PORTS = 16
 """The ports in one entry of a block of the multicast table."""
 _WORDS = struct.Struct(">32H")
@@ -136,7 +135,7 @@ class SwitchTables(Tables):
         self._info = {"linear_top": 0}
         self._routes = bytearray([NO_ROUTE]) * self._params.lids
         self._groups = [0] * self._params.groups
-        self._sl_to_vl = dict.fromkeys(product(self.ports, repeat=2), (0,) * _SLS)
+        self._sl_to_vl = dict.fromkeys(product(self.ports, repeat=2), (0,) * SLS)
         self.attributes |= {
             SmpAttribute.SWITCH_INFO: Access(self._get_info, self._set_info),
             SmpAttribute.LINEAR_TABLE: Access(self._get_routes, self._set_routes),

@@ -4,13 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from verbena.models.spec import registers
-from verbena.models.spec.port import FIRST_MULTICAST_LID, MANAGEMENT_VL
+from verbena.models.spec.port import FIRST_MULTICAST_LID, MANAGEMENT_VL, SLS
 from verbena.sim.verbs.addresses import GUID_BITS, LINK_LOCAL_PREFIX, GidEntry
 from verbena.sim.verbs.context import Context
 from verbena.sim.verbs.objects import require_infiniband
 from verbena.sim.verbs.types import VerbsError, checked
 
-SLS = 16
 _SLS_IN_A_WORD = SLS // registers.SL_TO_VL.count
 _GUID_MASK = (1 << GUID_BITS) - 1
 _PARTITION = 0x7FFF

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from verbena.models.spec import mad_subnet as spec
 from verbena.models.spec.mad_subnet import PORT_INFO, SmpAttribute
-from verbena.models.spec.port import PortState
+from verbena.models.spec.port import SLS, PortState
 from verbena.sim.errors import InputError
 from verbena.sim.subnet.manager.devices import Device, Fields, Port
-from verbena.sim.subnet.manager.settings import SLS, Settings
+from verbena.sim.subnet.manager.settings import Settings
 from verbena.sim.subnet.manager.smps import Smps
 from verbena.sim.subnet.manager.tasks import gather
 

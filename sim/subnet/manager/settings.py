@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from numbers import Real
 
 from verbena.models.spec.mad_subnet import MTU_CODES, VL_CODES
-from verbena.models.spec.port import MANAGEMENT_VL
+from verbena.models.spec.port import MANAGEMENT_VL, SLS
 from verbena.sim.errors import InputError
 from verbena.sim.port import Arbitration
 from verbena.sim.subnet.manager.routing import ROUTINGS
 from verbena.sim.verbs.types import checked
-
-SLS = 16
 
 
 @dataclass(frozen=True)
