@@ -84,6 +84,7 @@ def rate_times(factor):
         "a CNP taken twice": (twice("rate", notified=1), "a CNP that has not come"),
         "a CNP never taken": (lost("rate", notified=1), "rest without the pacer's taking of a CNP"),
         "a rate without a CNP": (altered("rate", notified=0), "paced without a CNP"),
+        "a rate for no QP": (altered("rate", slot=40), "paced although it is in RESET"),
         "a late increase": (written_as(congestion.DCQCN_TIMER, {"cycles": 2000}), "the rate stays"),
         "QP_RATE": (register_with(congestion.QP_RATE.offset, lambda value: 2 * value), "QP_RATE is"),
         "the CNPs handled": counter_with("rp_cnp_handled"),
