@@ -126,25 +126,34 @@ def only_a_whole_pfc_frame_to_the_right_address_is_obeyed(rig):
         pauses(rig, peer, {LOSSLESS: 0})
 
 
+def stops_soon(rig, mtu, packets_before):
+    """Pauses a message after so many of its packets."""
+    classify(rig.a)
+    size = packets_before * mtu + 1024 * rig.params.tx_buffer_kib
+    end, peer = sender(rig, size=size, qp_type=UC, path_mtu=mtu)
+    end.write(size)
+    frames = [peer.wire.recv() for _ in range(packets_before)]
+    rig.tb.run(frames_ns(rig, frames[0].data) * (1 + rig.random.random()))
+    since_ns = pauses(rig, peer, {LOSSLESS: FOR_EVER})
+    frames += peer.wire.drain(rig.quiet_ns)
+    late, in_the_mac = [len(frame.data) for frame in frames if frame.time_ns > since_ns], 256
+    assert sum(late[:-1]) <= 64 * rig.params.beat_bytes + in_the_mac, f"frames of {late} bytes leave"
+    pause(peer, {LOSSLESS: 0})
+    end.succeed()
+    rest = peer.drain()
+    assert rest
+    assert payloads([decode(frame.data) for frame in frames] + rest) == bytes(end.data)
+
+
 @ethernet_case(presets=BOTH)
 def after_a_pause_only_the_frame_under_way_64_beats_and_one_more_frame_leave(rig):
-    classify(rig.a)
-    size = 1024 * rig.params.tx_buffer_kib
     for mtu in (MTU, 4096):
-        end, peer = sender(rig, size=size, qp_type=UC, path_mtu=mtu)
-        end.write(size)
-        frames = [peer.wire.recv()]
-        rig.tb.run(frames_ns(rig, frames[0].data) * (1 + rig.random.random()))
-        since_ns = pauses(rig, peer, {LOSSLESS: FOR_EVER})
-        frames += peer.wire.drain(rig.quiet_ns)
-        late = [len(frame.data) for frame in frames if frame.time_ns > since_ns]
-        in_the_mac = 256
-        assert sum(late[:-1]) <= 64 * rig.params.beat_bytes + in_the_mac, f"frames of {late} bytes leave"
-        pause(peer, {LOSSLESS: 0})
-        end.succeed()
-        rest = peer.drain()
-        assert rest
-        assert payloads([decode(frame.data) for frame in frames] + rest) == bytes(end.data)
+        stops_soon(rig, mtu, 1)
+
+
+@ethernet_case(presets=BOTH, watched=False)
+def a_pause_late_in_a_long_burst_is_obeyed_as_soon(rig):
+    stops_soon(rig, 4096, 300)
 
 
 @ethernet_case(bus={"latency_ns": 2000})

@@ -19,6 +19,7 @@ from verbena.testbench.hca.cases.ethernet.support import (
     cnp_for,
     cost,
     ethernet_case,
+    frames_ns,
     is_as_fast,
     offer,
     packets_in,
@@ -186,6 +187,22 @@ def a_throttled_qp_slows_no_other_in_its_lane(rig):
     is_as_fast(rig, other, alone_ns)
     for end, _ in throttled:
         end.qp.modify(QpState.RESET)
+
+
+@ethernet_case(presets=BOTH)
+def a_flood_of_cnps_for_one_qp_leaves_another_its_rate(rig):
+    set_dcqcn(rig.a, STEADY)
+    (end, peer), (_, flooded) = rig.raw(qp_type=UC, path_mtu=MTU, size=1 << 15), rig.raw()
+    gbps, packets, flood = (
+        slow(rig, peer, 2 if rig.params.link_gbps < 50 else 4),
+        48,
+        cnp_for(flooded).encode(),
+    )
+    end.write(packets * MTU + STEADY.burst_bytes)
+    listen(peer, STEADY.burst_bytes // MTU)
+    for _ in range(round(8 * packets * MTU / gbps / frames_ns(rig, flood))):
+        peer.wire.send(flood)
+    assert wire_gbps(listen(peer, packets)) == pytest.approx(gbps, rel=0.03)
 
 
 def starved(rig):
