@@ -125,11 +125,13 @@ def set_dcqcn(node: Node, settings: Dcqcn | None) -> None:
     if settings is None:
         for register in (congestion.NOTIFY, congestion.PACER) if node.params.controls_congestion else ():
             node._write_now(register, **node.driver.read(register) | {"enabled": 0})
-    elif node.params.congestion != "dcqcn":
+    elif not node.params.controls_congestion:
         raise InputError(
             f"DCQCN is not built into {node}: its parameter congestion is {node.params.congestion!r}"
         )
     else:
         for register, fields in settings._registers(node.params.clock_mhz).items():
-            node._write_now(register, **fields)
+            # Another algorithm has its own registers at those offsets.
+            if node.params.congestion == "dcqcn" or register not in congestion.DCQCN_REGISTERS:
+                node._write_now(register, **fields)
     node._set_ecn_capable(settings is not None)

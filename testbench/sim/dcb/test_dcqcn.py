@@ -7,7 +7,7 @@ from verbena.models.spec.presets import preset
 from verbena.models.wire import is_cnp
 from verbena.sim import Testbed, verbs
 from verbena.sim.dcb import Dcqcn, set_dcqcn
-from verbena.testbench.sim.pair import ENGINES, Pair
+from verbena.testbench.sim.pair import ENGINES, Pair, spy_on_writes
 
 PAPER = Dcqcn.named("paper")
 
@@ -64,6 +64,14 @@ def test_each_name_fits_the_registers_of_roce10(name):
     node = Testbed("model", "roce10").add_node()
     set_dcqcn(node, Dcqcn.named(name, gbps=10))
     assert node.driver.read(congestion.PACER)["enabled"]
+
+
+def test_another_algorithm_gets_cnps_and_the_pacer_and_keeps_its_registers():
+    node = Testbed("model", preset(congestion="aimd")).add_node()
+    writes = spy_on_writes(node)
+    set_dcqcn(node, PAPER)
+    shared = (congestion.NOTIFY_INTERVAL, congestion.NOTIFY, congestion.PACER)
+    assert [address for address, _ in writes] == [register.offset for register in shared]
 
 
 MISUSES = {
