@@ -86,7 +86,7 @@ SHORT_FORMS = [
     ("victim-flow", "model", ["traffic.duration=3ms", "window.start=1.5ms", "window.end=3ms"]),
     ("parking-lot", "model", ["traffic.duration=4ms", "window.end=4ms"]),
     ("pause-storm", "model", []),
-    ("slow-receiver", "rtl", ["traffic.count=100"]),
+    ("slow-receiver", "rtl", ["traffic.count=160", "window.start=30us", "window.end=50us"]),
     ("pfc-deadlock", "rtl", ["traffic.count=4"]),
 ]
 
