@@ -23,6 +23,11 @@ class EthernetRig(BaseRig):
         """The blocks in each input's buffer."""
         self.host = Host(self, 0)
 
+    @property
+    def all_ports(self):
+        """Those in use. Reading the others' registers would take most of a case's time under cocotb."""
+        return [end.port for end in (self.host, *self.peers)]
+
     def plug(self, *, gbps=None):
         """A `Peer` on the next port."""
         self.peers.append(peer := Peer(self, len(self.peers) + 1, gbps=gbps))

@@ -27,7 +27,7 @@ def all_but(rig, source):
     return [peer.number for peer in rig.peers if peer is not source]
 
 
-@case(wide=True, cocotb=True)
+@case(wide=True)
 def every_station_reaches_every_other(rig):
     ends = [rig.host, *rig.plug_all()]
     sent = {(a, b): a.stream(b, 2, rig.random.randint(60, 130)) for a, b in permutations(ends, 2)}

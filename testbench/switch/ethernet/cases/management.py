@@ -11,7 +11,7 @@ from verbena.testbench.switch.ethernet.ends import FOR_LONG
 from verbena.testbench.switch.ethernet.frames import BROADCAST, LARGEST, PRIORITY_OF_LANE
 
 
-@case(wide=True, cocotb=True)
+@case(wide=True)
 def port_0_names_the_port_both_ways(rig):
     host, peers = rig.host, rig.plug_all()
     ignored = (BROADCAST, s.LINK_LOCAL + 0xE, peers[0], "10.0.0.1")

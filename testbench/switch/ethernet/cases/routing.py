@@ -65,7 +65,7 @@ def no_route_and_no_next_hop_is_in_use_after_reset(rig):
     assert a.drops() == {"no_route": 68}
 
 
-@case(cocotb=True)
+@case
 def the_longest_prefix_wins_in_its_own_family(rig):
     a, b, c, d = rig.plug_in(4)
     for prefix, end in {"0.0.0.0/0": b, "10.1.0.0/16": c, "10.1.2.0/23": d, "::a01:0/112": d}.items():
