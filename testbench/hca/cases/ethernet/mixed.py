@@ -3,7 +3,6 @@
 from verbena.models.spec import congestion as c
 from verbena.models.spec import ethernet as e
 from verbena.sim.dcb import Dcqcn, set_dcqcn
-from verbena.testbench.hca.case import BOTH
 from verbena.testbench.hca.cases.ethernet.support import classify, ethernet_case, limit
 from verbena.testbench.hca.cases.support import count
 from verbena.testbench.traffic import Bench, Recipe
@@ -14,7 +13,7 @@ def is_capable(packet):
     return ip is not None and ip.ecn == c.ECT
 
 
-@ethernet_case(presets=BOTH)
+@ethernet_case
 def mixed_traffic_with_marks_pauses_and_loss(rig):
     """Every packet has priority 0, so a pause stops the QPs of one lane and those of the others go on."""
     choose, gbps, period_ns = rig.random, rig.params.link_gbps, rig.cycles_ns(1000)

@@ -1,5 +1,6 @@
 """The reaction point: which packets a CNP slows, and what ends that."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -47,6 +48,11 @@ def slow(rig, peer, halvings):
     return rig.params.link_gbps / 2**halvings
 
 
+def halvings_to(rig, gbps):
+    """Those that bring the line's rate nearest to this one."""
+    return round(math.log2(rig.params.link_gbps / gbps))
+
+
 def wire_gbps(packets):
     """Of pairs of a time and a packet."""
     return 8 * sum(cost(packet) for _, packet in packets[:-1]) / (packets[-1][0] - packets[0][0])
@@ -61,12 +67,13 @@ def a_cnp_cuts_the_rate_of_its_qp_alone(rig):
     set_dcqcn(rig.a, replace(STEADY, burst_bytes=1))
     (end, peer), (other, _) = rig.raw(path_mtu=MTU), rig.raw()
     assert rate(end) is None
-    with counting(rig.a, rp_cnp_handled=3, rp_cnp_ignored=0):
-        gbps = slow(rig, peer, 3)
+    cnps = halvings_to(rig, 1.4)  # The gaps are then long beside host memory's jitter.
+    with counting(rig.a, rp_cnp_handled=cnps, rp_cnp_ignored=0):
+        gbps = slow(rig, peer, cnps)
     assert (rate(end), rate(other)) == (pytest.approx(gbps, rel=0.001), None)
     rig.a.port.write(c.PACER, burst=MTU)
     end.write(8 * MTU)
-    assert wire_gbps(listen(peer, 8)[3:]) <= 1.25 * gbps
+    assert wire_gbps(listen(peer, 8)[3:]) == pytest.approx(gbps, rel=0.1)
 
 
 @ethernet_case
@@ -123,7 +130,7 @@ def writes_and_read_responses_leave_at_the_rate_and_share_it(rig):
     size = 1 << 16
     for writes, reads, mtu in ((size, 0, 1024), (0, size, 1024), (size // 4, size // 4, MTU)):
         end, peer = rig.raw(size=size, path_mtu=mtu)
-        gbps = slow(rig, peer, 2 if rig.params.link_gbps < 50 else 4)
+        gbps = slow(rig, peer, halvings_to(rig, 3))
         if writes:
             end.write(writes)
         if reads:
@@ -194,7 +201,7 @@ def a_flood_of_cnps_for_one_qp_leaves_another_its_rate(rig):
     set_dcqcn(rig.a, STEADY)
     (end, peer), (_, flooded) = rig.raw(qp_type=UC, path_mtu=MTU, size=1 << 15), rig.raw()
     gbps, packets, flood = (
-        slow(rig, peer, 2 if rig.params.link_gbps < 50 else 4),
+        slow(rig, peer, halvings_to(rig, 3)),
         48,
         cnp_for(flooded).encode(),
     )
