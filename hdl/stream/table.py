@@ -47,9 +47,9 @@ class Tables(wiring.Component):
             held = fields_of(source.data.shape())
             for label, sink in self._readers.items():
                 names = [name for name in fields_of(sink.data.shape()) if name in held]
-                if not names:
-                    continue
                 word = Cat(source.data[name] for name in names)
+                if not len(word):
+                    continue
                 write, read = ram(m, f"{table}_for_{label}", len(word), 1 << len(source.slot))
                 m.d.comb += [
                     write.en.eq(source.en),
