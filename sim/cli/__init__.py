@@ -21,7 +21,7 @@ COMMANDS = {
     "bench": "Measure goodput, message rate or latency between two HCAs.",
     "run": "Run a scenario: hosts, switches, traffic and faults.",
     "pcap": "Check a capture, or replay it into an HCA.",
-    "interop": "Run against other people's software: OpenSM.",
+    "interop": "Run against other people's software: Linux's Soft-RoCE, OpenSM.",
     "generate": "Write the Verilog, the C header and the register reference.",
     "synth": "Synthesise with Yosys and report area and path length.",
     "doctor": "Show the tools found, and how to get the missing ones.",

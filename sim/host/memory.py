@@ -8,9 +8,11 @@ it takes one table entry whatever its size.
 from __future__ import annotations
 
 import mmap
+import os
 import random
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Protocol
@@ -55,6 +57,33 @@ def zeroed(length: int) -> Bytes:
 
 
 @dataclass(frozen=True)
+class Foreign:
+    """A buffer in another process, whose /proc/PID/mem is open as `descriptor`. No copy of it is kept.
+
+    An access is a bus error if the process has died or has unmapped the bytes.
+    """
+
+    descriptor: int
+    address: int
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def read(self, offset: int, size: int) -> bytes:
+        with suppress(OSError, OverflowError):
+            if len(data := os.pread(self.descriptor, size, self.address + offset)) == size:
+                return data
+        raise BusError(f"{size} bytes at {self.address + offset:#x} cannot be read")
+
+    def write(self, offset: int, data: bytes) -> None:
+        with suppress(OSError, OverflowError):
+            if os.pwrite(self.descriptor, data, self.address + offset) == len(data):
+                return
+        raise BusError(f"{len(data)} bytes at {self.address + offset:#x} cannot be written")
+
+
+@dataclass(frozen=True)
 class Fault:
     """An access to an unmapped page, or a write outside a buffer or to one that the HCA may only read."""
 
@@ -81,12 +110,17 @@ class Mapping:
     """One buffer on the bus. `low` and `high` bound its pages and `start` is its first byte, all linear."""
 
     memory: HostMemory = field(repr=False)
-    array: Bytes = field(repr=False)
+    buffer: Bytes | Foreign = field(repr=False)
     low: int
     start: int
     high: int
     writable: bool
     watched: bool
+
+    @property
+    def array(self) -> Bytes:
+        assert not isinstance(self.buffer, Foreign), "its bytes are in another process"
+        return self.buffer
 
     def bus_address(self, offset: int = 0) -> int:
         return self.memory.shuffle(self.start + offset, self.memory.scatter)
@@ -105,7 +139,7 @@ class Mapping:
 
         The RTL reads whole beats, so it also fails on their neighbours unless the range is beat-aligned.
         """
-        end = len(self.array) if length is None else offset + length
+        end = len(self.buffer) if length is None else offset + length
         self.memory.add_failure(Failure(self.start + offset, self.start + end, reads, writes))
 
 
@@ -131,6 +165,8 @@ class HostMemory:
         """Rises whenever the HCA writes."""
         self.watched_writes = 0
         """Rises whenever the HCA writes to a watched buffer, such as a CQ."""
+        self.foreign_bytes = 0
+        """How many bytes the HCA has written to other processes."""
         self.frozen = False
         self.on_freeze: Callable[[bool], None] = lambda frozen: None
         """Set by an engine that must hear of each change of `frozen`."""
@@ -148,17 +184,23 @@ class HostMemory:
         return space << SPACE_SHIFT | (address - offset) * factor & (1 << SPACE_SHIFT) - 1 | offset
 
     def map(
-        self, array: Bytes, space: Space, *, offset: int = 0, writable: bool = True, watched: bool = False
+        self,
+        buffer: Bytes | Foreign,
+        space: Space,
+        *,
+        offset: int = 0,
+        writable: bool = True,
+        watched: bool = False,
     ) -> Mapping:
-        """Puts `array` on fresh pages, `offset` bytes into the first. Addresses are never used twice."""
+        """Puts `buffer` on fresh pages, `offset` bytes into the first. Addresses are never used twice."""
         page = 1 << space.shift
         grain = BUS_PAGE if space is Space.CONTIGUOUS else page
-        span = -(-max(offset + len(array), 1) // grain) * grain
+        span = -(-max(offset + len(buffer), 1) // grain) * grain
         low = self._next[space]
         self._next[space] += (span // page + 2) * page
         if space is Space.CONTIGUOUS:
             low += self._random.randrange(0, page - span + 1, BUS_PAGE)
-        mapping = Mapping(self, array, low, low + offset, low + span, writable, watched)
+        mapping = Mapping(self, buffer, low, low + offset, low + span, writable, watched)
         place = bisect_right(self._lows, low)
         self._lows.insert(place, low)
         self._mappings.insert(place, mapping)
@@ -207,7 +249,11 @@ class HostMemory:
     def read(self, address: int, length: int) -> bytes:
         data = b""
         for mapping, offset, size in self._pieces(address, length, write=False):
-            inside = mapping.array[max(offset, 0) : max(offset + size, 0)].tobytes()
+            buffer, start, end = mapping.buffer, max(offset, 0), max(offset + size, 0)
+            if isinstance(buffer, Foreign):
+                inside = buffer.read(start, max(min(end, len(buffer)) - start, 0))
+            else:
+                inside = buffer[start:end].tobytes()
             before = min(max(-offset, 0), size)
             data += (bytes([FILLER]) * before + inside).ljust(size, bytes([FILLER]))
         return data
@@ -215,7 +261,11 @@ class HostMemory:
     def write(self, address: int, data: bytes) -> None:
         done = 0
         for mapping, offset, size in list(self._pieces(address, len(data), write=True)):
-            mapping.array[offset : offset + size] = np.frombuffer(data, np.uint8, size, done)
+            if isinstance(mapping.buffer, Foreign):
+                mapping.buffer.write(offset, data[done : done + size])
+                self.foreign_bytes += size
+            else:
+                mapping.buffer[offset : offset + size] = np.frombuffer(data, np.uint8, size, done)
             done += size
             self.writes += 1
             self.watched_writes += mapping.watched
@@ -225,7 +275,9 @@ class HostMemory:
         while length:
             size = min(length, BUS_PAGE - address % BUS_PAGE)
             mapping, offset = (self.locate(address) if address < 1 << 64 else None) or (None, 0)
-            if not mapping or (write and not (mapping.writable and 0 <= offset <= len(mapping.array) - size)):
+            if not mapping or (
+                write and not (mapping.writable and 0 <= offset <= len(mapping.buffer) - size)
+            ):
                 self.faults.append(Fault(address, size, write))
                 raise BusError(str(self.faults[-1]))
             start = mapping.start + offset

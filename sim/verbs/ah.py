@@ -38,18 +38,7 @@ class AH(Resource):
 
         A completion does not tell the VLAN, so an address that is on several needs `sgid_index`.
         """
-        node = opened(pd, PD)._node
-        if not isinstance(wc, WC) or (wc.framing is None and wc.slid is None):
-            raise VerbsError(f"{wc!r} is not a UD receive that succeeded")
-        fields: dict[str, Any] = {}
-        if wc.framing not in (None, Framing.IB_LOCAL):
-            source, destination, fields = _network_header(wc.framing, grh)
-            if sgid_index is None:
-                sgid_index = _answering_entry(node, wc.framing, source, destination)
-            fields |= {"dgid": gid_text(source), "hop_limit": 255}
-        if wc.slid is not None:
-            fields |= {"dlid": wc.slid, "sl": wc.sl, "src_path_bits": wc.dlid_path_bits}
-        return cls(pd, AHAttr(dmac=dmac, sgid_index=sgid_index or 0, **fields))
+        return cls(pd, way_back(opened(pd, PD)._node, wc, grh, dmac, sgid_index))
 
     def __repr__(self) -> str:
         return f"AH {self.handle} of {self.context}"
@@ -60,6 +49,23 @@ class AH(Resource):
     def _destroy(self) -> None:
         self._set(valid=0)
         self._node._ahs.remove(self.handle)
+
+
+def way_back(
+    node: Adapter, wc: WC, grh: Any, dmac: str | None = None, sgid_index: int | None = None
+) -> AHAttr:
+    """The path of `AH.from_wc`."""
+    if not isinstance(wc, WC) or (wc.framing is None and wc.slid is None):
+        raise VerbsError(f"{wc!r} is not a UD receive that succeeded")
+    fields: dict[str, Any] = {}
+    if wc.framing not in (None, Framing.IB_LOCAL):
+        source, destination, fields = _network_header(wc.framing, grh)
+        if sgid_index is None:
+            sgid_index = _answering_entry(node, wc.framing, source, destination)
+        fields |= {"dgid": gid_text(source), "hop_limit": 255}
+    if wc.slid is not None:
+        fields |= {"dlid": wc.slid, "sl": wc.sl, "src_path_bits": wc.dlid_path_bits}
+    return AHAttr(dmac=dmac, sgid_index=sgid_index or 0, **fields)
 
 
 def _answering_entry(node: Adapter, framing: Framing, source: int, destination: int) -> int:

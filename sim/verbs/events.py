@@ -73,4 +73,6 @@ class Events:
         elif qp := self._node._qps.get(number):
             event_type = _NOTICES.get(kind, _FAILURES.get(cause, EventType.QP_FATAL))
             self.asynchronous.append((qp, AsyncEvent(event_type=event_type, qp_num=number, cause=cause)))
+            if kind is EventKind.ESTABLISHED and qp._on_established:
+                qp._on_established()
         return True

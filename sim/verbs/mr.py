@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from verbena.models.spec import registers, rings
 from verbena.models.spec.codes import Access
-from verbena.sim.host.memory import Bytes, Space, zeroed
+from verbena.sim.host.memory import Bytes, Foreign, Space, zeroed
 from verbena.sim.verbs.context import Context
 from verbena.sim.verbs.objects import Resource, opened
 from verbena.sim.verbs.types import SGE, VerbsError, checked
@@ -47,7 +47,7 @@ class MR(Resource):
     def __init__(
         self,
         pd: PD,
-        buffer: int | NDArray[Any] | bytes | bytearray,
+        buffer: int | NDArray[Any] | bytes | bytearray | Foreign,
         access: Access | int = Access.LOCAL_WRITE | Access.REMOTE_READ | _REMOTE_CHANGE,
         *,
         addr: int | None = None,
@@ -64,15 +64,15 @@ class MR(Resource):
         if page_size not in _SPACES:
             raise VerbsError(f"page_size is {page_size!r}; it must be {' or '.join(map(str, _SPACES))}")
         self.lkey = self.rkey = node._mrs.pick("key", key)
-        self.array = _as_bytes(buffer, page_size, writable)
-        self.length = len(self.array)
+        contents = _as_bytes(buffer, page_size, writable)
+        self.length = len(contents)
         if addr is None:
             addr = node._random.randrange(1 << 19, 1 << 25) << rings.PAGE_SHIFTS[-1]
         self.addr = checked("addr", addr, 0, (1 << 64) - max(self.length, 1))
 
         self._space = _SPACES[page_size]
         self.dma = node.memory.map(
-            self.array, self._space, offset=self.addr % page_size, writable=writable, watched=self._watched
+            contents, self._space, offset=self.addr % page_size, writable=writable, watched=self._watched
         )
         pages = self.dma.pages().astype("<u8").view(np.uint8)
         self.page_list = node.memory.allocate(
@@ -83,6 +83,10 @@ class MR(Resource):
 
     def __repr__(self) -> str:
         return f"MR {self.lkey:#x} of {self.pd.context}"
+
+    @property
+    def array(self) -> Bytes:
+        return self.dma.array
 
     def sge(self, offset: int = 0, length: int | None = None) -> SGE:
         """A part of the region, by default all from `offset` on."""
@@ -121,10 +125,13 @@ class MR(Resource):
         self._node._mrs.remove(self.lkey)
 
 
-def _as_bytes(buffer: Any, page_size: int, writable: bool) -> Bytes:
+def _as_bytes(buffer: Any, page_size: int, writable: bool) -> Bytes | Foreign:
     limit = min(MAX_REGION_PAGES * page_size, 1 << 44)
     if isinstance(buffer, int | np.integer):
         return zeroed(checked(f"the length of a region on {page_size}-byte pages", int(buffer), 0, limit))
+    if isinstance(buffer, Foreign):
+        checked(f"the length of a region on {page_size}-byte pages", buffer.length, 0, limit)
+        return buffer
     try:
         array = np.frombuffer(buffer, np.uint8)
     except (TypeError, ValueError, BufferError):

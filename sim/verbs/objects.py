@@ -3,6 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from errno import EBUSY, ENOMEM, EOPNOTSUPP
 from typing import Generic, Self, TypeVar
 
 from verbena.models.spec.presets import Parameters
@@ -95,7 +96,7 @@ class Resource(ABC):
 
     def _check_unused(self, users: Iterable[object]) -> None:
         for user in users:
-            raise VerbsError(f"{self!r} is still used by {user!r}")
+            raise VerbsError(f"{self!r} is still used by {user!r}", EBUSY)
 
     def __enter__(self) -> Self:
         return self
@@ -117,7 +118,7 @@ def opened(given: object, kind: type[R]) -> R:
 
 def require(params: Parameters, parameter: str, what: str) -> None:
     if not getattr(params, parameter):
-        raise VerbsError(f"{what} needs the build parameter {parameter}, which is off")
+        raise VerbsError(f"{what} needs the build parameter {parameter}, which is off", EOPNOTSUPP)
 
 
 def require_infiniband(params: Parameters, what: str) -> None:
@@ -132,7 +133,7 @@ def require_ethernet(params: Parameters, what: str) -> None:
 
 def all_in_use(size: int, kind: str, parameter: str) -> VerbsError:
     remedy = f"; the build parameter {parameter} sets how many there are" if parameter else ""
-    return VerbsError(f"all {size} {kind} are in use{remedy}")
+    return VerbsError(f"all {size} {kind} are in use{remedy}", ENOMEM)
 
 
 def first_free(entries: list[T | None], kind: str, parameter: str) -> int:

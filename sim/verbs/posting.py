@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from errno import ENOMEM
 from operator import index
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -40,7 +41,8 @@ def post(queue: WorkQueue, kind: type[WR], encode: Callable[[WR], bytes], given:
     if len(wrs) > queue.room:
         raise VerbsError(
             f"{queue.name} has room for {queue.room} of its {queue.size} work requests, "
-            f"not {len(wrs)}; a slot is free once its own or a later completion has been polled"
+            f"not {len(wrs)}; a slot is free once its own or a later completion has been polled",
+            ENOMEM,
         )
     try:
         wqes = [encode(wr) for wr in wrs]

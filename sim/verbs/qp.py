@@ -1,6 +1,6 @@
 """Queue pairs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -29,6 +29,10 @@ class QP(Resource):
 
     On an SRQ, `rq` is the SRQ's ring.
     """
+
+    _on_reset: Callable[[], None] | None = None
+    _on_established: Callable[[], None] | None = None
+    """These two are for the connection manager."""
 
     def __init__(
         self,
@@ -154,6 +158,8 @@ class QP(Resource):
                 cq._purge(self.qp_num, shared=self.srq is not None)
             for queue in self._own_queues():
                 queue.head = queue.tail = 0
+            if self._on_reset:
+                self._on_reset()
 
     def _flush(self) -> None:
         """Completes the receives that it has taken from its SRQ, which a move to RESET would forget."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum, IntFlag
+from errno import EINVAL
 from operator import index
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,11 @@ QP0, QP1 = 0, 1
 
 class VerbsError(InputError):
     """A verb was misused. Nothing has changed."""
+
+    def __init__(self, message: str, errno: int = EINVAL) -> None:
+        super().__init__(message)
+        self._errno = errno
+        """What libibverbs would give."""
 
 
 def checked(name: str, value: int, low: int, high: int) -> int:

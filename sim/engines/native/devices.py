@@ -10,7 +10,7 @@ from verbena.models.spec.registers import DOORBELL_PAGE
 from verbena.models.spec.switch import SwitchParameters
 from verbena.sim.engines import Chip, Device, Frame, Observer, Passage, Phy, SwitchDevice, SwitchObserver
 from verbena.sim.engines.native.library import Event
-from verbena.sim.host.memory import Failure, Fault, HostMemory, Mapping
+from verbena.sim.host.memory import Failure, Fault, Foreign, HostMemory, Mapping
 
 if TYPE_CHECKING:
     from verbena.sim.engines.native import NativeEngine
@@ -118,12 +118,16 @@ class NativeDevice(NativeChip, NativePhy, Device):
         NativePhy.__init__(self, engine, self._chip, 0)
         self.memory, self.observer = memory, observer
         self._memory = _Part(engine, self._chip.call("hca_memory"))
-        self._writes = (ctypes.c_uint64 * 2).from_address(self._memory.call("memory_writes"))
+        self._writes = (ctypes.c_uint64 * 3).from_address(self._memory.call("memory_writes"))
         memory.mirror, memory.on_freeze = self, self._freeze
 
     def map(self, mapping: Mapping) -> None:
-        span = mapping.low, mapping.start, mapping.start + len(mapping.array), mapping.high
-        self._memory.call("memory_map", *span, mapping.array.ctypes.data, mapping.writable, mapping.watched)
+        buffer = mapping.buffer
+        span = mapping.low, mapping.start, mapping.start + len(buffer), mapping.high
+        place = (
+            (buffer.address, buffer.descriptor) if isinstance(buffer, Foreign) else (buffer.ctypes.data, -1)
+        )
+        self._memory.call("memory_map", *span, *place, mapping.writable, mapping.watched)
 
     def unmap(self, mapping: Mapping) -> None:
         self._memory.call("memory_unmap", mapping.low)
@@ -144,7 +148,8 @@ class NativeDevice(NativeChip, NativePhy, Device):
         return result[0], result[1]
 
     def count_writes(self) -> None:
-        self.memory.writes, self.memory.watched_writes = self._writes[0], self._writes[1]
+        memory, counts = self.memory, self._writes
+        memory.writes, memory.watched_writes, memory.foreign_bytes = counts[0], counts[1], counts[2]
 
     def dispatch(self, record: Record, data: bytes) -> None:
         observer, cycle, number, flag = self.observer, record.cycle, record.number, bool(record.flags)

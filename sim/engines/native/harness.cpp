@@ -141,8 +141,8 @@ Memory* hca_memory(Chip* chip) { return &static_cast<Hca*>(chip)->memory; }
 void* memory_writes(Memory* memory) { return &memory->writes; }
 
 void memory_map(Memory* memory, uint64_t low, uint64_t start, uint64_t end, uint64_t high, uint8_t* data,
-                uint64_t writable, uint64_t watched) {
-    memory->mappings[low] = {start, end, high, data, bool(writable), bool(watched)};
+                int process, uint64_t writable, uint64_t watched) {
+    memory->mappings[low] = {start, end, high, data, process, bool(writable), bool(watched)};
 }
 
 void memory_unmap(Memory* memory, uint64_t low) { memory->mappings.erase(low); }

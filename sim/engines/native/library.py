@@ -2,7 +2,7 @@
 
 import ctypes
 import re
-from ctypes import c_char_p, c_uint64, c_void_p
+from ctypes import c_char_p, c_int, c_uint64, c_void_p
 from enum import IntEnum, auto
 from functools import cache, cached_property
 from itertools import accumulate
@@ -73,7 +73,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "phy_pause": (None, _P, _N),
     "hca_memory": (_P, _P),
     "memory_writes": (_P, _P),
-    "memory_map": (None, _P, _N, _N, _N, _N, _P, _N, _N),
+    "memory_map": (None, _P, _N, _N, _N, _N, _P, c_int, _N, _N),
     "memory_unmap": (None, _P, _N),
     "memory_fail": (None, _P, _N, _N, _N, _N),
     "memory_landed": (None, _P, _N, _P),

@@ -1,5 +1,8 @@
-// Host memory: a copy of the table in sim/host/memory.py, which points at Python's own buffers.
+// Host memory: a copy of the table in sim/host/memory.py, which points at Python's own buffers
+// or into other processes.
 #pragma once
+
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -11,8 +14,23 @@ class Memory {
     struct Mapping {
         uint64_t start, end, high;
         uint8_t* data;
+        int process;  // If `data` is an address in another process, its /proc/PID/mem. Else -1.
         bool writable, watched;
         uint64_t landed_bytes = 0, landed_cycle = 0;
+
+        bool load(uint64_t address, uint8_t* to, size_t size) const {
+            const uint8_t* from = data + (address - start);
+            if (process >= 0) return pread(process, to, size, off_t(from)) == ssize_t(size);
+            std::memcpy(to, from, size);
+            return true;
+        }
+
+        bool store(uint64_t address, const uint8_t* from, size_t size) const {
+            uint8_t* to = data + (address - start);
+            if (process >= 0) return pwrite(process, from, size, off_t(to)) == ssize_t(size);
+            std::memcpy(to, from, size);
+            return true;
+        }
     };
     struct Failure {
         uint64_t start, end;
@@ -24,7 +42,7 @@ class Memory {
     uint64_t gather = 1;
     bool frozen = false;
     struct {
-        uint64_t all, watched;
+        uint64_t all, watched, foreign_bytes;
     } writes{};  // Python reads these in place.
 
     // Neither access may cross a page. Each returns false for a bus error.
@@ -35,8 +53,7 @@ class Memory {
         if (!mapping) return stray(context, address, size, false);
         if (fails(start, size, false)) return false;
         uint64_t from = std::max(start, mapping->start), to = std::min(start + size, mapping->end);
-        if (from < to) std::memcpy(data + (from - start), mapping->data + (from - mapping->start), to - from);
-        return true;
+        return from >= to || mapping->load(from, data + (from - start), to - from);
     }
 
     bool write(Context& context, uint64_t address, const uint8_t* data, size_t size) {
@@ -44,8 +61,8 @@ class Memory {
         Mapping* mapping = find(start);
         if (!mapping || !mapping->writable || start < mapping->start || start + size > mapping->end)
             return stray(context, address, size, true);
-        if (fails(start, size, true)) return false;
-        std::memcpy(mapping->data + (start - mapping->start), data, size);
+        if (fails(start, size, true) || !mapping->store(start, data, size)) return false;
+        if (mapping->process >= 0) writes.foreign_bytes += size;
         mapping->landed_bytes += size;
         mapping->landed_cycle = context.cycle;
         writes.all++;
