@@ -16,11 +16,12 @@ __all__ = [
     "Testbed",
     "WaitError",
     "Wire",
+    "cm",
     "verbs",
 ]
 
 if TYPE_CHECKING:
-    from verbena.sim import verbs
+    from verbena.sim import cm, verbs
     from verbena.sim.engines import Frame
     from verbena.sim.errors import WaitError
     from verbena.sim.ethernet import EthernetPort, EthernetSwitch

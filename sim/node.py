@@ -9,6 +9,7 @@ from verbena.sim.verbs.adapter import Adapter
 from verbena.sim.verbs.objects import require_ethernet
 
 if TYPE_CHECKING:
+    from verbena.sim.cm.manager import Manager
     from verbena.sim.port import BasePort, Port
     from verbena.sim.subnet import Firmware
     from verbena.sim.verbs import QP
@@ -24,6 +25,12 @@ class Node(Adapter):
     """Its InfiniBand agents, once they are started."""
     _port: BasePort
     _netdev: Netdev | None = None
+    _cm: Manager | None = None
+
+    @property
+    def irq(self) -> bool:
+        """The interrupt line. Events that the connection manager has read past still hold it up."""
+        return super().irq or bool(self._cm and self._cm.holds_events)
 
     @property
     def port(self) -> Any:

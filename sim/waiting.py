@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -42,7 +43,8 @@ class Patience:
 
     Progress is payload or completions in a user's memory, or RDMA packets on an open wire. So retries do
     not count, nor does the traffic of a netdev or of firmware. It is looked for only now and then, and most
-    waits end before that. Pauses and pacing add to it, for as long as they could end by themselves.
+    waits end before that. Pauses and pacing add to it, for as long as they could end by themselves, and so do
+    the connection manager's retries.
     """
 
     def __init__(self, testbed: Testbed) -> None:
@@ -59,7 +61,8 @@ class Patience:
         self._counts: dict[Node, Counter[str]] = {}
         self._rises: dict[Node, Counter[str] | None] = {}
         self._pauses: PauseWatch | None = None
-        self._paused_ns = 0.0
+        self._paused_ns = self._managed_ns = 0.0
+        self._was_managing = False
         self._paces: dict[QP, float] = {}
         """The lowest rate that each paced QP has been seen to have, in Gb/s."""
 
@@ -71,7 +74,7 @@ class Patience:
             self._progress, self._since_ns = progress, now
             self._counts.clear()
             self._paces.clear()
-            self._pauses, self._paused_ns = None, 0
+            self._pauses, self._paused_ns, self._managed_ns = None, 0, 0
             return self.least_ns
         self.quiet_ns = now - self._since_ns
         left_ns = self.least_ns + self._allowance_ns() - self.quiet_ns
@@ -99,7 +102,7 @@ class Patience:
             qp._attr for node in nodes for qp in node._qps if qp._attr.qp_state in (QpState.RTR, *_SENDING)
         ]
         rnr_ns = 1000 * max((RNR_WAIT_US[attr.min_rnr_timer] for attr in responders), default=0)
-        longest, held_ns = 0.0, self._pauses_ns() + self._pacing_ns()
+        longest, held_ns = 0.0, max(self._pauses_ns() + self._pacing_ns(), self._managing_ns())
         for node in nodes:
             busy = _busy(node)
             longest = max(
@@ -117,6 +120,16 @@ class Patience:
         if (more_ns := self._pauses.news_ns()) is not None:
             self._paused_ns = max(self._paused_ns, self.quiet_ns + more_ns)
         return self._paused_ns
+
+    def _managing_ns(self) -> float:
+        """The part of the quiet time, past and to come, that the connection managers' timers explain."""
+        due_ns = min((node._cm.due_ns for node in self._testbed.nodes if node._cm), default=math.inf)
+        was_managing, self._was_managing = self._was_managing, due_ns < math.inf
+        if self._was_managing:
+            self._managed_ns = max(due_ns - self._since_ns, self.quiet_ns)
+        elif was_managing:  # Its last message may still be on the way.
+            self._managed_ns = self.quiet_ns
+        return self._managed_ns
 
     def _pacing_ns(self) -> float:
         """How long the slowest paced QP takes to earn a packet, both ways."""
@@ -190,9 +203,8 @@ def _progress(node: Node) -> int:
 
 def _own_qps(node: Node) -> list[QP]:
     """Those of the netdev or the firmware."""
-    if node.firmware:
-        return list(node.firmware._link.qps)
-    return [node._netdev._link.qp] if node._netdev else []
+    transport = node._cm.transport if node._cm else node.firmware
+    return [*(transport._link.qps if transport else ()), *([node._netdev._link.qp] if node._netdev else ())]
 
 
 def _unpolled(node: Node) -> Iterator[tuple[WorkQueue, int]]:
@@ -224,6 +236,7 @@ def report(nodes: Sequence[Node], switches: Sequence[AnySwitch]) -> list[str]:
         if node.memory.frozen:
             lines.append("  its memory is frozen")
         lines += [f"  {fault}" for fault in node.memory.faults[:_REPORTED]]
+        lines += [f"  {each}" for each in (node._cm.unsettled() if node._cm else [])[:_REPORTED]]
         qps = sorted(node._qps, key=lambda qp: (-qp.sq.outstanding, qp._attr.qp_state is QpState.RTS))
         lines += [f"  {_describe(qp)}" for qp in qps[:_REPORTED]]
         if len(qps) > _REPORTED:

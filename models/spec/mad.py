@@ -20,6 +20,7 @@ class MgmtClass(IntEnum):
     SUBNET = 0x01
     ADMINISTRATION = 0x03
     PERFORMANCE = 0x04
+    CONNECTION = 0x07
     DIRECTED = 0x81
 
 
@@ -57,7 +58,7 @@ class Status(IntEnum):
 
 
 class Attribute(IntEnum):
-    """Those of SMPs are in `mad_subnet`. Each class numbers its own."""
+    """Those of SMPs are in `mad_subnet`, and the connection manager's in `cm`. Each class numbers its own."""
 
     CLASS_PORT_INFO = 0x01
     PORT_COUNTERS = 0x12
@@ -75,7 +76,7 @@ class Selector(IntEnum):
     BEST = 3
 
 
-CLASS_VERSIONS: dict[int, int] = {MgmtClass.ADMINISTRATION: 2}
+CLASS_VERSIONS: dict[int, int] = {MgmtClass.ADMINISTRATION: 2, MgmtClass.CONNECTION: 2}
 """The others have 1."""
 
 # fmt: off

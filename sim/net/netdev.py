@@ -1,7 +1,8 @@
 """The port as the host's network interface."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import SupportsBytes
 
 from verbena.models.spec.headers import ETH
@@ -42,7 +43,7 @@ class Netdev:
         self.retry_ns = 50_000.0
         """How long `resolve` waits for its first answer. Each later wait is twice the last."""
         self._cache: dict[_Neighbour, tuple[int, float]] = {}
-        self._sought: _Neighbour | None = None
+        self._sought: list[_Neighbour] = []
         self._claimants: list[Callable[[bytes], bool]] = []
         """Firmware that may take a frame for itself. It must let no time pass."""
 
@@ -95,7 +96,7 @@ class Netdev:
         vlan = message.vlan or 0
         own = next((e for e in self._entries() if (e.vlan or 0, e.gid) == (vlan, message.wanted)), None)
         sender = vlan, message.sender
-        concerns = own is not None or sender == self._sought or sender in self._cache
+        concerns = own is not None or sender in self._sought or sender in self._cache
         if concerns and not message.anonymous and (message.overrides or not self._cached(sender)):
             self._cache.pop(sender, None)
             self._cache[sender] = message.mac, self._clock.now_ns + LIFETIME_NS
@@ -118,22 +119,29 @@ class Netdev:
                 f"{self} cannot resolve {address}: raw frames are steered to {self._node._raw_qp}"
             )
         gid, start = gid_number(address), self._clock.now_ns
-        self._sought = neighbour = source.vlan or 0, gid
-        try:
-            for attempt in range(REQUESTS):
-                self.send(discovery.question(mac_number(self._node.mac), source.gid, source.vlan, gid))
-                deadline = self._clock.now_ns + self.retry_ns * 2**attempt
+        with closing(self._questions(source, gid, self.send)) as deadlines:
+            for deadline in deadlines:
                 while self._clock.now_ns < deadline:
                     self._clock._step()
-                    if mac := self._cached(neighbour):
+                    if mac := self._cached((source.vlan or 0, gid)):
                         return mac
-        finally:
-            self._sought = None
         raise WaitError(
             f"{self._node} sent {REQUESTS} {'ARP requests' if is_ipv4(gid) else 'neighbour solicitations'} "
             f"for {address} from {source} in {(self._clock.now_ns - start) / 1000:.0f} us, "
             "and nobody answered; give a dmac, or bring up the peer's netdev"
         )
+
+    def _questions(
+        self, source: GidEntry, gid: int, send: Callable[[bytes], object]
+    ) -> Generator[float, None, None]:
+        """Each step asks once, and gives the time for the next. Answers are cached until it is closed."""
+        self._sought.append(neighbour := (source.vlan or 0, gid))
+        try:
+            for attempt in range(REQUESTS):
+                send(discovery.question(mac_number(self._node.mac), source.gid, source.vlan, gid))
+                yield self._clock.now_ns + self.retry_ns * 2**attempt
+        finally:
+            self._sought.remove(neighbour)
 
     def _source(self, address: str, sgid_index: int | None) -> GidEntry:
         ipv4 = is_ipv4(gid_number(address))

@@ -1,4 +1,4 @@
-"""How MADs enter and leave: by QP0 and QP1 on an HCA, and by port 0 on a switch."""
+"""How MADs enter and leave: by QP1 on an HCA, with QP0 on InfiniBand, and by port 0 on a switch."""
 
 from __future__ import annotations
 
@@ -14,6 +14,9 @@ from verbena.models.spec.presets import MAX_MTU
 from verbena.models.spec.rings import GRH_AREA_BYTES
 from verbena.sim import verbs
 from verbena.sim.subnet.mad import Mad, Peer
+from verbena.sim.verbs.addresses import group_mac
+from verbena.sim.verbs.ah import way_back
+from verbena.sim.verbs.paths import checked_path
 
 if TYPE_CHECKING:
     from verbena.sim.node import Node
@@ -49,6 +52,20 @@ def _reachable(mad: Mad, to: Peer) -> bool:
     return 0 < to.lid < FIRST_MULTICAST_LID or (mad.is_smp and to.lid == PERMISSIVE_LID)
 
 
+def _path(to: Peer) -> verbs.AHAttr:
+    return to.path or verbs.AHAttr(dlid=to.lid, sl=to.sl)
+
+
+def _spare_paths(node: Node) -> list[verbs.AHAttr]:
+    """For the handles that a QP holds before it has any peer."""
+    if node.params.infiniband:
+        return [_path(Peer(sl=sl)) for sl in range(_HANDLES)]
+    for index, entry in enumerate(node._gids):
+        if entry:
+            return [verbs.AHAttr(dgid=entry.address, sgid_index=index, hop_limit=n) for n in range(_HANDLES)]
+    raise verbs.VerbsError(f"{node} has no GID entry; see add_gid")
+
+
 def _default_key(pkeys: tuple[int, ...]) -> int:
     """The P_Key of the MADs that QP1 sends."""
     return _DEFAULT_PARTITION | _FULL_MEMBER * (_DEFAULT_PARTITION | _FULL_MEMBER in pkeys)
@@ -70,18 +87,23 @@ class _Channel:
 
     BYTES = _SLOTS * (MAD_BYTES + _RECEIVE_BYTES)
 
-    def __init__(self, qp: verbs.QP, buffers: verbs.MR) -> None:
+    def __init__(self, qp: verbs.QP, buffers: verbs.MR, start: int, handles: Sequence[verbs.AH]) -> None:
         self.qp, self._buffers = qp, buffers
         self.backlog: deque[tuple[Mad, Peer]] = deque(maxlen=_BACKLOG)
-        self._start = qp.qp_num * self.BYTES
-        self._handles = {(PERMISSIVE_LID, sl): self._new_handle(PERMISSIVE_LID, sl) for sl in range(_HANDLES)}
+        self._start = start
+        self._handles = {handle.attr: handle for handle in handles}
         self._in_use: deque[verbs.AH] = deque()
         for state in (verbs.QpState.INIT, verbs.QpState.RTR, verbs.QpState.RTS):
             qp.modify(state)
         qp.post_recv(map(self._receive, range(_SLOTS)))
 
     def flush(self) -> None:
-        while self.backlog and self.qp.sq.room and (handle := self._handle(self.backlog[0][1])):
+        while self.backlog and self.qp.sq.room:
+            if not self._leads_somewhere(path := _path(self.backlog[0][1])):
+                self.backlog.popleft()
+                continue
+            if not (handle := self._handle(path)):
+                break
             mad, to = self.backlog.popleft()
             start = self._start + self.qp.sq.head % _SLOTS * MAD_BYTES
             self._buffers.array.data[start : start + MAD_BYTES] = mad.raw
@@ -92,29 +114,47 @@ class _Channel:
 
     def complete(self, wc: verbs.WC) -> tuple[Mad, Peer] | None:
         if wc.status is not verbs.WcStatus.SUCCESS:
-            raise verbs.VerbsError(f"the agents' {self.qp!r} has failed with {wc.status.name}")
+            raise verbs.VerbsError(f"the firmware's {self.qp!r} has failed with {wc.status.name}")
         if wc.opcode is not verbs.WcOpcode.RECV:
             self._in_use.popleft()
             self.flush()
             return None
         start = self._receive_start(wc.wr_id)
         mad = _mad_for(wc.qp_num, bytes(self._buffers.array[start + GRH_AREA_BYTES : start + wc.byte_len]))
+        sender = mad and self._sender(wc, start)
         self.qp.post_recv(self._receive(wc.wr_id))
-        return (mad, Peer(wc.slid or 0, wc.sl or 0, wc.src_qp or 0, port=1)) if mad else None
+        return (mad, sender) if mad and sender else None
 
-    def _handle(self, to: Peer) -> verbs.AH | None:
+    def _sender(self, wc: verbs.WC, start: int) -> Peer | None:
+        """None if there is no way back to it."""
+        peer = Peer(wc.slid or 0, wc.sl or 0, wc.src_qp or 0, port=1)
+        if wc.qp_num == 0 or (wc.framing is verbs.Framing.IB_LOCAL and not wc.dlid_path_bits):
+            return peer
+        try:
+            path = way_back(self.qp._node, wc, self._buffers.array[start : start + GRH_AREA_BYTES])
+        except verbs.VerbsError:
+            return None
+        return peer._replace(path=path) if self._leads_somewhere(path) else None
+
+    def _leads_somewhere(self, path: verbs.AHAttr) -> bool:
+        """A packet may bear any source address, and the user may delete a GID entry at any time."""
+        if path.dgid is None:
+            return True
+        try:
+            return not group_mac(checked_path(self.qp._node, path)["dest_gid"])
+        except verbs.VerbsError:
+            return False
+
+    def _handle(self, path: verbs.AHAttr) -> verbs.AH | None:
         """None while each that it may have is for another peer, and some send has yet to read it."""
-        if (path := (to.lid, to.sl)) not in self._handles:
+        if path not in self._handles:
             idle = [each for each, handle in self._handles.items() if handle not in self._in_use]
             if not idle:
                 return None
             self._handles.pop(idle[0]).close()
-            self._handles[path] = self._new_handle(*path)
+            self._handles[path] = verbs.AH(self.qp.pd, path)
         self._handles[path] = self._handles.pop(path)  # They stay in the order of last use.
         return self._handles[path]
-
-    def _new_handle(self, lid: int, sl: int) -> verbs.AH:
-        return verbs.AH(self.qp.pd, verbs.AHAttr(dlid=lid, sl=sl))
 
     def _receive_start(self, slot: int) -> int:
         return self._start + _SLOTS * MAD_BYTES + slot * _RECEIVE_BYTES
@@ -124,36 +164,50 @@ class _Channel:
 
 
 class HcaLink:
+    """On Ethernet it has only QP1. A peer's `path` there needs its `dmac`, since firmware cannot wait."""
+
     ports = own_port = 1
 
     def __init__(self, node: Node) -> None:
         self._node = node
         sizes: dict[str, Any] = {"max_send_wr": _SLOTS, "max_recv_wr": _SLOTS}
+        numbers = (0, 1) if node.params.infiniband else (1,)
         with ExitStack() as undo:
             pd = undo.enter_context(verbs.PD(node))
             self.cq = undo.enter_context(verbs.CQ(node, 4 * _SLOTS))
-            buffers = undo.enter_context(_Buffers(pd, 2 * _Channel.BYTES, verbs.Access.LOCAL_WRITE))
+            buffers = undo.enter_context(
+                _Buffers(pd, len(numbers) * _Channel.BYTES, verbs.Access.LOCAL_WRITE)
+            )
             self.qps: Sequence[verbs.QP] = [
                 undo.enter_context(verbs.QP(pd, self.cq, qp_type=verbs.QpType.UD, qp_num=number, **sizes))
-                for number in (0, 1)
+                for number in numbers
+            ]
+            handles = [
+                [undo.enter_context(verbs.AH(pd, path)) for path in _spare_paths(node)] for _ in numbers
             ]
             undo.pop_all()
-        self._channels = [_Channel(qp, buffers) for qp in self.qps]
+        self._channels = {
+            qp.qp_num: _Channel(qp, buffers, n * _Channel.BYTES, handles[n]) for n, qp in enumerate(self.qps)
+        }
 
     def is_own(self, lid: int) -> bool:
         return self._node._has_lid(lid)
 
     def send(self, mad: Mad, to: Peer) -> None:
-        if not _reachable(mad, to) or not (mad.is_smp or self._node.lid):
-            return
         channel = self._channels[not mad.is_smp]
-        if not mad.is_smp and channel.qp._attr.pkey != (key := _default_key(self._node.pkeys)):
-            channel.qp.modify(verbs.QpState.RTS, pkey=key)
+        if self._node.params.infiniband:
+            if not _reachable(mad, to) or not (mad.is_smp or self._node.lid):
+                return
+            if not mad.is_smp and channel.qp._attr.pkey != (key := _default_key(self._node.pkeys)):
+                channel.qp.modify(verbs.QpState.RTS, pkey=key)
+        elif not (to.path and to.path.dmac):
+            return
         channel.backlog.append((mad, to))
         channel.flush()
 
     def receive(self) -> tuple[Mad, Peer] | None:
-        if not self._node.lid:  # Verbs refuse such sends, and a manager may take a LID away at any time.
+        # Verbs refuse sends without a LID, and a manager may take it away at any time.
+        if self._node.params.infiniband and not self._node.lid:
             self._channels[1].backlog.clear()
         while self.cq.pending:
             (wc,) = self.cq.poll(1)

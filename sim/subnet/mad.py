@@ -10,6 +10,7 @@ from verbena.models.spec import mad as spec
 from verbena.models.spec.mad import Method, MgmtClass, Status
 from verbena.models.spec.port import PERMISSIVE_LID
 from verbena.models.spec.record import Record
+from verbena.sim.verbs.types import AHAttr
 
 
 class Peer(NamedTuple):
@@ -20,6 +21,8 @@ class Peer(NamedTuple):
     qp: int = 1
     port: int = 0
     """For one that has arrived, the port that it came in on."""
+    path: AHAttr | None = None
+    """The whole way there, if a LID and an SL are not enough: on Ethernet, or with a GRH or path bits."""
 
 
 @dataclass(frozen=True)

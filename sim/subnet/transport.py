@@ -31,6 +31,8 @@ class Request:
     done: Callable[[Mad | None], None]
     timeout_ns: float
     retries: int
+    number: int
+    """Its place among those that are pending. Unless it is a Send, this is its transaction ID too."""
     deadline_ns: float = math.inf
 
 
@@ -60,8 +62,11 @@ class Transport:
         """Sends `mad` under a new transaction ID. `done` gets the answer, or None if every try timed out.
 
         A directed route needs no `to`. SMPs beyond the window wait their turn, and their time starts then.
+        Only its own class knows what answers a Send, so that keeps its ID, and is tried until cancelled.
         """
-        request = Request(mad.replace(tid=next(self._tids)), to or Peer(), done, timeout_ns, retries)
+        number = next(self._tids)
+        mad = mad if mad.method == Method.SEND else mad.replace(tid=number)
+        request = Request(mad, to or Peer(), done, timeout_ns, retries, number)
         if mad.is_smp:
             self._held.append(request)
             self._wake(self._testbed.now_ns)
@@ -73,7 +78,12 @@ class Transport:
         """Tries it no more, and never calls its `done`."""
         if request in self._held:
             self._held.remove(request)
-        self._pending.pop(request.mad.tid, None)
+        self._pending.pop(request.number, None)
+
+    def extend(self, request: Request, timeout_ns: float) -> None:
+        """Gives it another timeout, for the try that is under way, from now, and for each later one."""
+        request.timeout_ns, request.deadline_ns = timeout_ns, self._testbed.now_ns + timeout_ns
+        self._wake(request.deadline_ns)
 
     def send(self, mad: Mad, to: Peer) -> None:
         """Sends a MAD that expects no answer, such as `mad.answer(...)` to the peer that asked."""
@@ -89,7 +99,7 @@ class Transport:
 
     def _try(self, request: Request) -> None:
         request.deadline_ns = self._testbed.now_ns + request.timeout_ns
-        self._pending[request.mad.tid] = request
+        self._pending[request.number] = request
         self.send(request.mad, request.to)
 
     def _wake(self, time_ns: float) -> None:
@@ -128,7 +138,7 @@ class Transport:
             request.retries -= 1
             self._try(request)
         else:
-            self._pending.pop(request.mad.tid).done(None)
+            self._pending.pop(request.number).done(None)
         return True
 
     def _dispatch(self, mad: Mad, to: Peer) -> None:
@@ -163,7 +173,7 @@ class Transport:
     def _deliver(self, mad: Mad, sender: Peer) -> None:
         if mad.is_answer:
             request = self._pending.get(mad.tid)
-            if request and request.mad.mgmt_class == mad.mgmt_class:
+            if request and request.mad.mgmt_class == mad.mgmt_class and request.mad.method != Method.SEND:
                 self._pending.pop(mad.tid).done(mad)
         else:
             self._serve(mad, sender)

@@ -64,7 +64,7 @@ class McMemberRecord:
 
 def query_path(node: Node, *, dlid: int | None = None, dgid: str | None = None, sl: int = 0) -> PathRecord:
     """The path from a node to a LID or a GID."""
-    query = {"sgid": _own_gid(node), "paths": 1, "pkey": DEFAULT_PKEY, "tclass": 0}
+    query = path_query(node)
     if (dlid is None) == (dgid is None):
         raise InputError("query_path needs either dlid or dgid")
     if dlid is not None:
@@ -77,6 +77,11 @@ def query_path(node: Node, *, dlid: int | None = None, dgid: str | None = None, 
     return PathRecord(
         gid_text(path["sgid"]), gid_text(path["dgid"]), path["slid"], path["dlid"], *_link(path)
     )
+
+
+def path_query(node: Node) -> Fields:
+    """For one path from a node. It has yet to say where to."""
+    return {"sgid": _own_gid(node), "paths": 1, "pkey": DEFAULT_PKEY, "tclass": 0}
 
 
 def join_group(
@@ -132,14 +137,14 @@ def _joined(node: Node) -> dict[int, Fields]:
 
         def rejoin() -> None:
             for query in joined.values():
-                spawn(_request(firmware, Method.SET, Attribute.MC_MEMBER_RECORD, query))
+                spawn(ask(firmware, Method.SET, Attribute.MC_MEMBER_RECORD, query))
 
         firmware.on_reregister(rejoin)
     return _memberships[firmware]
 
 
 def _call(node: Node, method: Method, attribute: Attribute, query: Fields, what: str) -> Fields:
-    task = spawn(_request(start_agents(node), method, attribute, query))
+    task = spawn(ask(start_agents(node), method, attribute, query))
     cast(Testbed, node._clock).run_until(lambda: task.done, timeout_ns=math.inf)
     if not (answer := task.result()):
         state = node.port.state
@@ -153,7 +158,8 @@ def _call(node: Node, method: Method, attribute: Attribute, query: Fields, what:
     return _RECORDS[attribute].unpack(answer.data)
 
 
-async def _request(firmware: Firmware, method: Method, attribute: Attribute, query: Fields) -> Mad | None:
+async def ask(firmware: Firmware, method: Method, attribute: Attribute, query: Fields) -> Mad | None:
+    """The administrator's answer, for firmware, which cannot wait."""
     record = _RECORDS[attribute]
     mask = spec.components(record, *query)
     mad = Mad.of(MgmtClass.ADMINISTRATION, method, attribute, record.pack(**query), components=mask)

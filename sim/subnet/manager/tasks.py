@@ -20,6 +20,12 @@ class Future(Generic[T]):
             self.done, self._value, self._error = True, value, error
             self.then()
 
+    def when_done(self, call: Callable[["Future[T]"], object]) -> None:
+        """In place of awaiting it. The call may come at once."""
+        self.then = lambda: call(self)
+        if self.done:
+            self.then()
+
     def result(self) -> T:
         if self._error:
             raise self._error
