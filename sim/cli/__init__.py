@@ -1,7 +1,8 @@
 """The `verbena` command.
 
 Each command is the module of the same name, which has either a function `command` or, for a group of
-subcommands, a Typer called `app`. Only the one that is asked for is imported.
+subcommands, a Typer called `app`. A `CONTEXT` holds a command's settings for Typer. Only the one that is
+asked for is imported.
 """
 
 import os
@@ -22,6 +23,7 @@ COMMANDS = {
     "run": "Run a scenario: hosts, switches, traffic and faults.",
     "pcap": "Check a capture, or replay it into an HCA.",
     "interop": "Run against other people's software: Linux's Soft-RoCE, OpenSM.",
+    "exec": "Run an unmodified libibverbs program on a simulated HCA.",
     "generate": "Write the Verilog, the C header and the register reference.",
     "synth": "Synthesise with Yosys and report area and path length.",
     "doctor": "Show the tools found, and how to get the missing ones.",
@@ -42,7 +44,7 @@ def _application(arguments: Sequence[str]) -> typer.Typer:
         elif hasattr(module := import_module(f"{__name__}.{name}"), "app"):
             app.add_typer(module.app, name=name)
         else:
-            app.command(name)(module.command)
+            app.command(name, context_settings=getattr(module, "CONTEXT", None))(module.command)
     return app
 
 
