@@ -3,12 +3,15 @@
 import os
 import platform
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import metadata
+from types import ModuleType
 from typing import NamedTuple
 
 from verbena.sim.cli.common import JsonOption, print_json, print_table
+from verbena.sim.exec import library
 from verbena.sim.interop import programs
+from verbena.sim.interop.linux import host
 from verbena.sim.toolchain import tools
 from verbena.sim.toolchain.cache import cache_root
 
@@ -47,11 +50,13 @@ def _optional(name: str, purpose: str, remedy: str) -> Finding:
     return Finding(name, purpose, path=path, remedy=None if path else remedy)
 
 
-def _for_opensm(name: str) -> Finding:
-    # These are not run: even `--version` may look for an adapter.
-    if path := programs.find(name):
-        return Finding(name, "interop opensm", path=str(path))
-    return Finding(name, "interop opensm", remedy=programs.remedy(name))
+def _needed(purpose: str, names: Iterable[str], finder: ModuleType) -> Iterator[Finding]:
+    """`finder` has `find` and `remedy`. Nothing is run: even `--version` may look for an adapter."""
+    for name in names:
+        if path := finder.find(name):
+            yield Finding(name, purpose, path=str(path))
+        else:
+            yield Finding(name, purpose, remedy=finder.remedy(name))
 
 
 def _findings() -> Iterator[Finding]:
@@ -63,7 +68,11 @@ def _findings() -> Iterator[Finding]:
     yield _optional("tshark", "some tests", "install the system package tshark")
     yield _optional("surfer", "make waves", "see surfer-project.org, or use GTKWave")
     yield _optional("gtkwave", "make waves", "install the system package gtkwave, or use Surfer")
-    yield from map(_for_opensm, programs.PACKAGES)
+    yield from _needed("interop opensm", programs.PACKAGES, programs)
+    release = host.release()
+    yield Finding("Debian on x86-64", "interop rxe", release, remedy=None if release else "use a container")
+    yield from _needed("interop rxe", host.PACKAGES, host)
+    yield from _needed("exec", library.NEEDS, library)
 
 
 def command(as_json: JsonOption = False) -> None:

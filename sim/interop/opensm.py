@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from subprocess import Popen
 from tempfile import TemporaryDirectory
@@ -12,11 +11,12 @@ from tempfile import TemporaryDirectory
 from verbena.models.spec.mad import RATE_CODES, rate_code
 from verbena.models.spec.port import PortState
 from verbena.models.spec.presets import MAX_MTU, Parameters
-from verbena.sim.errors import InputError, WaitError
+from verbena.sim.errors import InputError
 from verbena.sim.interop import diagnostics
+from verbena.sim.interop.checks import Check, attempt, claim, expect
 from verbena.sim.interop.fabric import MESSAGE_BYTES, Fabric, end, label, link
 from verbena.sim.interop.ibsim import Server
-from verbena.sim.interop.programs import ProgramError, Programs, check_installed
+from verbena.sim.interop.programs import Programs, check_installed
 from verbena.sim.port import Port
 from verbena.sim.subnet.manager import join_group, leave_group, query_path
 from verbena.sim.testbed import Testbed
@@ -37,26 +37,10 @@ _MARK = ".verbena-interop"
 _OUTPUTS = ("opensm*.log", "opensm*.txt", "ibnetdiscover.txt", "iblinkinfo*.txt", "perfquery", "captures*")
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
-    passed: bool
-    detail: str
-
-
-class _CheckError(Exception):
-    """The fabric, or a report of it, is not as it should be."""
-
-
-def _expect(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise _CheckError(otherwise)
-
-
 def _expect_same(reported: Set[object], truth: Set[object]) -> None:
     faults = [f"reported, but not true: {each}" for each in reported - truth]
     faults += [f"not reported: {each}" for each in truth - reported]
-    _expect(not faults, "; ".join(sorted(faults)))
+    expect(not faults, "; ".join(sorted(faults)))
 
 
 class _Trial:
@@ -66,20 +50,20 @@ class _Trial:
         self._fabric, self._programs, self._opensm, self._log = fabric, programs, opensm, log
 
     def with_defaults(self) -> Iterator[Check]:
-        yield (up := _try("subnet up", self._subnet_up))
+        yield (up := attempt("subnet up", self._subnet_up))
         if up.passed:
-            yield _try("ibnetdiscover", self._ibnetdiscover)
-            yield _try("iblinkinfo", self._iblinkinfo)
-            yield _try("RC transfer", self._transfer)
-            yield _try("path records", self._paths)
-            yield _try("multicast", self._multicast)
-            yield _try("perfquery", self._perfquery)
-            yield _try("counter reset", self._reset)
-            yield _try("reroute", self._reroute)
-            yield _try("log", self._clean_log)
+            yield attempt("ibnetdiscover", self._ibnetdiscover)
+            yield attempt("iblinkinfo", self._iblinkinfo)
+            yield attempt("RC transfer", self._transfer)
+            yield attempt("path records", self._paths)
+            yield attempt("multicast", self._multicast)
+            yield attempt("perfquery", self._perfquery)
+            yield attempt("counter reset", self._reset)
+            yield attempt("reroute", self._reroute)
+            yield attempt("log", self._clean_log)
 
     def with_qos(self) -> Check:
-        return _try("opensm -Q", self._quality_of_service)
+        return attempt("opensm -Q", self._quality_of_service)
 
     def _logged(self) -> str:
         return self._log.read_text(errors="replace")
@@ -87,7 +71,7 @@ class _Trial:
     def _await(self, done: Callable[[], object], otherwise: str) -> None:
         self._programs.wait(lambda: self._opensm.poll() is not None or done(), otherwise)
         status = self._opensm.poll()
-        _expect(status is None, f"opensm ended with status {status}; see {self._log.stem}.txt")
+        expect(status is None, f"opensm ended with status {status}; see {self._log.stem}.txt")
 
     def _diagnose(self, output: str, name: str, *args: object) -> str:
         """From another node than OpenSM's."""
@@ -96,9 +80,9 @@ class _Trial:
     def _subnet_up(self) -> str:
         self._await(lambda: "SUBNET UP" in self._logged(), "the log has no SUBNET UP")
         for port in self._fabric.wired:
-            _expect((state := port.state) is PortState.ACTIVE, f"{port} is {state.name}")
+            expect((state := port.state) is PortState.ACTIVE, f"{port} is {state.name}")
         lids = {port.owner: end(port).lid for port in self._fabric.wired}
-        _expect(len(set(lids.values()) - {0}) == len(lids), f"the LIDs are {lids}")
+        expect(len(set(lids.values()) - {0}) == len(lids), f"the LIDs are {lids}")
         return f"{len(lids)} devices have LIDs, and {len(self._fabric.wired)} ports are Active"
 
     def _ibnetdiscover(self) -> str:
@@ -112,7 +96,7 @@ class _Trial:
         return f"the state, rate and peer of {len(reported)} ports"
 
     def _transfer(self, sl: int = 0) -> str:
-        _expect(not (faults := self._fabric.transfer(sl)), "; ".join(faults))
+        expect(not (faults := self._fabric.transfer(sl)), "; ".join(faults))
         return f"{MESSAGE_BYTES:,} bytes written and read back between each pair across the switches"
 
     def _paths(self) -> str:
@@ -124,7 +108,7 @@ class _Trial:
                 key=lambda rate: rate.gbps,
             )
             truth = (source.lid, node.lid, MAX_MTU, rate_code(slowest))
-            _expect(
+            expect(
                 (path.slid, path.dlid, path.mtu, RATE_CODES[path.gbps]) == truth, f"to {node} it gave {path}"
             )
         return f"the LIDs, MTU and rate of {len(others)} paths"
@@ -151,7 +135,7 @@ class _Trial:
         reported = self._query(port, option)
         after = port.counters(*names.values())
         for name, least in before.items():
-            _expect(
+            expect(
                 least <= reported.get(name, -1) <= after[name],
                 f"{name} of {port} is {reported.get(name)}, and not from {least} to {after[name]}",
             )
@@ -168,7 +152,7 @@ class _Trial:
         before = port.counters(name)[name]
         self._query(port, "-R")
         count, most = self._query(port, "", "cleared-").get(name, -1), port.counters(name)[name] - before
-        _expect(0 < count <= most, f"{name} of {port} is {count}, and at most {most} came since the reset")
+        expect(0 < count <= most, f"{name} of {port} is {count}, and at most {most} came since the reset")
         return f"{name} of {port} went from {before} to {count}"
 
     def _reroute(self) -> str:
@@ -180,21 +164,21 @@ class _Trial:
                 for switch, port in zip(self._fabric.switches, trunk.ends, strict=True)
             )
 
-        _expect(in_use(), "no route uses the link that was to be cut")
+        expect(in_use(), "no route uses the link that was to be cut")
         sweeps = self._logged().count("SUBNET UP")
         trunk.cut()
         self._await(
             lambda: self._logged().count("SUBNET UP") > sweeps and not in_use(),
             "routes still use the cut link",
         )
-        _expect("num:128" in self._logged(), "the log has no trap 128")
+        expect("num:128" in self._logged(), "the log has no trap 128")
         self._iblinkinfo("iblinkinfo-cut.txt")
         self._transfer()
         return "trap 128 told of a cut link, and the transfers ran over the other"
 
     def _clean_log(self) -> str:
         errors = [line for line in self._logged().splitlines() if " ERR " in line]
-        _expect(not errors, f"{self._log.name} has {len(errors)} errors: {''.join(errors[:1])}")
+        expect(not errors, f"{self._log.name} has {len(errors)} errors: {''.join(errors[:1])}")
         return "OpenSM logged no error"
 
     def _quality_of_service(self) -> str:
@@ -202,16 +186,9 @@ class _Trial:
         taps = [wire.tap() for wire in self._fabric.wires]
         self._transfer(sl=1)
         vls = {packet.lrh.vl for tap in taps for packet in tap.packets if packet.lrh.sl == 1}
-        _expect(vls == {1}, f"SL1 travelled on the VLs {sorted(vls)}")
+        expect(vls == {1}, f"SL1 travelled on the VLs {sorted(vls)}")
         self._clean_log()
         return "with OpenSM's SL-to-VL and arbitration tables, transfers on SL1 ran on VL1"
-
-
-def _try(name: str, check: Callable[[], str]) -> Check:
-    try:
-        return Check(name, True, check())
-    except (_CheckError, InputError, ProgramError, WaitError) as error:
-        return Check(name, False, str(error).splitlines()[0])
 
 
 @contextmanager
@@ -228,22 +205,13 @@ def _trial(params: Parameters, engine: str, out: Path, suffix: str, *options: st
             yield _Trial(fabric, programs, opensm, log)
 
 
-def _claim(out: Path) -> None:
-    """Dumps of a real fabric are likely to have the same names as what is written here."""
-    if not (out / _MARK).exists():
-        if foreign := [path for pattern in _OUTPUTS for path in out.glob(pattern)]:
-            raise InputError(f"{foreign[0]}: no run wrote it; move it, or choose another --out")
-        out.mkdir(parents=True, exist_ok=True)
-        (out / _MARK).touch()
-
-
 def run(params: Parameters, engine: str, out: Path) -> list[Check]:
     """Keeps a capture of each link, and all that the programs wrote, in `out`."""
     if not params.infiniband:
         raise InputError("OpenSM needs an InfiniBand preset, such as ib10 or ib100")
     check_installed()
     out = out.absolute()
-    _claim(out)
+    claim(out, _MARK, _OUTPUTS)
     (out / "perfquery").mkdir(exist_ok=True)
     with _trial(params, engine, out, "") as trial:
         checks = list(trial.with_defaults())

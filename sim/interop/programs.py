@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,6 +58,11 @@ def check_installed() -> None:
         raise ToolError(f"{', '.join(missing)} not found; {remedy(*missing)}")
 
 
+def dying_with_parent() -> Callable[[], object]:
+    """A `preexec_fn`. Even if this process is killed, the program does not outlive it."""
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 class Programs:
     """Runs each in `scratch`, where the library makes its mock of sysfs, and keeps its output in `out`."""
 
@@ -72,7 +78,6 @@ class Programs:
         }
         env |= {"LD_PRELOAD": str(find(LIBRARY)), "IBSIM_SOCKNAME": self._server.name, "SIM_HOST": node.name}
         env |= dict.fromkeys(("OSM_CACHE_DIR", "OSM_TMP_DIR"), str(self._scratch))
-        prctl = ctypes.CDLL(None).prctl
         with (self._out / output).open("wb") as file:
             process = subprocess.Popen(
                 [str(find(name)), *map(str, args)],
@@ -81,8 +86,7 @@ class Programs:
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=subprocess.STDOUT,
-                # Even if this process is killed, the program does not outlive it.
-                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),  # noqa: PLW1509
+                preexec_fn=dying_with_parent(),  # noqa: PLW1509
             )
         try:
             yield process
