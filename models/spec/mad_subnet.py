@@ -52,6 +52,7 @@ class Capability(IntFlag):
     SYSTEM_IMAGE_GUID = 1 << 11
     EXTENDED_SPEEDS = 1 << 14
     CAPABILITIES2 = 1 << 15
+    CONNECTION_MANAGER = 1 << 16
     CAPABILITY_NOTICE = 1 << 22
     CLIENT_REREGISTER = 1 << 25
 

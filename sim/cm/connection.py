@@ -54,7 +54,7 @@ class Connection:
         self.private_data = b""
         """The peer's, from its REQ or its REP."""
         self.error: ConnectError | None = None
-        """Why it has closed, unless that was by a DREQ."""
+        """Why it has closed, unless both ends agreed to."""
         self._manager, self._id = manager, manager.enrol(self)
         self._tid = self._id
         self._remote_id: int | None = None
@@ -114,12 +114,14 @@ class Connection:
                 self._take_mra(message)
             case Message.REJ, state if state is not State.CLOSED:
                 # A duplicate REQ may be refused long after the first was accepted.
-                if (message["subject"] == Subject.REQ) <= (state is State.REQ_SENT):
+                if state is State.REQ_SENT or message["subject"] != Subject.REQ:
                     self._close(self._rejected(message))
             case Message.DREQ, State.REP_SENT | State.ESTABLISHED | State.DREQ_SENT | State.CLOSED:
                 self._take_dreq(message)
             case Message.DREP, State.DREQ_SENT:
                 self._close()
+            case Message.RTU, State.CLOSED if self._rejection:
+                self._send(self._rejection)
             case (Message.REQ | Message.REP, State.CLOSED) | (Message.REQ, State.DREQ_SENT):
                 fields = rejection(SUBJECTS[message.kind], Reason.STALE_CONN) | message.answer_ids
                 self._send(self._rejection or build(Message.REJ, message.mad.tid, **fields))

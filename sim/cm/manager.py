@@ -47,12 +47,12 @@ class Manager:
         self._by_id: dict[int, Connection] = {}
         self._by_remote_id: dict[tuple[int, int], Connection] = {}
         self._by_remote_qp: dict[tuple[int, int], Connection] = {}
-        """These two are by the peer's GUID too. Only this one leaves out those that have closed."""
+        """These two are by the peer's GUID too. This one leaves out those that are closing or closed."""
         self._closed: list[tuple[float, int]] = []
         """A heap of their IDs, by when they may be forgotten."""
         self._unsettled: dict[Connection, None] = {}
         self._ports, self._transactions = itertools.cycle(_EPHEMERAL_PORTS), itertools.count(1)
-        self._unrouted, self._read_past = 0, False
+        self._read_past = False
         self.transport.listen(MgmtClass.CONNECTION, self._take)
         self.testbed._firmware(self._poll)
         # The administrator's client pauses between its rounds, with nothing pending.
@@ -107,10 +107,11 @@ class Manager:
             self._unsettled.pop(connection, None)
         else:
             self._unsettled[connection] = None
+        if connection.state in (State.DREQ_SENT, State.CLOSED):
+            _remove(self._by_remote_qp, (connection._remote_guid, connection._remote_qpn), connection)
 
     def retire(self, connection: Connection, until_ns: float) -> None:
         """It has closed. Until that time it still answers for itself."""
-        _remove(self._by_remote_qp, (connection._remote_guid, connection._remote_qpn), connection)
         heapq.heappush(self._closed, (until_ns, connection._id))
         self._forget()
 
@@ -212,15 +213,13 @@ class Manager:
         """Goes on once the next hop to a sender is known. If it never is, its message counts as lost."""
 
         def found(search: Future[Route]) -> None:
-            self._unrouted -= 1
             try:
                 route = search.result()
             except NoRouteError:
                 return
             then(sender._replace(path=route.path))
 
-        if sender.path and self._unrouted < _UNROUTED:
-            self._unrouted += 1
+        if sender.path and (self.neighbours.knows(sender.path) or self.neighbours.waiting < _UNROUTED):
             spawn(self.neighbours.find(sender.path)).when_done(found)
 
 
@@ -236,7 +235,9 @@ def _transport(node: Node) -> Transport:
     if not node.firmware and (qp := node._qps.get(QP1)):
         raise VerbsError(f"the connection manager needs QP1, and {qp!r} is open")
     if node.params.infiniband:
-        return start_agents(node)
+        firmware = start_agents(node)
+        firmware.announce_cm()
+        return firmware
     node.start_netdev()
     return Transport(cast(Testbed, node._clock), HcaLink(node))
 

@@ -64,11 +64,18 @@ class Neighbours:
     def due_ns(self) -> float:
         return min((search.due_ns for search in self._searches.values()), default=math.inf)
 
+    @property
+    def waiting(self) -> int:
+        return sum(len(search.waiting) for search in self._searches.values())
+
+    def knows(self, path: AHAttr) -> bool:
+        return bool(self._known(*self._ends(path)))
+
     async def find(self, path: AHAttr) -> Route:
         """Fills in `dmac`."""
         if path.dmac is not None:
             return Route(path)
-        source, gid = self._node._gid("sgid_index", path.sgid_index), gid_number(str(path.dgid))
+        source, gid = self._ends(path)
         if is_ipv4(gid) != is_ipv4(source.gid):
             raise NoRouteError(f"{source} is of another IP version, so it cannot ask the way; give a dmac")
         if mac := self._known(source, gid) or await self._search(source, gid):
@@ -87,6 +94,9 @@ class Neighbours:
             search.questions.close()
             for future in search.waiting:
                 future.finish(mac)
+
+    def _ends(self, path: AHAttr) -> tuple[GidEntry, int]:
+        return self._node._gid("sgid_index", path.sgid_index), gid_number(str(path.dgid))
 
     def _known(self, source: GidEntry, gid: int) -> int | None:
         return self._node._known_mac(gid) or self._node.netdev._cached((source.vlan or 0, gid))

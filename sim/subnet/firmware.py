@@ -64,6 +64,11 @@ class Firmware(Transport):
             self._subnet.is_sm = value
             self._trap(Trap.CAPABILITIES_CHANGED, self._subnet.capabilities)
 
+    def announce_cm(self) -> None:
+        """Sets PortInfo's bit that says a connection manager runs here, and reports that to the master."""
+        self._subnet.has_cm = True
+        self._trap(Trap.CAPABILITIES_CHANGED, self._subnet.capabilities)
+
     def on_reregister(self, call: Callable[[], None]) -> None:
         """Calls back whenever a manager asks its clients to register again."""
         self._subnet.reregister.append(call)

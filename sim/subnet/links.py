@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from verbena.models import wire
@@ -200,7 +201,10 @@ class HcaLink:
                 return
             if not mad.is_smp and channel.qp._attr.pkey != (key := _default_key(self._node.pkeys)):
                 channel.qp.modify(verbs.QpState.RTS, pkey=key)
-        elif not (to.path and to.path.dmac):
+        elif to.path and to.path.dmac:
+            # A UD QP obeys the pauses of one priority, that of DSCP 0, so its packets must have no other.
+            to = to._replace(path=replace(to.path, traffic_class=0, pcp=None))
+        else:
             return
         channel.backlog.append((mad, to))
         channel.flush()

@@ -15,7 +15,7 @@ from verbena.sim.subnet.mad import Mad
 from verbena.sim.subnet.port_info import RESPONSE_TIME, LinkInfo
 from verbena.sim.subnet.tables import P_KEYS, Tables
 
-_CAPABILITIES = sum(Capability) - Capability.IS_SM
+_CAPABILITIES = sum(Capability) - Capability.IS_SM - Capability.CONNECTION_MANAGER
 _DESCRIPTION_BYTES = 64
 _KEPT = ("m_key", "m_key_protect", "m_key_lease", "sm_lid", "sm_sl", "subnet_timeout")
 """The fields of the device's own port that no register holds."""
@@ -29,7 +29,7 @@ class SubnetAgent:
         on_switch = tables.node_type is NodeType.SWITCH
         self.links = {number: LinkInfo(port, on_switch) for number, port in tables.ports.items()}
         self.kept = dict.fromkeys(_KEPT, 0)
-        self.is_sm = False
+        self.is_sm = self.has_cm = False
         self.reregister: list[Callable[[], None]] = []
         self._thresholds: dict[int, dict[str, int]] = {number: {} for number in tables.ports}
         self._violations: Counter[str] = Counter()
@@ -44,10 +44,8 @@ class SubnetAgent:
 
     @property
     def capabilities(self) -> dict[str, int]:
-        return {
-            "capabilities": _CAPABILITIES | Capability.IS_SM * self.is_sm,
-            "capabilities2": sum(Capability2),
-        }
+        running = Capability.IS_SM * self.is_sm | Capability.CONNECTION_MANAGER * self.has_cm
+        return {"capabilities": _CAPABILITIES | running, "capabilities2": sum(Capability2)}
 
     def admits(self, mad: Mad, now_ns: float) -> bool:
         """Checks the M_Key. Protection lapses unless the right one follows a wrong one within the lease."""

@@ -1,4 +1,4 @@
-"""What a connection manager would do."""
+"""Joins two QPs of one testbed at once, where a connection manager would exchange messages."""
 
 from typing import Any
 

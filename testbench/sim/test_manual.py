@@ -17,7 +17,9 @@ def examples(page):
 
 
 @pytest.mark.parametrize("engine", ["model", "rtl"])
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/subnet.md", "docs/dcb.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/subnet.md", "docs/dcb.md", "docs/cm.md"]
+)
 def test_the_examples_run(page, engine):
     script, names = "\n".join(examples(page)), {}
     exec(compile(script.replace('Testbed("model"', f"Testbed({engine!r}"), page, "exec"), names)

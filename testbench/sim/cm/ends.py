@@ -1,5 +1,7 @@
 """A client and a server for tests of the connection manager, and ways to pick out its packets."""
 
+import pytest
+
 from verbena.models.spec.cm import LAYOUTS, Message
 from verbena.models.spec.mad import MgmtClass
 from verbena.sim import Testbed, cm, verbs
@@ -13,7 +15,7 @@ TRY_NS = 4096 << 5
 
 def name(packet):
     """That of the message in a packet, or None."""
-    if "deth" in packet and packet.bth.dest_qp == 1 and packet.payload[1] == MgmtClass.CONNECTION:
+    if "deth" in packet and packet.bth.dest_qp == 1 and packet.payload[1:2] == bytes([MgmtClass.CONNECTION]):
         return Message(Mad(packet.payload).attribute).name
     return None
 
@@ -41,6 +43,13 @@ def edit(**changes):
 
 def state(qp):
     return qp.query().qp_state.name
+
+
+def failure(connection):
+    with pytest.raises(cm.ConnectError) as caught:
+        connection.wait()
+    assert connection.state is cm.State.CLOSED
+    return caught.value
 
 
 def exchange(one, other):

@@ -2,21 +2,17 @@
 
 import pytest
 
+from verbena.models.spec.mad import Method, MgmtClass
+from verbena.models.spec.mad_subnet import PORT_INFO, SmpAttribute
 from verbena.models.wire import Framing
 from verbena.sim import Testbed, cm, verbs
-from verbena.sim.subnet import start_agents
+from verbena.sim.subnet import Mad, Peer, start_agents
 from verbena.sim.subnet.manager import SubnetManager, query_path
-from verbena.testbench.sim.cm.ends import PORT, Ends, name, state
+from verbena.testbench.sim.cm.ends import PORT, Ends, failure, name, state
 from verbena.testbench.sim.pair import ENGINES, SMALL
+from verbena.testbench.sim.subnet.manager.fabrics import ask
 
 WHOLE = "REQ REP RTU DREQ DREP"
-
-
-def failure(connection):
-    with pytest.raises(cm.ConnectError) as caught:
-        connection.wait()
-    assert (connection.state, connection.error) == (cm.State.CLOSED, caught.value)
-    return caught.value
 
 
 def fabric(engine="model", **settings):
@@ -78,8 +74,8 @@ def test_each_kind_of_gid(engine, addresses, entry, framing):
     ends.establish(addresses[1], pcp=3)
     assert ends.server.peer[0] == addresses[0]
     ends.exchange()
-    data = [packet for packet in ends.tap.packets if not name(packet)]
-    assert {packet.vlan.pcp for packet in data if "vlan" in packet} <= {3}
+    if "vlan" in entry:
+        assert {packet.vlan.pcp for packet in ends.tap.packets if not name(packet)} == {3}
     ends.part()
     assert {(p.framing, p.vlan.vid if "vlan" in p else None) for p in ends.tap.packets} == {
         (framing, entry.get("vlan"))
@@ -150,6 +146,15 @@ def test_the_administrator_gives_the_path_and_keeps_its_share_of_qp1(engine):
     ends.exchange()
     ends.part()
     assert ends.seen() == WHOLE
+
+
+def test_port_info_tells_that_the_manager_runs():
+    tb, _ = fabric()
+    a, b = tb.nodes
+    cm.listen(b, PORT)
+    mad = Mad.of(MgmtClass.SUBNET, Method.GET, SmpAttribute.PORT_INFO)
+    infos = [PORT_INFO.unpack(ask(a, mad, Peer(node.lid)).data) for node in (a, b)]
+    assert [info["capabilities"] >> 16 & 1 for info in infos] == [0, 1]
 
 
 def test_a_grh_and_path_bits_are_kept_both_ways():
