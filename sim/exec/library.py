@@ -1,7 +1,9 @@
 """Compiles the preloaded library into the cache, against the libibverbs that is installed."""
 
+import os
 import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +11,6 @@ from pathlib import Path
 from verbena.sim.errors import ToolError
 from verbena.sim.exec import abi
 from verbena.sim.toolchain.cache import cached, digest, progress
-from verbena.sim.toolchain.tools import Tool
 
 COMPILER, HEADER = "cc", "infiniband/verbs.h"
 NEEDS = {COMPILER: "gcc libc6-dev", HEADER: "libibverbs-dev"}
@@ -35,7 +36,7 @@ def find(name: str) -> Path | None:
         return None
     if name == COMPILER:
         return Path(compiler)
-    listing = Tool(Path(compiler), "").run("-M", "-include", name, "-x", "c", "/dev/null").stdout
+    listing = _compile("-M", "-include", name, "-x", "c", "/dev/null").stdout
     return Path(found[0]) if (found := re.search(rf"/\S*/{re.escape(name)}", listing)) else None
 
 
@@ -50,19 +51,18 @@ def build() -> Path:
         raise ToolError(f"the C compiler {COMPILER} was not found; {remedy(*NEEDS)}")
     if not (header := find(HEADER)):
         raise ToolError(f"{HEADER} was not found; {remedy(HEADER)}")
-    compiler = Tool(path, "")
     files = {name: (_FOLDER / name).read_text() for name in ("preload.c", "channel.h")}
-    files |= {"abi.h": abi.header(), "refusals.c": _refusals(compiler, header)}
+    files |= {"abi.h": abi.header(), "refusals.c": _refusals(header)}
     arguments = (*_FLAGS, *_WARNINGS, "-o", _PRODUCT, "preload.c", "refusals.c")
 
     def make(folder: Path) -> None:
         progress("compiling the verbs library")
         for name, text in files.items():
             (folder / name).write_text(text)
-        result = compiler.run(*arguments, cwd=folder)
-        (log := folder / "build.log").write_text(result.stdout)
+        result = _compile(*arguments, cwd=folder)
+        (log := folder / "build.log").write_text(result.stderr)
         if result.returncode:
-            cause = next((line for line in result.stdout.splitlines() if "error" in line), "")
+            cause = next((line for line in result.stderr.splitlines() if "error" in line), "")
             raise ToolError(f"the build failed: {cause} (see {log})")
 
     key = digest(str(path), header.read_bytes(), *arguments, *files.values())
@@ -72,16 +72,31 @@ def build() -> Path:
     return product
 
 
-def _refusals(compiler: Tool, header: Path) -> str:
+def _compile(*arguments: str | Path, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
+    # What the user preloads is meant for the program.
+    env = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+    return subprocess.run(
+        [COMPILER, *arguments],
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+
+
+def _refusals(header: Path) -> str:
     """A stub for every function of libibverbs and of its providers. Those of preload.c replace them.
 
     They follow the installed headers, so that a verb which is newer than this code is refused as well.
     """
     failures = dict(_CM_ENTRANCES)
     for each in (header, *sorted(header.parent.glob("*dv.h"))):
-        failures |= dict(_failures(compiler.run("-E", "-P", "-x", "c", each).stdout))
+        failures |= dict(_failures(_compile("-E", "-P", "-x", "c", each).stdout))
     # A program can still reach the real library by dlsym. With no provider registered, that finds no adapter.
-    real = Path(compiler.run("-print-file-name=libibverbs.so").stdout.strip())
+    real = Path(_compile("-print-file-name=libibverbs.so").stdout.strip())
     hooks = re.findall(rb"verbs_register_driver_\d+", real.read_bytes()) if real.is_absolute() else []
     lines = ["#include <errno.h>", "#include <stddef.h>"]
     lines += [f"void {hook.decode()}(void) {{}}" for hook in dict.fromkeys(hooks)]
