@@ -127,7 +127,7 @@ class Patience:
         was_managing, self._was_managing = self._was_managing, due_ns < math.inf
         if self._was_managing:
             self._managed_ns = max(due_ns - self._since_ns, self.quiet_ns)
-        elif was_managing:  # Its last message may still be on the way.
+        elif was_managing:  # The timers ended early, or just now, and a last message may be on its way.
             self._managed_ns = self.quiet_ns
         return self._managed_ns
 

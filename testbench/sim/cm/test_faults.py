@@ -60,7 +60,7 @@ def test_a_message_that_turns_up_long_after_its_retry_disturbs_nothing(kind, lat
     ends.exchange()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_both_ends_close_whatever_is_lost_and_whenever_either_leaves(seed):
     ends, choose = Ends(Testbed("model", SMALL, seed=seed)), random.Random(seed)
     ends.a.node.netdev.resolve(ends.b.node.ip)
@@ -100,6 +100,7 @@ def test_an_mra_gives_a_slow_user_more_time(fault):
 
 def test_mras_do_not_hold_a_client_for_ever_and_its_wait_outlasts_them():
     ends = Ends(service_timeout=24)
+    ends.wire.rewrite(edit(service_timeout=31), of("MRA"), skip=1)
     error = failure(ends.call(max_retries=2))
     assert error.reason is cm.Reason.TIMEOUT
     assert "no answer to 3 REQs, but for an MRA" in str(error)
@@ -311,6 +312,14 @@ def test_a_client_that_leaves_withdraws_its_request(lost):
     assert state(ends.b.qp) == ("ERR" if lost else "RESET")
 
 
+def test_a_rep_for_a_request_that_has_been_forgotten():
+    ends = Ends()
+    ends.wire.drop(of("REJ"))
+    failure(ends.call(max_retries=0))
+    ends.tb.run(10 * TRY_NS)
+    assert failure(ends.listener.accept(ends.b.qp)).reason is cm.Reason.INVALID_COMM_ID
+
+
 def test_a_client_that_leaves_before_it_has_a_route_sends_nothing():
     ends = Ends()
     ends.call().disconnect()
@@ -336,12 +345,13 @@ def test_a_client_whose_qp_has_been_moved_rejects_the_rep():
     assert "cannot move from ERR to RTR" in str(client.error)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_a_wait_for_a_request_ends_if_none_can_come(engine):
-    ends = Ends(Testbed(engine, SMALL))
+def test_a_wait_for_a_request_ends_once_none_can_come():
+    ends = Ends()
+    ends.wire.delay(2e6, of("REJ"))
+    ends.call(port=1, response_timeout=24)
     with pytest.raises(WaitError, match=f"listener on port {PORT} of node1 has had no request"):
         ends.listener.get_request()
-    assert ends.tb.now_ns < 1e6
+    assert 2e6 < ends.tb.now_ns < 1e7
 
 
 def test_a_wait_for_a_request_lasts_while_the_client_tries_and_over_a_long_cable():

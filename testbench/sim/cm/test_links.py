@@ -2,7 +2,7 @@
 
 import pytest
 
-from verbena.models.spec.mad import Method, MgmtClass
+from verbena.models.spec.mad import PATH_RECORD, Method, MgmtClass
 from verbena.models.spec.mad_subnet import PORT_INFO, SmpAttribute
 from verbena.models.wire import Framing
 from verbena.sim import Testbed, cm, verbs
@@ -148,6 +148,20 @@ def test_the_administrator_gives_the_path_and_keeps_its_share_of_qp1(engine):
     assert ends.seen() == WHOLE
 
 
+def test_a_path_may_have_a_smaller_mtu_than_either_port():
+    def narrower(packet):
+        mad = Mad(packet.payload)
+        return packet.replace(
+            payload=mad.replace(PATH_RECORD.pack(**PATH_RECORD.unpack(mad.data) | {"mtu": 2})).raw
+        )
+
+    ends = Ends(fabric()[0])
+    ends.wire.rewrite(
+        narrower, lambda p: p.payload[1] == MgmtClass.ADMINISTRATION, sender=ends.a.node.port.peer
+    )
+    assert ends.establish().b.qp.query().path_mtu == 512
+
+
 def test_port_info_tells_that_the_manager_runs():
     tb, _ = fabric()
     a, b = tb.nodes
@@ -190,6 +204,13 @@ def test_a_switch_with_no_manager_needs_the_lid():
     start_agents(switch)
     assert "ends at a switch" in str(failure(ends.call(qp=ends.a.another())))
     ends.establish(dlid=hosts[1].lid).exchange()
+
+
+@pytest.mark.parametrize(("narrow", "story"), [("a", "REQ REP RTU"), ("b", "REQ REJ REQ REP RTU")])
+def test_back_to_back_the_mtu_is_at_most_that_of_either_port(narrow, story):
+    ends = Ends(Testbed("model", "ib10"))
+    getattr(ends, narrow).node.port.configure(mtu=2)
+    assert (ends.establish().a.qp.query().path_mtu, ends.seen()) == (512, story)
 
 
 def test_back_to_back_a_gid_that_the_peer_lacks_is_rejected():

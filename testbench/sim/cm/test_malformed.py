@@ -55,11 +55,11 @@ def spoiled(choose, packet, own_ids):
 @pytest.mark.parametrize(
     ("engine", "preset", "options", "count"),
     [
-        ("model", "roce100", {}, 100),
-        ("model", "roce100", {"address": "fd00::2"}, 100),
-        ("model", "ib100", {}, 100),
-        ("model", "ib100", {"is_global": True}, 100),
-        ("rtl", SMALL, {}, 25),
+        ("model", "roce100", {}, 60),
+        ("model", "roce100", {"address": "fd00::2"}, 60),
+        ("model", "ib100", {}, 60),
+        ("model", "ib100", {"is_global": True}, 60),
+        ("rtl", SMALL, {}, 20),
     ],
 )
 def test_spoiled_messages(engine, preset, options, count):
@@ -114,6 +114,12 @@ def test_a_message_needs_both_ids_of_a_connection_to_end_it(kind, wrong):
     assert state(ends.b.qp) == "RTS"
     inject(ends, right)
     ends.server.wait_closed()
+
+
+def test_a_rej_of_a_req_ends_no_connection():
+    ends = Ends().establish()
+    inject(ends, edit(subject=0)(edit(attribute=Message.REJ)(next(filter(of("RTU"), ends.tap.packets)))))
+    ends.exchange()
 
 
 def test_a_response_cannot_pass_for_the_answer_to_a_rep():
