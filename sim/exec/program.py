@@ -78,6 +78,12 @@ class Cq(verbs.CQ):
     """The address of the byte by which the library knows that a poll is worth a call."""
     shown = False
 
+    def req_notify(self, solicited_only: bool = False) -> None:
+        """As the standard has it, only a later completion raises the event. Programs arm before they poll."""
+        self._collect()
+        self._release(kept=0)
+        super().req_notify(solicited_only)
+
     def _destroy(self) -> None:
         super()._destroy()
         if self.channel:

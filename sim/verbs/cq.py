@@ -29,6 +29,7 @@ class CQ(Resource):
         self.cqe = self.ring.size
         self._found: deque[dict[str, int] | WC] = deque()
         """CQEs read from the ring. Those that outlive their QP's reset are completions already."""
+        self._released = 0
         self._node._events.forget(self._node._cqs, self.handle)
         self._set(valid=1, ring=self.ring.dma.bus_address())
         self._node._cqs.add(self.handle, self)
@@ -89,7 +90,7 @@ class CQ(Resource):
 
     def _consume(self, most: int) -> list[WC]:
         done = [self._complete(self._found.popleft()) for _ in range(min(most, self._collect()))]
-        self.ring.release(len(done))
+        self._release(kept=len(self._found))
         return done
 
     def _qp(self, cqe: dict[str, int]) -> "QP":
@@ -128,14 +129,20 @@ class CQ(Resource):
 
     def _purge(self, qp_num: int, shared: bool) -> None:
         """Removes a QP's completions. Those of an SRQ's receives stay: nothing else returns their buffers."""
-        before = self._collect()
+        self._collect()
         found, self._found = self._found, deque()
         for cqe in found:
             if isinstance(cqe, WC) or cqe["qpn"] != qp_num:
                 self._found.append(cqe)
             elif shared and cqe["receive"]:
                 self._found.append(self._complete(cqe))
-        self.ring.release(before - len(self._found))
+        self._release(kept=len(self._found))
+
+    def _release(self, kept: int) -> None:
+        """Gives the HCA back all but the newest `kept` of the entries read, unless it has them already."""
+        if (count := self.ring.taken - kept - self._released) > 0:
+            self._released += count
+            self.ring.release(count)
 
     def _set(self, **fields: int) -> None:
         fields |= {"cqn": self.handle, "size_log": self.ring.log, "context": self.context.index}

@@ -114,11 +114,13 @@ static void notifications(void) {
     CHECK(readable(descriptor, -1));
     OK(ibv_get_cq_event(end.channel, &cq, &mine));
     CHECK(cq == end.cq && !strcmp(mine, "mine") && !readable(descriptor, 0));
-    CHECK(ibv_poll_cq(cq, 1, &(struct ibv_wc){0}) == 1);
     ibv_ack_cq_events(cq, 1);
 
-    // An event that nobody has taken goes with its CQ.
+    // A completion from before the arming raises no event.
     OK(ibv_req_notify_cq(cq, 0));
+    CHECK(!readable(descriptor, 100) && ibv_poll_cq(cq, 1, &(struct ibv_wc){0}) == 1);
+
+    // An event that nobody has taken goes with its CQ.
     post(&end, rdma(IBV_WR_RDMA_WRITE, self, 0), part(&end, 1, 1));
     CHECK(readable(descriptor, -1));
     OK(ibv_destroy_qp(end.qp) || ibv_destroy_cq(cq));

@@ -88,7 +88,8 @@ static void atomics(struct end *end, struct card peer) {
     words[1] = 1ull << 40;
     meet();
     if (first) {
-        struct ibv_send_wr wr = {.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .wr.atomic = {peer.address + 8, 5, 0, peer.rkey}};
+        struct ibv_send_wr wr = {
+            .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .wr.atomic = {peer.address + 8, 5, 0, peer.rkey}};
         post(end, wr, part(end, 16, 8));
         wr.opcode = IBV_WR_ATOMIC_CMP_AND_SWP, wr.wr.atomic.compare_add = words[1] + 5, wr.wr.atomic.swap = 99;
         post(end, wr, part(end, 24, 8));
