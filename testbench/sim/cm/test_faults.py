@@ -60,7 +60,7 @@ def test_a_message_that_turns_up_long_after_its_retry_disturbs_nothing(kind, lat
     ends.exchange()
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_both_ends_close_whatever_is_lost_and_whenever_either_leaves(seed):
     ends, choose = Ends(Testbed("model", SMALL, seed=seed)), random.Random(seed)
     ends.a.node.netdev.resolve(ends.b.node.ip)

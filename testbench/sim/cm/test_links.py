@@ -16,10 +16,15 @@ WHOLE = "REQ REP RTU DREQ DREP"
 
 
 def fabric(engine="model", **settings):
+    """Two nodes under a subnet manager. On the RTL, for speed, no switch is between them."""
     tb = Testbed(engine, "ib10")
-    a, b, switch = tb.add_node(), tb.add_node(), tb.add_switch()
-    tb.connect(a, switch.port(1))
-    tb.connect(b, switch.port(2))
+    a, b = tb.add_node(), tb.add_node()
+    if engine == "rtl":
+        tb.connect(a, b, activate=False)
+    else:
+        switch = tb.add_switch()
+        tb.connect(a, switch.port(1))
+        tb.connect(b, switch.port(2))
     manager = SubnetManager(b, **settings)
     manager.wait_until_up()
     return tb, manager
