@@ -37,6 +37,13 @@ class Bridge:
         except WaitError:
             raise ProgramError(f"{otherwise} after {_TIMEOUT_NS / 1000:g} us of simulated time") from None
 
+    def settle(self) -> None:
+        """Runs until all that is on its way has arrived, and has had its answer."""
+        passed, deadline_ns = -1, self._testbed.now_ns + _TIMEOUT_NS
+        while passed != self.wire._passed and self._testbed.now_ns < deadline_ns:
+            passed = self.wire._passed
+            self._testbed.run(max(self.wire._free_ns - self._testbed.now_ns, 0) + _TURN_NS)
+
     def _tick(self) -> None:
         # Turns while its frames are still on their way would only use up the guest's timers.
         if self.wire.received or self.wire._free_ns <= self._testbed.now_ns:

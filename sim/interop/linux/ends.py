@@ -77,7 +77,7 @@ class Settings:
     kind: QpType = QpType.RC
     mtu: int = 1024
     rnr_retry: int = RNR_RETRY_FOREVER
-    lossy: bool = False
+    hasty: bool = False
     """The ACK timeout is short, since the case waits for it."""
 
 
@@ -176,7 +176,7 @@ class LinuxEnd(End):
 
     def connect(self, peer: Peer, settings: Settings) -> None:
         path = (self._gid_index, *divmod(gid_number(peer.address), 1 << 64), peer.qp_num)
-        timeout = 14 if settings.lossy else 22  # 67 ms or 17 s
+        timeout = 14 if settings.hasty else 22  # 67 ms or 17 s
         self._ask("connect", *path, peer.psn, self.psn, _MTU_CODES[settings.mtu], timeout, settings.rnr_retry)
 
     def state(self) -> QpState:
@@ -242,7 +242,7 @@ class NodeEnd(End):
         else:
             theirs = {"ah_attr": path, "dest_qp_num": peer.qp_num, "rq_psn": peer.psn}
             self.qp.modify(QpState.RTR, path_mtu=settings.mtu, **theirs)
-        timeout = 3 if settings.lossy else 10  # 33 us or 4 ms
+        timeout = 3 if settings.hasty else 10  # 33 us or 4 ms
         self.qp.modify(QpState.RTS, sq_psn=self.psn, timeout=timeout, rnr_retry=settings.rnr_retry)
 
     def state(self) -> QpState:
@@ -290,5 +290,5 @@ class NodeEnd(End):
 
     def _first_wrong(self) -> list[int]:
         for offset in np.flatnonzero(self.region.array != self.expected):
-            return [offset, self.region.array[offset], self.expected[offset]]
+            return [int(offset), self.region.array[offset], self.expected[offset]]
         return []

@@ -50,6 +50,11 @@ def lack() -> str | None:
     return None
 
 
+def check() -> None:
+    if reason := lack():
+        raise ToolError(reason)
+
+
 def run(*command: str | Path, cwd: Path | None = None) -> str:
     """The standard output of a tool that must succeed."""
     done = subprocess.run(

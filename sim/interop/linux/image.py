@@ -46,8 +46,7 @@ class Image:
 
 
 def build(recipe: Recipe) -> Image:
-    if reason := host.lack():
-        raise ToolError(reason)
+    host.check()
     tree = packages.unpacked(_PACKAGES)
     kernel = _only(tree, "boot/vmlinuz-*")
     texts = (path.read_bytes() for path in (Path(__file__), *_SCRIPTS.values(), *recipe.sources))

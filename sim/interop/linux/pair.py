@@ -31,13 +31,16 @@ class Message(NamedTuple):
 class Pair:
     """Messages are first planned, then posted, then checked by `settle`."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, settings: Settings | None = None) -> None:
+        """With `settings`, it also connects."""
         self._scene, self._ids = scene, count(1)
         ends: list[End] = [scene.node_end(), scene.linux_end()]
         self.requester, self.responder = ends if scene.leads else reversed(ends)
         self._due: dict[End, list[Completion]] = {self.requester: [], self.responder: []}
         self._headers: list[int] = []
         """Where datagrams' headers will be."""
+        if settings:
+            self.connect(settings)
 
     def connect(self, settings: Settings) -> None:
         """New QPs, and a new pattern in both regions."""

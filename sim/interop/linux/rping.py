@@ -29,10 +29,10 @@ _AWAIT_LISTENER = "until rdma resource show cm_id | grep -q LISTEN; do usleep 10
 
 
 def run(scene: Scene) -> str:
-    program, helper, _ = scene.machine.terminals
+    program, helper = scene.machine.terminals[:2]
     end, network = scene.node_end(), scene.network
     end.create(QpType.RC)
-    for _round in range(2 * _ROUNDS):
+    for _ in range(2 * _ROUNDS):
         end.post_recv(_RECEIVED.wr_id, _INBOX, _ADVERTISEMENT.size)
     options = f"-V -C {_ROUNDS} -S {_BYTES} -p {_PORT}"
 
@@ -56,7 +56,8 @@ def run(scene: Scene) -> str:
             cm.listen(scene.node, _PORT) as listener,
             program.running(f"rping -c -a {network.ours} {options}"),
         ):
-            scene.bridge.wait(lambda: program.check() or listener.pending, "no request has come")
+            scene.bridge.wait(lambda: listener.pending or program.status, "no request has come")
+            program.check()
             connection = listener.accept(end.qp)
             reach(cm.State.ESTABLISHED)
             _serve(end)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from verbena.models.spec.presets import Parameters
 from verbena.sim.errors import InputError, ToolError
 from verbena.sim.interop.checks import Check, attempt, claim, expect
-from verbena.sim.interop.linux import image, machine, pingpong, rping, transfers
+from verbena.sim.interop.linux import host, image, losses, machine, pingpong, rping, transfers
 from verbena.sim.interop.linux.bridge import Bridge
 from verbena.sim.interop.linux.scene import Network, Scene
 from verbena.sim.interop.programs import ProgramError
@@ -61,7 +61,7 @@ def _cases(plays: dict[str, Callable[[Scene], str]], *roles: str) -> dict[str, C
 
 
 CASES = {
-    **_cases(transfers.CASES, "requester", "responder"),
+    **_cases(transfers.CASES | losses.CASES, "requester", "responder"),
     **_cases({"pingpong": pingpong.run, "rping": rping.run}, "client", "server"),
 }
 """Each is named for what it tries, the node's role, and the IP version."""
@@ -96,8 +96,9 @@ def run(
     """Keeps a capture of each case, and the guest's logs, in `out`. `tell` hears of each case as it ends."""
     if params.infiniband:
         raise InputError("Soft-RoCE needs an Ethernet preset, such as roce100 or roce10")
-    guest = image.build(RECIPE)
+    host.check()
     claim(out, _MARK, (*machine.LOGS, *(f"{name}.pcap" for name in CASES)))
+    guest = image.build(RECIPE)
     with Testbed(engine, params, waves=waves) as testbed:
         node = testbed.add_node(ip=_ADDRESSES["ipv4"][0])
         with machine.booted(guest, out) as linux:
@@ -130,11 +131,13 @@ def _set_up(linux: machine.Machine, node: Node) -> tuple[str, dict[str, Network]
 
 def _play(play: Callable[[Scene], str], stage: Callable[..., Scene], bridge: Bridge, capture: Path) -> str:
     with closing(bridge.wire.tap(capture)), closing(bridge.wire.tap()) as tap, ExitStack() as stack:
+        stack.callback(bridge.settle)  # Or the next case would see the last frames of this one.
         scene = stage(tap, stack)
-        before = scene.node.counters(*_REFUSALS)
+        before, faults_before = scene.node.counters(*_REFUSALS), len(scene.node.memory.faults)
         seen = play(scene)
         risen = [name for name, count in scene.node.counters(*_REFUSALS).items() if count != before[name]]
     expect(not risen, f"the node dropped frames as {' and '.join(risen)}")
+    expect(not (faults := scene.node.memory.faults[faults_before:]), f"in host memory, {faults[:1]}")
     with judges.model() as judge:
         checked = check(capture, judge)
     complaints = [*(f"frame {number} is {fault}" for number, fault in checked.faults), *checked.warnings]

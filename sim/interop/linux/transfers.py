@@ -1,14 +1,14 @@
-"""The cases that use the probe. Each serves for both roles, and returns what it saw or raises."""
+"""The cases on a sound wire. Each serves for both roles, and returns what it saw or raises."""
 
 from collections.abc import Callable
 from functools import partial
 
 from verbena.models.spec.codes import QpState, QpType, WcStatus, WrOpcode
-from verbena.models.spec.opcodes import AethKind, Nak, Operation
+from verbena.models.spec.opcodes import AethKind, Nak
 from verbena.sim.interop.checks import expect
 from verbena.sim.interop.linux import machine
 from verbena.sim.interop.linux.ends import REGION_BYTES, WORD_BYTES, Settings
-from verbena.sim.interop.linux.pair import Message, Pair
+from verbena.sim.interop.linux.pair import Pair
 from verbena.sim.interop.linux.scene import Scene
 from verbena.sim.net import discovery
 from verbena.sim.verbs.addresses import gid_number, mac_number
@@ -16,20 +16,15 @@ from verbena.sim.verbs.addresses import gid_number, mac_number
 _MTU, _LARGEST_MTU = 1024, 4096
 _LONG_BYTES = 100_000
 _WORD = 0xF1E2_D3C4_B5A6_9788
-_SEQUENCE_NAK, _ACCESS_NAK = (AethKind.NAK << 5 | code for code in (Nak.PSN_SEQUENCE, Nak.REMOTE_ACCESS))
+_ACCESS_NAK = AethKind.NAK << 5 | Nak.REMOTE_ACCESS
 _SEND, _WRITE, _READ = WrOpcode.SEND, WrOpcode.RDMA_WRITE, WrOpcode.RDMA_READ
 _SWAP, _ADD = WrOpcode.ATOMIC_CMP_AND_SWP, WrOpcode.ATOMIC_FETCH_AND_ADD
-
-
-def _connected(scene: Scene, settings: Settings | None = None) -> Pair:
-    (pair := Pair(scene)).connect(settings or Settings())
-    return pair
 
 
 def _neighbour(scene: Scene) -> str:
     scene.node.netdev.forget()
     scene.machine.terminals[0].run("ip neigh flush dev eth0")
-    pair = _connected(scene)
+    pair = Pair(scene, Settings())
     macs = [mac_number(mac) for mac in (scene.node.mac, machine.MAC)]
     asker, owner = macs if scene.leads else reversed(macs)
     sought = gid_number(pair.responder.address)
@@ -50,13 +45,13 @@ def _sizes(opcode: WrOpcode, scene: Scene) -> str:
 
 
 def _immediate(scene: Scene) -> str:
-    pair, opcodes = _connected(scene), (WrOpcode.SEND_WITH_IMM, WrOpcode.RDMA_WRITE_WITH_IMM)
+    pair, opcodes = Pair(scene, Settings()), (WrOpcode.SEND_WITH_IMM, WrOpcode.RDMA_WRITE_WITH_IMM)
     pair.exchange(*(pair.plan(opcode, size) for opcode in opcodes for size in (0, 3, _MTU, _MTU + 1)))
     return "SENDs and WRITEs of 0, 3, MTU and MTU+1 bytes"
 
 
 def _atomic(scene: Scene) -> str:
-    pair, other = _connected(scene), 0x0123_4567_89AB_CDEF
+    pair, other = Pair(scene, Settings()), 0x0123_4567_89AB_CDEF
     pair.exchange(
         pair.plan_atomic(_SWAP, _WORD, other, _WORD, other),
         *(pair.plan_atomic(_SWAP, _WORD, _WORD, _WORD ^ 1 << bit, other) for bit in (0, 63)),
@@ -66,7 +61,7 @@ def _atomic(scene: Scene) -> str:
 
 
 def _uc(scene: Scene) -> str:
-    pair = _connected(scene, Settings(QpType.UC))
+    pair = Pair(scene, Settings(QpType.UC))
     opcodes = (_WRITE, WrOpcode.RDMA_WRITE_WITH_IMM, WrOpcode.SEND_WITH_IMM, _SEND)
     messages = [pair.plan(opcode, size) for opcode in opcodes for size in (0, 3, _MTU + 1)]
     pair.exchange(*messages, pair.plan(_SEND, _LONG_BYTES))
@@ -75,13 +70,13 @@ def _uc(scene: Scene) -> str:
 
 
 def _ud(scene: Scene) -> str:
-    pair, sizes = _connected(scene, Settings(QpType.UD, _LARGEST_MTU)), (0, 1, 3, _LARGEST_MTU)
+    pair, sizes = Pair(scene, Settings(QpType.UD, _LARGEST_MTU)), (0, 1, 3, _LARGEST_MTU)
     pair.exchange(*(pair.plan(opcode, size) for opcode in (_SEND, WrOpcode.SEND_WITH_IMM) for size in sizes))
     return "0, 1, 3 and MTU bytes, with and without immediate data; the source QP and the addresses"
 
 
 def _invalidate(scene: Scene) -> str:
-    pair = _connected(scene)
+    pair = Pair(scene, Settings())
     key = pair.responder.invalidatable_key()
     pair.exchange(pair.plan(_WRITE, 3, rkey=key), pair.plan(WrOpcode.SEND_WITH_INV, _MTU + 1, rkey=key))
     pair.post(pair.plan_failure(WcStatus.REM_ACCESS_ERR, _WRITE, 3, 0, key))
@@ -90,7 +85,7 @@ def _invalidate(scene: Scene) -> str:
 
 
 def _rnr(scene: Scene) -> str:
-    pair = _connected(scene)
+    pair = Pair(scene, Settings())
 
     def refusals() -> list[int]:
         return [psn for syndrome, psn in pair.naks if syndrome >> 5 == AethKind.RNR]
@@ -131,53 +126,6 @@ def _access_error(scene: Scene) -> str:
     )
 
 
-def _lose(scene: Scene, pair: Pair, number: int, *messages: Message, request: bool) -> None:
-    """Carries the messages though the first request, or response, with the PSN of packet `number` is lost."""
-    psn = pair.psn(number)
-    rule = scene.bridge.wire.drop(lambda packet: (scene.is_request(packet), packet.bth.psn) == (request, psn))
-    scene.stack.callback(rule.remove)
-    pair.post(*messages)
-    pair.settle()
-    expect(rule.hits == 1, f"no packet with the PSN {psn:#x} came to be dropped")
-    copies = sum(packet.bth.psn == psn for packet in (pair.requests if request else pair.responses))
-    expect(copies > 1, f"the lost packet with the PSN {psn:#x} was not sent again")
-
-
-def _lost_request(scene: Scene) -> str:
-    pair = _connected(scene, Settings(lossy=True))
-    _lose(scene, pair, 2, pair.plan(_SEND, 5 * _MTU), request=True)
-    expect(pair.naks == [(_SEQUENCE_NAK, pair.psn(2))], f"the NAKs are {pair.naks}")
-    _lose(scene, pair, 6, pair.plan(_WRITE, _MTU + 1), request=True)
-    _lose(scene, pair, 7, pair.plan(_READ, 3), request=True)
-    return "a SEND's middle was sent again after a NAK, and a WRITE's end and a READ after timeouts"
-
-
-def _lost_response(scene: Scene) -> str:
-    pair = _connected(scene, Settings(lossy=True))
-    _lose(scene, pair, 2, pair.plan(_READ, 5 * _MTU), request=False)
-    first, again, *_ = pair.requests
-    rest = (pair.psn(2), first.reth.va + 2 * _MTU, 3 * _MTU)
-    expect(
-        (again.bth.psn, again.reth.va, again.reth.dma_len) == rest, f"the READ was resumed with {again.reth}"
-    )
-    resumed = Operation([each.bth.opcode for each in pair.responses if each.bth.psn == pair.psn(2)][1])
-    # Linux departs from the standard here, and the node has to bear with it.
-    allowed = (Operation.READ_RESPONSE_FIRST, *[Operation.READ_RESPONSE_MIDDLE] * scene.leads)
-    expect(resumed in allowed, f"{pair.responder.name} resumed the READ with {resumed.name}")
-    _lose(scene, pair, 6, pair.plan(_READ, _MTU + 1), request=False)
-    _lose(scene, pair, 7, pair.plan_atomic(_ADD, _WORD, _WORD + 1, 1), request=False)
-    return f"two READs were resumed, one with {resumed.name}; an add was answered twice and done once"
-
-
-def _lost_ack(scene: Scene) -> str:
-    pair = _connected(scene, Settings(lossy=True))
-    send = pair.plan(_SEND, 3)
-    pair.post_receives(send)
-    pair.responder.post_recv(0, 0, WORD_BYTES)  # The duplicate must not take it.
-    _lose(scene, pair, 0, send._replace(receive=None), request=False)
-    return "a SEND was repeated after a timeout, acknowledged again, and delivered once"
-
-
 CASES: dict[str, Callable[[Scene], str]] = {
     "neighbour": _neighbour,
     "send": partial(_sizes, _SEND),
@@ -190,7 +138,4 @@ CASES: dict[str, Callable[[Scene], str]] = {
     "invalidate": _invalidate,
     "rnr": _rnr,
     "access-error": _access_error,
-    "lost-request": _lost_request,
-    "lost-response": _lost_response,
-    "lost-ack": _lost_ack,
 }
