@@ -51,7 +51,7 @@ def build() -> Path:
         raise ToolError(f"the C compiler {COMPILER} was not found; {remedy(*NEEDS)}")
     if not (header := find(HEADER)):
         raise ToolError(f"{HEADER} was not found; {remedy(HEADER)}")
-    files = {name: (_FOLDER / name).read_text() for name in ("preload.c", "channel.h")}
+    files = {name: (_FOLDER / name).read_text() for name in ("preload.c", "channel.h", "objects.h")}
     files |= {"abi.h": abi.header(), "refusals.c": _refusals(header)}
     arguments = (*_FLAGS, *_WARNINGS, "-o", _PRODUCT, "preload.c", "refusals.c")
 

@@ -68,7 +68,8 @@ class ModelPace(Pace):
 class RtlPace(Pace):
     """The RTL is watched from outside. While it has only timers to wait for, a tick lasts one cycle."""
 
-    longest_timeout = 14
+    longest_timeout = 12
+    """17 ms is far beyond any queue's delay, and when hurried still outlasts the usual 67 ms of real time."""
 
     def __init__(self, testbed: Testbed) -> None:
         super().__init__(testbed)

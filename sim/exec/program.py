@@ -25,6 +25,13 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound=Resource)
 
 
+def _taken(descriptors: list[int]) -> socket.socket:
+    """Removes the first from the list, if it is a socket."""
+    taken = socket.socket(fileno=descriptors[0])
+    del descriptors[0]
+    return taken
+
+
 class Channel(Resource):
     """A queue of events. The program's end of a pair of sockets holds one byte for as long as it has any.
 
@@ -32,11 +39,10 @@ class Channel(Resource):
     """
 
     def __init__(self, descriptors: list[int]) -> None:
-        if len(descriptors) != 2:
-            raise VerbsError("the simulator can take no more descriptors", EMFILE)
-        self._reader, self._writer = (
-            socket.fromfd(each, socket.AF_UNIX, socket.SOCK_STREAM) for each in descriptors
-        )
+        try:
+            self._reader, self._writer = _taken(descriptors), _taken(descriptors)
+        except (OSError, IndexError):
+            raise VerbsError("the simulator could not take the pair of sockets", EMFILE) from None
         self._events: deque[tuple[Entry, int]] = deque()
         self.users: set[Cq] = set()
 
@@ -116,7 +122,7 @@ class Program:
         """Takes over the descriptors of the process's /proc/PID/mem and /proc/PID/maps."""
         self.host, self.node = host, host.node
         self.descriptors: list[int] = []
-        """Those that came with the call that is being served."""
+        """Those that came with the call that is being served. What is left here is then closed."""
         self.alarms: dict[verbs.Context, Channel] = {}
         """Each context's asynchronous events."""
         self._memory, self._maps = Foreign(memory, 0, 1 << 64), maps

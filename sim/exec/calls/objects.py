@@ -16,8 +16,7 @@ _HINTS = Ibv.ACCESS_HUGETLB | Ibv.ACCESS_OPTIONAL_RANGE
 
 
 def open_device(program: Program, new: int) -> None:
-    alarms = Channel(program.descriptors)
-    context = program.node.open_context()
+    alarms, context = Channel(program.descriptors), program.node.open_context()
     program.add(new, context, context)
     program.alarms[context] = alarms
 

@@ -142,12 +142,33 @@ static void alarms(void) {
     CHECK(event.event_type == IBV_EVENT_SRQ_LIMIT_REACHED && event.element.srq == srq);
     CHECK(!ibv_query_srq(srq, &attr) && attr.srq_limit == 0);
 
+    struct ibv_qp_attr drain = {.qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1};
+    OK(ibv_modify_qp(end.qp, &drain, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY));
+    CHECK(next_event(&end).event_type == IBV_EVENT_SQ_DRAINED);
+    OK(ibv_modify_qp(end.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTS}, IBV_QP_STATE));
+
     for (int each = 0; each < end.cq->cqe; each++) post(&end, rdma(IBV_WR_RDMA_WRITE, self, 0), part(&end, 0, 0));
     event = next_event(&end);
     CHECK(event.event_type == IBV_EVENT_CQ_ERR && event.element.cq == end.cq);
     event = next_event(&end);
     CHECK(event.event_type == IBV_EVENT_QP_FATAL && event.element.qp == end.qp);
     OK(ibv_destroy_qp(end.qp) || ibv_destroy_srq(srq));
+}
+
+static void multicast(void) {
+    struct end end = open_end(IBV_QPT_UD);
+    struct card group = card_of(&end);
+    join(end.qp, group);
+    CHECK(inet_pton(AF_INET6, "::ffff:239.1.2.3", &group.path.grh.dgid) == 1);
+    OK(ibv_attach_mcast(end.qp, &group.path.grh.dgid, 0));
+    expect(&end, part(&end, 0, GRH + 10));
+    fill(end.bytes + 100, 10, 4);
+    struct ibv_ah *ah = ibv_create_ah(end.pd, &group.path);
+    post(&end, (struct ibv_send_wr){.opcode = IBV_WR_SEND, .wr.ud = {ah, 0xFFFFFF, QKEY}}, part(&end, 100, 10));
+    CHECK(next_success(&end).opcode + next_success(&end).opcode == IBV_WC_SEND + IBV_WC_RECV);
+    CHECK(holds(end.bytes + GRH, 10, 4));
+    OK(ibv_destroy_ah(ah) || ibv_detach_mcast(end.qp, &group.path.grh.dgid, 0));
+    CHECK(ibv_detach_mcast(end.qp, &group.path.grh.dgid, 0) == EINVAL);
 }
 
 static double now(void) {
@@ -247,6 +268,6 @@ int main(int count, char **arguments) {
     static const struct scene scenes[] = {
         SCENE(unsupported), SCENE(misuse),  SCENE(queries), SCENE(memory), SCENE(notifications), SCENE(alarms),
         SCENE(unanswered),  SCENE(bereft),  SCENE(threads), SCENE(forks),  SCENE(greed),         SCENE(orphan),
-        {0}};
+        SCENE(multicast),   {0}};
     return play(scenes, arguments[1]);
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from verbena.testbench.sim.exec.terminals import Terminals, until
+from verbena.testbench.sim.exec.terminals import Terminals, built, until
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -16,6 +16,12 @@ def runtime_folder():
         patch.setenv("XDG_RUNTIME_DIR", folder)
         yield Path(folder)
         until(lambda: not list(Path(folder).glob("*/*.socket")))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compiled_library():
+    """So that no test sees the compiler's progress among its output."""
+    built()
 
 
 @pytest.fixture(scope="module")

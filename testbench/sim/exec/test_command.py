@@ -5,7 +5,7 @@ import shutil
 import signal
 import socket
 import sys
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from subprocess import PIPE
@@ -62,17 +62,23 @@ def test_a_killed_command_leaves_no_process(terminals):
 
 
 @pytest.mark.parametrize("preset", ["roce10", "ib10"])
-def test_four_that_start_at_once_share_a_switch_despite_a_stale_socket(terminals, pair, preset):
+def test_four_that_start_at_once_share_a_switch_despite_a_stale_socket(terminals, pair, preset, monkeypatch):
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as stale:
         stale.bind(str(rendezvous.socket_path("default")))
-    together = threading.Barrier(4)
+    start = rendezvous._start
+
+    def start_late(*arguments):
+        time.sleep(0.2)  # The others have time to find that nobody is listening.
+        return start(*arguments)
+
+    monkeypatch.setattr(rendezvous, "_start", start_late)
 
     def join(_):
-        together.wait()
         return terminals.host(engine="model", preset=preset, hosts=4)
 
     with ThreadPoolExecutor(4) as pool:
         hosts = list(pool.map(join, range(4)))
+    assert t.simulator_pid("default")
     succeed(*terminals.pair(hosts[::2], pair, "connected"), *terminals.pair(hosts[1::2], pair, "datagrams"))
     assert sorted(terminals.give_back(host)["host"] for host in hosts) == [1, 2, 3, 4]
     assert not rendezvous.socket_path("default").exists()
@@ -80,8 +86,6 @@ def test_four_that_start_at_once_share_a_switch_despite_a_stale_socket(terminals
 
 def test_a_joiner_is_told_why_it_cannot_have_a_host(terminals, shared, capsys, tmp_path):
     refused = partial(refusal, capsys, "--fabric", SHARED)
-    built()
-    capsys.readouterr()
     assert "has --preset roce10, not ib10" in refused("--preset", "ib10", "true")
     assert "has --engine model, not rtl" in refused("--engine", "rtl", "true")
     assert "has no --set, not qps=128" in refused("--set", "qps=128", "true")
@@ -110,8 +114,6 @@ def test_a_joiner_is_told_why_it_cannot_have_a_host(terminals, shared, capsys, t
 )
 def test_unusable_input_gets_one_line(line, cause, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    built()
-    capsys.readouterr()
     assert cause in refusal(capsys, *line.split())
 
 

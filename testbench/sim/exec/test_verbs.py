@@ -117,7 +117,7 @@ def test_the_device_is_described(terminals, hosts):
         assert fact in words
 
 
-@pytest.mark.parametrize("scene", ["unsupported", "misuse", "queries", "threads", "forks"])
+@pytest.mark.parametrize("scene", ["unsupported", "misuse", "queries", "multicast", "threads", "forks"])
 def test_the_library(terminals, hosts, alone, scene):
     succeed(terminals.program(hosts()[0], alone, scene))
 
@@ -219,6 +219,8 @@ def test_calls_with_random_arguments_are_all_answered(terminals, hosts, pair, tm
             return abi.REPLY.unpack(connection.recv(abi.REPLY.size))[0]
 
         assert call(abi.Verb.ATTACH, ticket, descriptors=(one, two)) == 0
+        assert call(abi.Verb.OPEN_DEVICE, place, descriptors=(one, two)) < 0
+        assert call(abi.Verb.OPEN_DEVICE, place, descriptors=(spare,)) < 0
         verbs = (choose.randrange(len(abi.Verb) + 2) for _ in range(4000))
         worked = {verb for verb in verbs if call(verb, *choose.choices(words, k=7)) >= 0}
         assert {abi.Verb.ALLOC_PD, abi.Verb.DESTROY, abi.Verb.CLOSE_DEVICE} <= worked
