@@ -23,7 +23,9 @@ FRAME_BITS = 64 - SMALL_PAGE
 
 
 class PageCache(wiring.Component):
-    """Translates a piece every other cycle, in order, with up to `in_flight` or `most_misses` outstanding.
+    """Translates a piece every other cycle, in order, with up to `in_flight` misses outstanding.
+
+    If it is `limited`, a `most_misses` other than 0 lowers that.
 
     Lines are allocated in a ring, at the moment of the miss, and a hashed directory points at them. Pieces
     then queue in order, so one that hits a line still on its way finds it there when its turn comes. Only the
@@ -31,16 +33,16 @@ class PageCache(wiring.Component):
     therefore just setting their number to 0, and no memory here needs clearing.
     """
 
-    def __init__(self, params: Parameters, tag: Mapping[str, Any]) -> None:
-        self._params, self._tag = params, tag
+    def __init__(self, params: Parameters, tag: Mapping[str, Any], *, limited: bool = False) -> None:
+        self._params, self._tag, self._limited = params, tag, limited
         super().__init__(
             {
                 "i": In(flow(UNTRANSLATED, tag)),
                 "o": Out(flow(PIECE, tag)),
                 "dma": Out(read_port(params.width)),
                 "miss": Out(1),
-                "most_misses": In(8),
             }
+            | ({"most_misses": In(8)} if limited else {})
         )
 
     def elaborate(self, platform: Any) -> Module:
@@ -77,9 +79,10 @@ class PageCache(wiring.Component):
         piece = found.p
         miss = Signal()
         outbox(m, burst)
-        missing = tally(m, "missing", self._params.in_flight + 1, self.miss, beats.valid & beats.p.last)
         enough = Signal()
-        m.d.sync += enough.eq(self.most_misses.any() & (missing >= self.most_misses))
+        if self._limited:
+            missing = tally(m, "missing", self._params.in_flight + 1, self.miss, beats.valid & beats.p.last)
+            m.d.sync += enough.eq(self.most_misses.any() & (missing >= self.most_misses))
         m.d.comb += [
             miss.eq(piece.length.any() & ~(alive & (labelled.data == piece.line))),
             found.ready.eq(o.ready & ~burst.valid & ~enough),

@@ -12,10 +12,12 @@ from verbena.hdl.host.regions import RegionCheck
 from verbena.models.spec.presets import Parameters
 
 
-def translator(m: Module, params: Parameters, tag: Mapping[str, Any]) -> tuple[RegionCheck, PageCache]:
+def translator(
+    m: Module, params: Parameters, tag: Mapping[str, Any], *, limited: bool = False
+) -> tuple[RegionCheck, PageCache]:
     """Adds the two stages to `m`. Accesses go into the first, and pieces come from the second."""
     m.submodules.check = check = RegionCheck(params, tag)
-    m.submodules.pages = pages = PageCache(params, tag)
+    m.submodules.pages = pages = PageCache(params, tag, limited=limited)
     wiring.connect(m, check.o, pages.i)
     return check, pages
 

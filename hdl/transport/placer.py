@@ -123,7 +123,7 @@ class Placer(wiring.Component):
         m.d.comb += [*copy(conclusions.i.p, jobs.p), *copy(scatter.i.p, jobs.p)]
         connect(m, scatter.dma, flipped(self.list_dma))
 
-        check, pages = translator(m, params, tag)
+        check, pages = translator(m, params, tag, limited=True)
         m.d.comb += pages.most_misses.eq(self.most_misses)
         revoker = Revoker(m, params, check, self.revoke, self.drained)
         connect(m, check.region, flipped(self.region))

@@ -15,12 +15,14 @@ from verbena.sim.toolchain.verilog import Design
 
 _VERILATE = (
     *("--cc", "--exe", "--prefix", "Vtop", "--Mdir", "obj", "--timescale", "1ns/1ps", "--no-timing"),
-    *("-Wno-fatal", "-Wno-lint", "-Wno-style", "--quiet-stats"),
+    *("-Wno-fatal", "-Wno-lint", "-Wno-style", "--quiet-stats", "--no-std-package", "--no-decoration"),
     # Amaranth gives every signal an initial value, so there is no X to model.
     *("--x-assign", "fast", "--x-initial", "fast"),
     # The compiler's time grows faster than a function's size.
     *("--output-split", "40000", "--output-split-cfuncs", "2000"),
 )
+_UNIT_BYTES = 1 << 20
+"""Less C++ than this is not worth reading the headers again for."""
 # Every build compiles Verilator's runtime with the same flags, so that ccache compiles it once.
 _COMPILE = ("-fPIC", "-fno-semantic-interposition")
 # A library brings its own C++ runtime: Python may have loaded an older one already.
@@ -70,7 +72,7 @@ def build(
         for name, text in files.items():
             (folder / name).write_text(text)
         _step(tool, [str(tool.path), *arguments, *_link_with(libraries, folder)], folder)
-        _step(tool, _make_command(tool, optimize), folder)
+        _step(tool, _make_command(tool, optimize, folder / "obj"), folder)
         shutil.rmtree(folder / "obj")
         progress(f"compiled {design.name} in {time.monotonic() - started:.0f} s")
 
@@ -111,12 +113,27 @@ def _link_with(libraries: Sequence[Path], folder: Path) -> Iterator[str]:
         yield from ("-LDFLAGS", f"-L{alias} -l:{library.name} -Wl,-rpath,{alias}")
 
 
-def _make_command(tool: Tool, optimize: str) -> list[str]:
+def _make_command(tool: Tool, optimize: str, folder: Path) -> list[str]:
+    """The model is compiled as a few units, which costs less than precompiling its header for many."""
     ccache = "ccache" if shutil.which("ccache", path=tool.env.get("PATH")) else ""
+    jobs, files = len(os.sched_getaffinity(0)), sorted(folder.glob("Vtop*.cpp"))
+    fast, slow = ([file for file in files if file.stem.endswith("Slow") is kind] for kind in (False, True))
     return [
-        *("make", "-C", "obj", "-f", "Vtop.mk", f"-j{len(os.sched_getaffinity(0))}"),
+        *("make", "-C", "obj", "-f", "Vtop.mk", f"-j{jobs}", "VM_PARALLEL_BUILDS=1"),
+        *(f"VM_FAST={_units('fast', fast, jobs)}", f"VM_SLOW={_units('slow', slow, max(jobs // 4, 1))}"),
+        *("VK_PCH_I_FAST=", "VK_PCH_I_SLOW=", "-o", "Vtop__pch.h.fast.gch", "-o", "Vtop__pch.h.slow.gch"),
         *(f"OBJCACHE={ccache}", f"OPT_FAST={optimize}", "OPT_SLOW=-O0", "OPT_GLOBAL=-O1"),
     ]
+
+
+def _units(name: str, files: list[Path], most: int) -> str:
+    """Writes files that include `files` between them, and names those."""
+    count = min(most, 1 + sum(file.stat().st_size for file in files) // _UNIT_BYTES)
+    files = sorted(files, key=lambda file: -file.stat().st_size)
+    for index in range(count):
+        text = "".join(f'#include "{file.name}"\n' for file in files[index::count])
+        files[0].with_name(f"{name}{index}.cpp").write_text(text)
+    return " ".join(f"{name}{index}" for index in range(count))
 
 
 def _step(tool: Tool, command: list[str], folder: Path) -> None:

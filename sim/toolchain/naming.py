@@ -29,7 +29,7 @@ def elaborate(component: Any, name: str) -> Any:
         for label, child in children.items():
             for signal, port in _signals_of(child):
                 wanted.setdefault(signal, f"{label}__{port}")
-        taken = set(children)
+        taken = {*children, info.name[-1]}  # A wire named as its own instance would hide it.
         for signal in sorted(info.signal_names, key=lambda signal: signal not in wanted):
             info.signal_names[signal] = _unique(wanted.get(signal, signal.name), taken)
     return design

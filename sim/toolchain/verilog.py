@@ -43,9 +43,9 @@ def to_verilog(component: Any, name: str) -> str:
         text, _ = verilog.convert_fragment(design, emit_src=False, strip_internal_attrs=True)
     finally:
         gc.enable()
-    text = with_plain_names(_NOISE.sub("", text))
+    text = with_plain_names(_ZEROED_MEMORY.sub(_zeroing_loop, _NOISE.sub("", text)))
     text = _with_ports_in_order(text, name, [port for port, *_ in design.ports])
-    return _ZEROED_MEMORY.sub(_zeroing_loop, _NEVER_WOKEN.sub("  initial", text))
+    return _NEVER_WOKEN.sub("  initial", text)
 
 
 def _with_ports_in_order(text: str, module: str, order: list[str]) -> str:

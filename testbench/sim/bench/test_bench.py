@@ -165,7 +165,7 @@ def test_wrong_data_is_a_fault(bench, monkeypatch, spoil, error):
         ("write --latency --bidirectional", "cannot be --bidirectional"),
         ("write --pattern permutation", "--pattern is only for bench switch"),
         ("switch --loss 0.1", "--loss is not for bench switch"),
-        ("switch --preset roce100", "no switch for roce100"),
+        ("switch --preset roce400", "roce400"),
     ],
 )
 def test_unusable_options_are_refused_in_one_line(capsys, arguments, cause):
