@@ -200,6 +200,7 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "write_rkey": 32,
             "write_left": 32,
             "nak_given": 1,
+            "returned": 1,  # the last request accepted was a READ or an atomic
             "read_tail": READ_BITS,
             "new_reads": 7,  # since the last duplicate READ, saturating
             "reads_end_psn": PSN_BITS,

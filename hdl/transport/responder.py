@@ -223,7 +223,8 @@ class Responder(wiring.Component):
         with m.If(facts.distance[-1]):
             m.d.comb += self.count.duplicate_request.eq(1)
             with m.If(~facts.returns & ~opcodes.is_a(self._visit.event.opcode, Family.ATOMIC)):
-                self._only_answer(m, psn=qp.expected_psn - 1)
+                # Linux takes an ACK with the PSN of a READ or an atomic for its response, data or no data.
+                self._only_answer(m, psn=Mux(qp.returned, self._visit.event.psn, qp.expected_psn - 1))
             with m.Elif(
                 facts.bad_reth | facts.forbidden | ~(facts.distance + facts.last_packet)[PSN_BITS - 1]
             ):
@@ -265,6 +266,7 @@ class Responder(wiring.Component):
         m.d.sync += [
             qp.expected_psn.eq(packet.psn + facts.last_packet + 1),
             qp.nak_given.eq(0),
+            qp.returned.eq(facts.returns),
             qp.msn.eq(qp.msn + facts.last),
             qp.rq_index.eq(qp.rq_index + facts.ends_receive),
             qp.borrowed.eq((qp.borrowed | facts.borrows) & ~facts.ends_receive),

@@ -30,6 +30,8 @@ class ReliableResponder(Responder):
     def __init__(self, qp: Context, queue: ReceiveQueue, answers: Answers) -> None:
         super().__init__(qp, queue, answers)
         self._nak_given = False
+        self._last_fetched = False
+        """The newest request accepted was a READ or an atomic, whose PSN no plain ACK may have."""
         self._new_replies: list[Reply] = []
         """Since the last duplicate one."""
         self._replies_end: int | None = None
@@ -68,7 +70,8 @@ class ReliableResponder(Responder):
         self.qp.count("duplicate_request")
         packet = outcome.packet
         if not fetches(packet):
-            outcome.answer = Acknowledge(self.expected - 1, self.msn, self._credits(view), duplicate=True)
+            psn = outcome.psn if self._last_fetched else self.expected - 1
+            outcome.answer = Acknowledge(psn, self.msn, self._credits(view), duplicate=True)
             return
         message = Message.started_by(packet)
         reply = self._reply(outcome, message, view)
@@ -110,6 +113,7 @@ class ReliableResponder(Responder):
     def _answer(self, outcome: Outcome, message: Message, view: View) -> None:
         bth = outcome.packet.bth
         self.msn = (self.msn + OPCODES[bth.opcode].last) % MODULUS
+        self._last_fetched = message.family in FETCHING
         if message.family in FETCHING:
             reply = outcome.answer = self._reply(outcome, message, view)
             if message.family is Family.ATOMIC:

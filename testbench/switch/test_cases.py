@@ -13,18 +13,25 @@ from verbena.testbench.switch.case import PRESETS, all_cases, rigged
 pytest.register_assert_rewrite(*PRESETS)
 
 SEED = int(os.environ.get("SEED") or 1)
-RUNS = [
-    pytest.param(case, preset, id=f"{case.name}-{preset}") for case in all_cases() for preset in case.presets
-]
 
 
-@pytest.mark.parametrize(("case", "preset"), RUNS)
+def runs(thorough=None):
+    return [
+        pytest.param(
+            case, preset, id=f"{case.name}-{preset}", marks=[pytest.mark.thorough] * (preset == thorough)
+        )
+        for case in all_cases()
+        for preset in case.presets
+    ]
+
+
+@pytest.mark.parametrize(("case", "preset"), runs())
 def test_model(case, preset):
     with rigged("model", preset, seed=SEED) as rig:
         case.function(rig)
 
 
-@pytest.mark.parametrize(("case", "preset"), RUNS)
+@pytest.mark.parametrize(("case", "preset"), runs(thorough="roce100"))
 def test_rtl(case, preset, request):
     options = {"seed": SEED, "random_start": True}
     if os.environ.get("WAVES", "") not in ("", "0"):

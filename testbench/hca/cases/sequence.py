@@ -81,6 +81,27 @@ def a_duplicate_write_or_send_is_acknowledged_and_not_executed(rig):
 
 
 @case(cocotb=NARROW)
+def the_ack_of_a_duplicate_never_has_the_psn_of_a_read_or_an_atomic(rig):
+    """Linux would complete that request, with no data."""
+    end, peer = rig.raw(path_mtu=MTU)
+    peer.write(0)
+    peer.hears("ACK 0")
+    peer.read(1, 2 * MTU)
+    peer.hears(*train("READ_RESPONSE", 1, 2))
+    peer.write(0)
+    assert peer.hears("ACK 0")[0].aeth.msn == 2
+    peer.write(3)
+    peer.hears("ACK 3")
+    peer.write(0)
+    peer.hears("ACK 3")
+    peer.fetch_add(4, 0, end.word(0))
+    peer.hears("ATOMIC_ACKNOWLEDGE 4")
+    peer.write(3)
+    peer.hears_only("ACK 3")
+    end.untouched()
+
+
+@case(cocotb=NARROW)
 def a_replay_leaves_the_opcode_sequence_alone(rig):
     """READ 20-22, WRITE First 23, duplicates of 20 and 23, then WRITE Middle 24."""
     end, peer = rig.raw(psn=20, path_mtu=MTU)

@@ -152,8 +152,15 @@ def test_the_header_reads_and_writes_each_field_and_nothing_beside_it(compiled, 
         assert int.from_bytes(buffer.raw, "little") == before & ~(mask << offset) | (value & mask) << offset
 
 
+QUICK_LINT = {("hca", "roce100"), ("switch", "ib10"), ("switch", "roce10")}
+
+
 @pytest.mark.parametrize(
-    ("design", "name"), [*product(["hca"], PRESETS), *product(["switch"], switch.SWITCH_PRESETS)]
+    ("design", "name"),
+    [
+        pytest.param(*each, marks=() if each in QUICK_LINT else pytest.mark.thorough)
+        for each in (*product(["hca"], PRESETS), *product(["switch"], switch.SWITCH_PRESETS))
+    ],
 )
 def test_the_verilog_passes_lint(design, name, tmp_path):
     top = f"verbena_{design}"
