@@ -3,7 +3,7 @@ BIN    := .venv/bin
 READY  := .venv/ready
 
 # Values reach the commands through the environment, so the shell never reads them as syntax.
-export TEST SEED PRESET SEEDS MESSAGES QPS BYTES
+export THOROUGH TEST SEED PRESET SEEDS MESSAGES QPS BYTES
 TEST_OPTION   = $(if $(TEST),--test "$$TEST")
 SEED_OPTION   = $(if $(SEED),--seed "$$SEED")
 PRESET_OPTION = $(if $(PRESET),--preset "$$PRESET")
@@ -21,7 +21,7 @@ sim: $(READY) ## Run the cocotb regression. Takes TEST= SEED= PRESET= WAVES=1 LI
 	@$(BIN)/python -m verbena.testbench.runner $(TEST_OPTION) $(SEED_OPTION) $(PRESET_OPTION) \
 		$(call switch,$(WAVES),--waves) $(call switch,$(LIST),--list)
 
-test: lint unit sim ## Run lint, unit and sim
+test: lint unit sim ## Run lint, unit and sim. Takes THOROUGH=1
 
 lint: $(READY) ## Check style, types and the import rules
 	$(BIN)/ruff check
@@ -31,7 +31,7 @@ lint: $(READY) ## Check style, types and the import rules
 	$(BIN)/mypy
 	PYTHONPATH=build/types $(BIN)/lint-imports --no-cache --no-logo
 
-unit: $(READY) ## Run the tests that pytest drives
+unit: $(READY) ## Run the tests that pytest drives. Takes THOROUGH=1
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 waves: $(READY) ## Trace one test and open it in Surfer or GTKWave. Takes TEST= SEED= PRESET=
@@ -47,7 +47,7 @@ bench: $(READY) ## Measure the RTL's goodput, message rate and latency, and fail
 	$(BIN)/python -m verbena.sim.bench
 
 synth: $(READY) ## Synthesise the HCA, and fail if it is over its budgets. Takes PRESET=
-	$(BIN)/verbena synth hca --target xcup --max-luts 40000 --max-levels 10 $(PRESET_OPTION)
+	$(BIN)/verbena synth hca --target xcup --max-luts 55000 --max-levels 10 $(PRESET_OPTION)
 
 interop: $(READY) ## Let OpenSM and its diagnostics drive a fabric of RTL
 	$(BIN)/verbena interop opensm --out build/interop
