@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import re
+import signal
 import socket
 import stat
 import struct
@@ -109,10 +110,15 @@ def _start(path: Path, connection: socket.socket, message: Message) -> subproces
         listener.listen(socket.SOMAXCONN)
         connection.connect(str(path))
         send(connection, message)
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.simulator", str(path), str(listener.fileno())],
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            pass_fds=[listener.fileno()],
-        )
+        # It inherits the mask, so a Ctrl-C during its imports waits until it can end without a traceback.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", f"{__package__}.simulator", str(path), str(listener.fileno())],
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[listener.fileno()],
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
