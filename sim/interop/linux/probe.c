@@ -64,8 +64,10 @@ static void open_device(const uint64_t *a) {
 
 // type, Q_Key -> QP number. It replaces any earlier QP.
 static void create(const uint64_t *a) {
-    struct ibv_qp_cap cap = {.max_send_wr = DEPTH, .max_recv_wr = DEPTH, .max_send_sge = 1, .max_recv_sge = 1};
-    struct ibv_qp_init_attr init = {.send_cq = cq, .recv_cq = cq, .cap = cap, .qp_type = a[0], .sq_sig_all = 1};
+    struct ibv_qp_init_attr init = {
+        .qp_type = a[0], .send_cq = cq, .recv_cq = cq, .sq_sig_all = 1,
+        .cap = {.max_send_wr = DEPTH, .max_recv_wr = DEPTH, .max_send_sge = 1, .max_recv_sge = 1},
+    };
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = PORT, .qp_access_flags = REMOTE};
     int own = a[0] == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
     attr.qkey = qkey = a[1];
@@ -78,7 +80,8 @@ static void create(const uint64_t *a) {
 
 // GID index, the halves of the peer's GID, its QP number, its first PSN, ours, MTU code, timeout, RNR retries
 static void connect_qp(const uint64_t *a) {
-    struct ibv_ah_attr path = {.is_global = 1, .port_num = PORT, .grh = {.sgid_index = a[0], .hop_limit = 64}};
+    struct ibv_ah_attr path = {.is_global = 1, .port_num = PORT, .grh.hop_limit = 64};
+    path.grh.sgid_index = a[0];
     path.grh.dgid.global.subnet_prefix = htobe64(a[1]);
     path.grh.dgid.global.interface_id = htobe64(a[2]);
     struct ibv_qp_attr attr = {
@@ -170,7 +173,9 @@ static void post_send(const uint64_t *a) {
     if (qp->qp_type == IBV_QPT_UD)
         wr.wr.ud = (typeof(wr.wr.ud)){.ah = ah, .remote_qpn = peer_qpn, .remote_qkey = qkey};
     else if (wr.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
-        wr.wr.atomic = (typeof(wr.wr.atomic)){.remote_addr = a[4], .rkey = a[5], .compare_add = a[7], .swap = a[8]};
+        wr.wr.atomic = (typeof(wr.wr.atomic)){
+            .remote_addr = a[4], .rkey = a[5], .compare_add = a[7], .swap = a[8],
+        };
     else
         wr.wr.rdma = (typeof(wr.wr.rdma)){.remote_addr = a[4], .rkey = a[5]};
     CALL(ibv_post_send(qp, &wr, &bad));
@@ -198,8 +203,8 @@ static void poll_cq(const uint64_t *a) {
         else if (!ibv_poll_cq(cq, 1, &wc))
             return;
         uint32_t word = wc.wc_flags & IBV_WC_WITH_IMM ? be32toh(wc.imm_data) : wc.invalidated_rkey;
-        printf("%" PRIx64 " %x %x %x %x %x %x ", wc.wr_id, wc.status, wc.opcode, wc.byte_len, wc.wc_flags, word,
-               wc.src_qp);
+        printf("%" PRIx64 " %x %x %x %x %x %x ", wc.wr_id, wc.status, wc.opcode, wc.byte_len, wc.wc_flags,
+               word, wc.src_qp);
     }
 }
 
@@ -221,9 +226,9 @@ static const struct {
     const char *name;
     void (*run)(const uint64_t *arguments);
 } commands[] = {
-    {"open", open_device}, {"create", create}, {"connect", connect_qp}, {"query", query},
-    {"fill", fill},        {"store", store},   {"adopt", adopt},        {"verify", verify},
-    {"recv", post_recv},   {"send", post_send}, {"poll", poll_cq},      {"window", bind_window},
+    {"open", open_device}, {"create", create},  {"connect", connect_qp}, {"query", query},
+    {"fill", fill},        {"store", store},    {"adopt", adopt},        {"verify", verify},
+    {"recv", post_recv},   {"send", post_send}, {"poll", poll_cq},       {"window", bind_window},
 };
 
 int main(void) {

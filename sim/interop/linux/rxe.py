@@ -135,7 +135,7 @@ def _play(play: Callable[[Scene], str], stage: Callable[..., Scene], bridge: Bri
         scene = stage(tap, stack)
         before, faults_before = scene.node.counters(*_REFUSALS), len(scene.node.memory.faults)
         seen = play(scene)
-        risen = [name for name, count in scene.node.counters(*_REFUSALS).items() if count != before[name]]
+    risen = [name for name, count in scene.node.counters(*_REFUSALS).items() if count != before[name]]
     expect(not risen, f"the node dropped frames as {' and '.join(risen)}")
     expect(not (faults := scene.node.memory.faults[faults_before:]), f"in host memory, {faults[:1]}")
     with judges.model() as judge:

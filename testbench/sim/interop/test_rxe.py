@@ -71,7 +71,6 @@ def never_answered(scene):
 def with_a_bad_frame(scene):
     seen = transfers.CASES["neighbour"](scene)
     scene.bridge.wire.send(scene.tap.packets[0].replace(icrc=0))
-    scene.bridge.wire.drain(1000)
     return seen
 
 
