@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,25 +44,35 @@ static int64_t exchange(int connection, const uint64_t *request, const int *pair
     return TEMP_FAILURE_RETRY(recv(connection, &result, sizeof result, 0)) == sizeof result ? result : -EIO;
 }
 
-// A thread that was cancelled in mid-call would leave its reply to the next caller.
-static int enter(void) {
+struct caller {
     int cancellation;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    sigset_t blocked;
+};
+
+// Like a system call, a call cannot be cut short. A cancelled thread would leave its reply to the next caller,
+// and a signal's handler that called a verb would wait for the lock for ever.
+static struct caller enter(void) {
+    struct caller caller;
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &caller.blocked);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &caller.cancellation);
     pthread_mutex_lock(&calling);
-    return cancellation;
+    return caller;
 }
 
-static int64_t leave(int cancellation, int64_t result) {
+static int64_t leave(const struct caller *caller, int64_t result) {
     pthread_mutex_unlock(&calling);
-    pthread_setcancelstate(cancellation, NULL);
+    pthread_setcancelstate(caller->cancellation, NULL);
+    pthread_sigmask(SIG_SETMASK, &caller->blocked, NULL);
     if (result >= 0) return result;
     errno = -result;
     return -1;
 }
 
 static int64_t call(const uint64_t *request, const int *pair) {
-    int cancellation = enter();
-    return leave(cancellation, exchange(simulator, request, pair));
+    struct caller caller = enter();
+    return leave(&caller, exchange(simulator, request, pair));
 }
 
 // The process hands over its own memory, so the simulator needs no right to trace it.
@@ -86,15 +97,15 @@ static int64_t introduce(int connection) {
 
 // Connects, unless this process has already.
 static int attach(void) {
-    int cancellation = enter();
-    if (simulator >= 0) return leave(cancellation, 0);
+    struct caller caller = enter();
+    if (simulator >= 0) return leave(&caller, 0);
     int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     int64_t result = connection < 0 ? -errno : introduce(connection);
     if (result < 0)
         close(connection);
     else
         simulator = connection;
-    return leave(cancellation, result);
+    return leave(&caller, result);
 }
 
 static bool simulator_is_gone_after(long nanoseconds) {

@@ -1,6 +1,7 @@
 // Scenes for one process, whose QPs reach each other by the HCA's loopback: `alone SCENE`.
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -225,6 +226,19 @@ static void threads(void) {
     copier(NULL);
 }
 
+static struct ibv_pd *spare;
+
+static void clean_up(int number) { _exit(ibv_dealloc_pd(spare) || number != SIGALRM); }
+
+// Many programs free their objects in a handler, or in what its exit() runs. This one is always in a verb.
+static void signals(void) {
+    struct end end = open_end(IBV_QPT_RC);
+    CHECK(spare = ibv_alloc_pd(end.context));
+    signal(SIGALRM, clean_up);
+    ualarm(20000, 0);
+    for (;;) OK(ibv_query_port(end.context, 1, &(struct ibv_port_attr){0}));
+}
+
 static void forks(void) {
     struct card self;
     struct end end = looped(&self);
@@ -268,6 +282,6 @@ int main(int count, char **arguments) {
     static const struct scene scenes[] = {
         SCENE(unsupported), SCENE(misuse),  SCENE(queries), SCENE(memory), SCENE(notifications), SCENE(alarms),
         SCENE(unanswered),  SCENE(bereft),  SCENE(threads), SCENE(forks),  SCENE(greed),         SCENE(orphan),
-        SCENE(multicast),   {0}};
+        SCENE(multicast),   SCENE(signals), {0}};
     return play(scenes, arguments[1]);
 }

@@ -117,7 +117,9 @@ def test_the_device_is_described(terminals, hosts):
         assert fact in words
 
 
-@pytest.mark.parametrize("scene", ["unsupported", "misuse", "queries", "multicast", "threads", "forks"])
+@pytest.mark.parametrize(
+    "scene", ["unsupported", "misuse", "queries", "multicast", "threads", "signals", "forks"]
+)
 def test_the_library(terminals, hosts, alone, scene):
     succeed(terminals.program(hosts()[0], alone, scene))
 
