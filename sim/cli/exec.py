@@ -46,8 +46,7 @@ def command(
     Each command is a host. The first starts the fabric, and later ones join it as it is. The simulated time
     is reported on standard error.
     """
-    if not shutil.which(arguments[0]):
-        raise InputError(f"{arguments[0]}: there is no such program")
+    _check_program(arguments[0])
     common.parameters(preset, settings)
     wishes = Wishes(
         preset=preset,
@@ -55,8 +54,8 @@ def command(
         engine=engine,
         hosts=hosts,
         seed=seed,
-        waves=_output(waves),
-        pcap=_output(pcap),
+        waves=_output(waves, ".fst"),
+        pcap=_output(pcap, ".pcap", ".pcapng"),
     )
     preload = library.build()
     lease = launcher.Lease(fabric, wishes)
@@ -74,12 +73,27 @@ def command(
     raise typer.Exit(status)
 
 
-def _output(path: Path | None) -> str | None:
+def _check_program(name: str) -> None:
+    if shutil.which(name):
+        return
+    if not Path(name).is_file():
+        raise InputError(f"{name}: there is no such program")
+    if "/" not in name:
+        raise InputError(f"{name} is not on the PATH; for the file here, give ./{name}")
+    raise InputError(f"{name} is not executable")
+
+
+def _output(path: Path | None, *suffixes: str) -> str | None:
     """The simulator has another working folder and other streams, and must not wait for a pipe's reader."""
     if path is None:
         return None
+    # With its FILE left out, an option takes the next word, which is `--` or the program.
+    if path == Path("--"):
+        raise InputError("an option before -- lacks its FILE")
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file")
+    if path.exists() and path.suffix not in suffixes:
+        raise InputError(f"{path} exists, and only a {' or '.join(suffixes)} file is replaced")
     if not path.absolute().parent.is_dir():
         raise InputError(f"{path}: there is no such folder")
     return str(path.resolve())
@@ -92,8 +106,9 @@ def _tell(report: Message, failed: bool) -> None:
     if not report["traffic_ns"]:
         progress(f"nothing moved in {report['simulated_ns'] / 1000:,.1f} us of simulated time ({where})")
         return
+    scope = " in the whole fabric" if report["hosts"] > 2 else ""
     progress(
-        f"{report['bytes']:,} bytes moved in {report['traffic_ns'] / 1000:,.1f} us of simulated time, "
+        f"{report['bytes']:,} bytes moved{scope} in {report['traffic_ns'] / 1000:,.1f} us of simulated time, "
         f"{report['goodput_gbps']:.3g} Gb/s ({where}); the program's own timers measured the simulator"
     )
     if report["hurried_ns"]:

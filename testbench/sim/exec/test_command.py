@@ -103,18 +103,25 @@ def test_a_joiner_is_told_why_it_cannot_have_a_host(terminals, shared, capsys, t
     [
         ("", "Missing argument"),
         ("-- no-such-program", "no-such-program: there is no such program"),
+        ("./notes", "./notes is not executable"),
+        ("notes", "for the file here, give ./notes"),
         ("--fabric ../x true", "a name has only"),
         (f"--fabric {'x' * 108} true", "too long for a socket"),
         ("--preset ib1 true", "no preset 'ib1'"),
         ("--hosts 1 true", "--hosts"),
         ("--pcap . true", "not a regular file"),
+        ("--pcap notes true", "notes exists, and only a .pcap or .pcapng file is replaced"),
+        ("--engine model --waves notes true", "only a .fst file"),
+        ("--pcap -- true", "lacks its FILE"),
         ("--pcap nowhere/x.pcap true", "no such folder"),
         ("--engine model --waves x.fst true", "only the engine rtl"),
     ],
 )
 def test_unusable_input_gets_one_line(line, cause, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (notes := tmp_path / "notes").write_text("mine")
     assert cause in refusal(capsys, *line.split())
+    assert (list(tmp_path.iterdir()), notes.read_text()) == ([notes], "mine")
 
 
 def test_a_missing_compiler_or_header_is_named(capsys, tmp_path, monkeypatch):

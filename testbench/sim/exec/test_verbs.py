@@ -63,7 +63,8 @@ def opcodes(capture):
 
 @needs_stock
 def test_pingpong_between_two_commands_on_the_rtl(terminals, tmp_path):
-    command = partial(terminals.command, "--pcap", capture := tmp_path / "wire.pcap")
+    (capture := tmp_path / "wire.pcap").write_text("an earlier run's")
+    command = partial(terminals.command, "--pcap", capture)
     told, err = serve_and_call(
         partial(command, "--"), partial(command, "--json", "--"), "ibv_rc_pingpong -g 0 -n 2 -c -e"
     )
