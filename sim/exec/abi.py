@@ -50,6 +50,7 @@ class QpMask(IntFlag):
 class Ibv(IntEnum):
     """Other constants, by their names less `IBV_`."""
 
+    ACCESS_MW_BIND = 1 << 4
     ACCESS_ZERO_BASED = 1 << 5
     ACCESS_HUGETLB = 1 << 7
     ACCESS_OPTIONAL_RANGE = (1 << 30) - (1 << 20)

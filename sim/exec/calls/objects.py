@@ -11,8 +11,8 @@ from verbena.sim.verbs import VerbsError
 from verbena.sim.verbs.objects import Resource
 from verbena.sim.verbs.types import checked
 
-_HINTS = Ibv.ACCESS_HUGETLB | Ibv.ACCESS_OPTIONAL_RANGE
-"""Access flags that a device is free to ignore."""
+IGNORED_ACCESS = Ibv.ACCESS_HUGETLB | Ibv.ACCESS_OPTIONAL_RANGE | Ibv.ACCESS_MW_BIND
+"""Hints, and a right that nothing here can use. Programs often give regions and QPs the same flags."""
 
 
 def open_device(program: Program, new: int) -> None:
@@ -42,9 +42,9 @@ def reg_mr(
 ) -> None:
     if access & Ibv.ACCESS_ZERO_BASED:
         iova = 0
-    access &= ~(_HINTS | Ibv.ACCESS_ZERO_BASED)
+    access &= ~(IGNORED_ACCESS | Ibv.ACCESS_ZERO_BASED)
     if access > sum(verbs.Access):
-        raise VerbsError("there are no memory windows, and there is no on-demand paging", EOPNOTSUPP)
+        raise VerbsError(f"access {access:#x} asks for more than the HCA has, such as paging", EOPNOTSUPP)
     buffer = program.buffer(address, length, writable=bool(access & verbs.Access.LOCAL_WRITE))
     mr = verbs.MR(program.get(pd, verbs.PD), buffer, access, addr=iova)
     program.add(new, mr, mr.pd.context, (key, abi.u32(mr.lkey)))

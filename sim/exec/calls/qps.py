@@ -10,6 +10,7 @@ from verbena.sim.exec import abi
 from verbena.sim.exec.abi import QpMask as M
 from verbena.sim.exec.calls.addresses import path
 from verbena.sim.exec.calls.device import check_port
+from verbena.sim.exec.calls.objects import IGNORED_ACCESS
 from verbena.sim.exec.program import Cq, Program, Qp, Srq
 from verbena.sim.verbs import QpState, QpType, VerbsError
 from verbena.sim.verbs.types import checked
@@ -119,6 +120,8 @@ def _for_the_driver(program: Program, fields: dict[str, Any]) -> dict[str, Any]:
     check_port(attrs.pop("port_num", abi.PORT))
     if not program.node.params.infiniband:
         checked("pkey_index", attrs.pop("pkey_index", 0), 0, 0)
+    if "qp_access_flags" in attrs:
+        attrs["qp_access_flags"] &= ~IGNORED_ACCESS
     if "ah_attr" in attrs:
         attrs["ah_attr"] = path(program, attrs["ah_attr"])
     if "path_mtu" in attrs:

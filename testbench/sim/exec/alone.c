@@ -93,6 +93,9 @@ static void memory(void) {
     REFUSED(ibv_reg_mr(end.pd, NULL, 1, 0), EFAULT);
     struct ibv_mr *mr = ibv_reg_mr_iova(end.pd, pages + 1, 2 * PAGE - 1, 0x5000, IBV_ACCESS_REMOTE_READ);
     CHECK(mr);
+    struct ibv_qp_attr lavish = {.qp_access_flags = EVERY_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_RELAXED_ORDERING};
+    CHECK(ibv_reg_mr(end.pd, pages, 1, lavish.qp_access_flags));
+    OK(ibv_modify_qp(end.qp, &lavish, IBV_QP_ACCESS_FLAGS));
     fill(pages + 1, PAGE - 1, 3);
     struct ibv_send_wr read = rdma(IBV_WR_RDMA_READ, (struct card){.address = 0x5000, .rkey = mr->rkey}, 0);
     post(&end, read, part(&end, 0, PAGE));
