@@ -24,6 +24,7 @@ from verbena.sim.subnet.manager.tasks import Future, spawn
 from verbena.sim.subnet.transport import Transport
 from verbena.sim.testbed import Testbed
 from verbena.sim.verbs import VerbsError
+from verbena.sim.verbs.addresses import eui64
 from verbena.sim.verbs.objects import require
 from verbena.sim.verbs.types import QP1
 
@@ -41,7 +42,7 @@ class Manager:
     def __init__(self, node: Node) -> None:
         self.node, self.testbed = node, cast(Testbed, node._clock)
         self.transport = _transport(node)
-        self.guid = node.guid if node.params.infiniband else _eui64(node._mac)
+        self.guid = node.guid if node.params.infiniband else eui64(node._mac)
         self.neighbours = Neighbours(node, self.testbed)
         self.listeners: list[Listener] = []
         self._by_id: dict[int, Connection] = {}
@@ -240,11 +241,6 @@ def _transport(node: Node) -> Transport:
         return firmware
     node.start_netdev()
     return Transport(cast(Testbed, node._clock), HcaLink(node))
-
-
-def _eui64(mac: int) -> int:
-    """The GUID of an Ethernet port, made from its MAC address as an IPv6 interface ID is."""
-    return (mac >> 24 << 40 | 0xFFFE << 24 | mac & 0xFFFFFF) ^ 2 << 56
 
 
 def _remove(table: dict[tuple[int, int], Connection], key: tuple[int, int], connection: Connection) -> None:

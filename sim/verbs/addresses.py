@@ -30,6 +30,11 @@ def mac_text(number: int) -> str:
     return number.to_bytes(6, "big").hex(":")
 
 
+def eui64(mac: int) -> int:
+    """The GUID of an Ethernet port, made from its MAC address as an IPv6 interface ID is."""
+    return (mac >> 24 << 40 | 0xFFFE << 24 | mac & 0xFFFFFF) ^ 2 << 56
+
+
 def gid_number(text: str) -> int:
     """An IPv6 address is its own GID. That of an IPv4 address is ::ffff:a.b.c.d."""
     try:

@@ -12,6 +12,7 @@ from verbena.sim.exec.abi import Ibv
 from verbena.sim.exec.program import Program
 from verbena.sim.node import Node
 from verbena.sim.subnet.port_info import nearest_rate
+from verbena.sim.verbs.addresses import eui64
 from verbena.sim.verbs.mr import MAX_REGION_PAGES
 from verbena.sim.verbs.types import checked
 
@@ -28,12 +29,7 @@ def check_port(number: int) -> None:
 
 def query_device(program: Program, result: int) -> None:
     node, params = program.node, program.node.params
-    # On Ethernet it is the MAC address as an EUI-64.
-    guid = (
-        node.guid
-        if params.infiniband
-        else (node._mac >> 24 ^ 0x020000) << 40 | 0xFFFE << 24 | node._mac & 0xFFFFFF
-    )
+    guid = node.guid if params.infiniband else eui64(node._mac)
     attr = abi.DeviceAttr(
         fw_ver=metadata.version("verbena").encode(),
         node_guid=guid,
