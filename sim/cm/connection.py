@@ -148,7 +148,7 @@ class Connection:
         return ConnectError(f"{self!r} was rejected: {name}{_HINTS.get(number, '')}", reason, message.data())
 
     def _unanswered(self, kind: Message) -> ConnectError:
-        extended = ", but for an MRA" if self._extended else ""
+        extended = ", but for an MRA, so the peer did not accept in time" if self._extended else ""
         tries = f"{self._retries + 1} {kind.name}s" if self._retries else f"its {kind.name}"
         return ConnectError(f"{self!r} had no answer to {tries}{extended}", Reason.TIMEOUT)
 

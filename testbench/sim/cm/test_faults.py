@@ -103,7 +103,7 @@ def test_mras_do_not_hold_a_client_for_ever_and_its_wait_outlasts_them():
     ends.wire.rewrite(edit(service_timeout=31), of("MRA"), skip=1)
     error = failure(ends.call(max_retries=2))
     assert error.reason is cm.Reason.TIMEOUT
-    assert "no answer to 3 REQs, but for an MRA" in str(error)
+    assert "no answer to 3 REQs, but for an MRA, so the peer did not accept in time" in str(error)
     assert 3 <= ends.tb.now_ns / (4096 << 24) < 3.001
     assert settled(ends) == "REQ MRA REQ MRA REQ MRA REJ"
     assert ends.listener.pending == 0
