@@ -263,8 +263,9 @@ static void greed(void) {
     int count = 1;
     while (ibv_create_qp(end.pd, &init)) count++;
     CHECK(errno == ENOMEM);
-    printf("%d\n", count);
-    if (!fork()) readable(0, -1);
+    if (fork()) return;
+    printf("%d\n", count);  // Until it has run, a child does hold its parent's connection.
+    readable(0, -1);
 }
 
 // The test kills the simulator once this has said that it is ready.

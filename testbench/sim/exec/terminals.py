@@ -51,7 +51,9 @@ def state(pid):
 
 
 def children(pid):
-    return [int(each) for each in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    """Those of any of its threads, even one that has been joined and is still ending."""
+    running = [int(each.name) for each in Path("/proc").glob("[0-9]*")]
+    return [each for each in running if (fields := state(each)) and int(fields[1]) == pid]
 
 
 def simulator_pid(fabric):
