@@ -49,8 +49,10 @@ bench: $(READY) ## Measure the RTL's goodput, message rate and latency, and fail
 synth: $(READY) ## Synthesise the HCA, and fail if it is over its budgets. Takes PRESET=
 	$(BIN)/verbena synth hca --target xcup --max-luts 55000 --max-levels 10 $(PRESET_OPTION)
 
-interop: $(READY) ## Let OpenSM and its diagnostics drive a fabric of RTL
-	$(BIN)/verbena interop opensm --out build/interop
+interop: $(READY) ## Run the RTL against Linux's Soft-RoCE and against OpenSM
+	$(BIN)/verbena interop rxe --out build/interop/rxe
+	$(BIN)/verbena interop rxe --preset roce10 --out build/interop/rxe-roce10
+	$(BIN)/verbena interop opensm --out build/interop/opensm
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Verbena needs Python 3.11 or later; set PYTHON=")'

@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
+from zlib import crc32
 
 from verbena.models.spec.presets import PRESETS, preset
 from verbena.testbench.hca import cases
@@ -44,17 +45,23 @@ class Case:
     def name(self):
         return self.function.__name__
 
-    def builds(self, thorough=False):
-        """Its `presets`, and those on InfiniBand that stand for them.
+    @property
+    def twins(self):
+        """The presets on InfiniBand that stand for its own."""
+        stands_for = {"ib10": {*NARROW, *TINY}, "ib100": {"roce100"}} if self.infiniband else {}
+        return [
+            twin for twin, own in stands_for.items() if own & {*self.presets} and twin not in self.presets
+        ]
 
-        Unless `thorough`, one that runs at ib10 runs at ib100 too only if it is short enough for cocotb.
+    def is_quick(self, build):
+        """Whether it runs there without THOROUGH=1.
+
+        The transport is the same on both link layers, so a share of the twins will do: those of the cases
+        that cocotb runs, and the first twin of every third case.
         """
-        twins = []
-        if self.infiniband and {*NARROW, *TINY} & {*self.presets}:
-            twins.append("ib10")
-        if self.infiniband and "roce100" in self.presets and (thorough or self.cocotb or not twins):
-            twins.append("ib100")
-        return tuple(dict.fromkeys((*self.presets, *twins)))
+        if build in self.twins:
+            return bool(self.cocotb) or (build == self.twins[0] and crc32(self.name.encode()) % 3 == 0)
+        return build not in ("requester", "responder")
 
 
 def case(
@@ -75,7 +82,7 @@ def case(
     cocotb      The presets at which `make sim` runs it.
     sides       Which of the nodes "a" and "b" cocotb makes the RTL. With "ab" it runs the case twice.
     presets     The `BUILDS` at which pytest runs it, with every node the model and then every node the RTL.
-    infiniband  False if it needs Ethernet, or the very build that it names. Else see `Case.builds`.
+    infiniband  False if it needs Ethernet, or the very build that it names. Else see `Case.twins`.
     model       False if it needs something that only the RTL has, such as a pool that can overflow.
     watched     False if it is too long to run under the scoreboard.
     tick        A value for every node's TICK register.

@@ -1,7 +1,6 @@
 """Every directed case, with all nodes the model, and with all nodes the RTL under the native harness.
 
-SEED and WAVES=1 in the environment choose the seed and write build/cases/NAME.fst. THOROUGH=1 runs at
-ib100 every case that can, and not only a share.
+SEED and WAVES=1 in the environment choose the seed and write build/cases/NAME.fst.
 """
 
 import os
@@ -14,15 +13,20 @@ from verbena.testbench.hca.case import BUILDS, all_cases
 from verbena.testbench.hca.rig import rigged
 
 SEED = int(os.environ.get("SEED") or 1)
-WAVES, THOROUGH = (os.environ.get(name, "") not in ("", "0") for name in ("WAVES", "THOROUGH"))
+WAVES = os.environ.get("WAVES", "") not in ("", "0")
 BUS = {"latency_ns": 400, "stall": 0.1, "reorder": True}
 
 
 def runs(cases):
     return [
-        pytest.param(case, preset, id=f"{case.name}-{preset}")
+        pytest.param(
+            case,
+            preset,
+            id=f"{case.name}-{preset}",
+            marks=() if case.is_quick(preset) else pytest.mark.thorough,
+        )
         for case in cases
-        for preset in case.builds(THOROUGH)
+        for preset in (*case.presets, *case.twins)
     ]
 
 
@@ -42,6 +46,6 @@ def test_rtl(case, preset, request):
         with rigged("rtl", BUILDS[preset], rtl="ab", tick=case.tick, watched=case.watched, **options) as rig:
             case.function(rig)
     except Exception as error:
-        settings = f"SEED={SEED} WAVES=1{' THOROUGH=1' * THOROUGH}"
+        settings = f"SEED={SEED} WAVES=1{'' if case.is_quick(preset) else ' THOROUGH=1'}"
         error.add_note(f"  seed   {SEED}\n  rerun  {settings} .venv/bin/pytest '{request.node.nodeid}'")
         raise

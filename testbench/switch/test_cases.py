@@ -31,7 +31,7 @@ def test_model(case, preset):
         case.function(rig)
 
 
-@pytest.mark.parametrize(("case", "preset"), runs(thorough="roce100"))
+@pytest.mark.parametrize(("case", "preset"), runs(thorough="ib100"))
 def test_rtl(case, preset, request):
     options = {"seed": SEED, "random_start": True}
     if os.environ.get("WAVES", "") not in ("", "0"):
@@ -41,7 +41,6 @@ def test_rtl(case, preset, request):
         with rigged("rtl", preset, **options) as rig:
             case.function(rig)
     except Exception as error:
-        error.add_note(
-            f"  seed   {SEED}\n  rerun  SEED={SEED} WAVES=1 .venv/bin/pytest '{request.node.nodeid}'"
-        )
+        settings = f"SEED={SEED} WAVES=1 THOROUGH=1"
+        error.add_note(f"  seed   {SEED}\n  rerun  {settings} .venv/bin/pytest '{request.node.nodeid}'")
         raise

@@ -15,6 +15,7 @@ NARROW = SwitchPlan(params=switch_preset("ib10"), iters=300)
 ETHERNET = SwitchPlan(params=switch_preset("roce10"), iters=300)
 
 
+@pytest.mark.thorough
 def test_a_permutation_runs_at_line_rate():
     result = run(SwitchPlan(pattern="permutation", iters=300))
     assert (result.verified, result.packets) == (True, 2400)
@@ -27,6 +28,7 @@ def test_a_datapath_no_faster_than_the_wire_loses_the_rest_of_each_last_beat():
     assert result.wire_fraction + result.flow_control_fraction == pytest.approx(284 / 288, abs=0.001)
 
 
+@pytest.mark.thorough
 def test_uniform_traffic_is_slower_and_repeats_with_its_seed():
     first, again, other = (run(SwitchPlan(iters=300, seed=seed)).wire_fraction for seed in (1, 1, 2))
     assert first == again != other

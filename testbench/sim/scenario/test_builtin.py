@@ -7,10 +7,11 @@ import pytest
 from verbena.sim.cli import main
 from verbena.testbench.models.wire.outside import tshark
 from verbena.testbench.regress.scenarios import CHECKS, Runner, incast_pauses
-from verbena.testbench.sim.scenario.command import engines, expect, results, way_to
+from verbena.testbench.sim.scenario.command import engines, expect, results, settings, way_to
 
 ERF_LINK = "25"
 WRITE_OPCODES = ("6", "7", "8")
+WIDE_ENGINES = ["model", pytest.param("rtl", marks=pytest.mark.thorough)]
 
 
 def test_the_command_lists_them(capsys):
@@ -22,7 +23,7 @@ def test_the_command_lists_them(capsys):
     }
 
 
-@pytest.fixture(scope="module", params=["model", "rtl"])
+@pytest.fixture(scope="module", params=WIDE_ENGINES)
 def incast(request, tmp_path_factory):
     out = tmp_path_factory.mktemp("incast")
     result = results("ib-incast", "--set", "traffic.count=6", "--out", out, engine=request.param)
@@ -58,7 +59,17 @@ def test_incast_captures_have_credits_and_data_that_tshark_decodes(incast):
     assert busy == pytest.approx(way_to(result, "h0:1")["utilisation"], abs=0.005)
 
 
-@engines
+def test_incast_on_the_narrow_rtl_drops_nothing_either():
+    result = results(
+        "ib-incast", *settings("preset=ib10", "topology.hosts=4", "traffic.count=3"), engine="rtl"
+    )
+    expect(result, flows_completed=3, drops=0, retransmits=0)
+    assert 0.97 <= way_to(result, "h0:1")["utilisation"] <= 1
+    rates = [flow["steady_gbps"] for flow in result["per_flow"]]
+    assert max(rates) <= 1.05 * min(rates)
+
+
+@pytest.mark.parametrize("engine", WIDE_ENGINES)
 def test_two_vls_share_a_link_by_their_weights(engine):
     result = results("ib-arbitration", engine=engine)
     expect(result, flows_completed=2, drops=0, retransmits=0)
@@ -92,11 +103,11 @@ SHORT_FORMS = [
 
 
 @pytest.mark.parametrize(
-    ("name", "engine", "settings"), SHORT_FORMS, ids=[f"{n}-{e}" for n, e, _ in SHORT_FORMS]
+    ("name", "engine", "changes"), SHORT_FORMS, ids=[f"{n}-{e}" for n, e, _ in SHORT_FORMS]
 )
-def test_an_ethernet_scenario_shows_its_effect_and_its_contrast(name, engine, settings):
+def test_an_ethernet_scenario_shows_its_effect_and_its_contrast(name, engine, changes):
     scenario, check = CHECKS[name]
-    check(Runner(scenario, engine, *settings))
+    check(Runner(scenario, engine, *changes))
 
 
 def test_rtl_pauses_an_incast_until_cnps_have_slowed_it():
