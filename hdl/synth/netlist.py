@@ -30,9 +30,10 @@ class Netlist:
     def __init__(self, module: Mapping[str, Any]) -> None:
         self.cells = [_cell(name, cell) for name, cell in module["cells"].items()]
         self.drivers = {bit: cell for cell in self.cells for bits in cell.outputs.values() for bit in bits}
-        self.outputs: dict[str, list[Bit]] = {
-            name: port["bits"] for name, port in module["ports"].items() if port["direction"] == "output"
-        }
+        self.inputs, self.outputs = (
+            {name: port["bits"] for name, port in module["ports"].items() if port["direction"] == direction}
+            for direction in ("input", "output")
+        )
         self.names: dict[Bit, str] = {}
         """The most telling of each net's names, with its blocks before it, as in `link.parser.state[2]`."""
 

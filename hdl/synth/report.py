@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import Any
 
-from verbena.hdl.synth import xcup
+from verbena.hdl.synth.family import Family
 from verbena.hdl.synth.netlist import Bit, Cell, Netlist
 
 Place = tuple[str, ...]
@@ -56,14 +56,22 @@ class Report:
     memories: list[Memory]
 
 
-def analyse(module: Mapping[str, Any], memory_cells: Mapping[str, Any]) -> Report:
+def analyse(module: Mapping[str, Any], memory_cells: Mapping[str, Any], family: Family) -> Report:
     """`module` is the mapped design, and `memory_cells` are its memories before mapping, as Yosys's JSON."""
     netlist = Netlist(module)
-    if unknown := {cell.type for cell in netlist.cells} - xcup.KNOWN_CELLS:
+    if unknown := {cell.type for cell in netlist.cells} - family.known_cells:
         raise ValueError(f"the netlist has cells whose cost is not known: {', '.join(sorted(unknown))}")
-    logic = _Logic(netlist)
+    logic = _Logic(netlist, family)
     total, *blocks = _blocks(logic)
-    return Report(total, blocks, list(_memories(netlist, memory_cells)))
+    return Report(total, blocks, list(_memories(netlist, memory_cells, family)))
+
+
+def name_of(cell: Cell, netlist: Netlist, family: Family) -> str | None:
+    """That of its memory, or of its output."""
+    if family.is_memory(cell):
+        return _memory_of(cell)
+    names = (netlist.names.get(bit) for bits in cell.outputs.values() for bit in bits)
+    return next(filter(None, names), None)
 
 
 def _memory_of(cell: Cell) -> str:
@@ -71,14 +79,14 @@ def _memory_of(cell: Cell) -> str:
     return re.sub(r"(\.\d+)+(\..*)?$", "", cell.name)
 
 
-def _memories(netlist: Netlist, memory_cells: Mapping[str, Any]) -> Iterator[Memory]:
+def _memories(netlist: Netlist, memory_cells: Mapping[str, Any], family: Family) -> Iterator[Memory]:
     parts = defaultdict(list)
     for cell in netlist.cells:
-        if cell.type.startswith("RAM"):
+        if family.is_memory(cell):
             parts[_memory_of(cell)].append(cell)
     for name, memory in sorted(memory_cells.items()):
         rows, width, writers = (int(memory["parameters"][key], 2) for key in ("SIZE", "WIDTH", "WR_PORTS"))
-        luts, bram = sum(map(xcup.luts, parts[name])), sum(map(xcup.block_rams, parts[name]))
+        luts, bram = sum(map(family.luts, parts[name])), sum(map(family.block_rams, parts[name]))
         kind = "block RAM" if bram else "LUT RAM" if luts else "flip-flops" if writers else "logic"
         yield Memory(name, rows, width, kind, luts, bram)
 
@@ -86,20 +94,17 @@ def _memories(netlist: Netlist, memory_cells: Mapping[str, Any]) -> Iterator[Mem
 class _Logic:
     """The netlist as a graph of what follows what within a cycle."""
 
-    def __init__(self, netlist: Netlist) -> None:
-        self.netlist = netlist
-        self.fan_in = {bit: inputs for cell in netlist.cells for bit, inputs in xcup.arcs(cell)}
+    def __init__(self, netlist: Netlist, family: Family) -> None:
+        self.netlist, self.family = netlist, family
+        self.fan_in = {bit: inputs for cell in netlist.cells for bit, inputs in family.arcs(cell)}
         self.order = [bit for bit in TopologicalSorter(self.fan_in).static_order() if bit in self.fan_in]
         self.depth: dict[Bit, int] = defaultdict(int)
         for bit in self.order:
             deepest = max((self.depth[source] for source in self.fan_in[bit]), default=0)
-            self.depth[bit] = deepest + xcup.levels(netlist.drivers[bit])
+            self.depth[bit] = deepest + family.levels(netlist.drivers[bit])
 
     def state_name(self, cell: Cell) -> str:
-        if cell.type.startswith("RAM"):
-            return _memory_of(cell)
-        names = (self.netlist.names.get(bit) for bits in cell.outputs.values() for bit in bits)
-        return next(filter(None, names), f"unnamed {cell.type}")
+        return name_of(cell, self.netlist, self.family) or f"unnamed {cell.type}"
 
     def place(self, cell: Cell) -> Place:
         return tuple(self.state_name(cell).split(".")[:-1])
@@ -108,7 +113,7 @@ class _Logic:
         """Every pin at which a path ends."""
         for name, bits in self.netlist.outputs.items():
             yield (), name, bits
-        for cell in filter(xcup.holds_state, self.netlist.cells):
+        for cell in filter(self.family.holds_state, self.netlist.cells):
             place, name = self.place(cell), self.state_name(cell)
             for port, bits in cell.inputs.items():
                 yield place, f"{name} (pin {port})", bits
@@ -119,11 +124,11 @@ class _Logic:
             for bit in bits:
                 fed[bit].add(place)
         owners: dict[Cell, set[Place]] = defaultdict(set)
-        for cell in filter(xcup.holds_state, self.netlist.cells):
+        for cell in filter(self.family.holds_state, self.netlist.cells):
             owners[cell] = {self.place(cell)}
         for bit in reversed(self.order):
             cell = self.netlist.drivers[bit]
-            if not xcup.holds_state(cell):
+            if not self.family.holds_state(cell):
                 owners[cell] |= fed[bit]
                 for source in self.fan_in[bit]:
                     fed[source] |= fed[bit]
@@ -133,7 +138,7 @@ class _Logic:
         levels, steps = self.depth[bit], [end]
         while self.fan_in.get(bit):
             cell = self.netlist.drivers[bit]
-            name = self.state_name(cell) if xcup.holds_state(cell) else self.netlist.names.get(bit)
+            name = self.state_name(cell) if self.family.holds_state(cell) else self.netlist.names.get(bit)
             steps.append(f"{cell.type} {name}" if name else cell.type)
             bit = max(self.fan_in[bit], key=lambda source: (self.depth[source], isinstance(source, int)))
         start = self.netlist.drivers.get(bit)
@@ -148,10 +153,10 @@ def _enclosing(place: Place) -> list[Place]:
 def _blocks(logic: _Logic) -> Iterator[Block]:
     """The top first, and each block before its submodules."""
     costs: dict[Place, list[float]] = defaultdict(lambda: [0, 0, 0, 0], {(): [0, 0, 0, 0]})
-    owners = logic.owners()
+    family, owners = logic.family, logic.owners()
     for cell in logic.netlist.cells:
-        luts, places = xcup.luts(cell), owners[cell] or {()}
-        cost = (luts, luts * xcup.holds_state(cell), xcup.flip_flops(cell), xcup.block_rams(cell))
+        luts, places = family.luts(cell), owners[cell] or {()}
+        cost = (luts, luts * family.holds_state(cell), family.flip_flops(cell), family.block_rams(cell))
         for place in places:
             for block in _enclosing(place):
                 costs[block] = [had + new / len(places) for had, new in zip(costs[block], cost, strict=True)]

@@ -6,6 +6,8 @@ from verbena.models.spec.headers import Framing
 from verbena.models.spec.limits import ParameterError, check_datapath, check_lanes, check_sizes, chosen
 
 MAX_MTU = 4096
+MIN_FRAME_BYTES = 60
+"""On Ethernet, without the FCS."""
 MAX_FRAME_BYTES = MAX_MTU + 128
 """No frame with a full payload and any chain of headers is longer."""
 

@@ -10,6 +10,7 @@ import typer
 
 from verbena.sim.cli import common
 from verbena.sim.generate.hca import hca_files
+from verbena.sim.generate.integration import integration_files
 from verbena.sim.generate.switch import switch_files
 
 
@@ -30,13 +31,17 @@ def command(
     folder: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="Made if need be.")] = Path(),
     preset: common.DesignPresetOption = None,
     settings: common.SetOption = None,
+    crossing: Annotated[
+        bool, typer.Option("--crossing", help="Also write a module that joins a port to its MAC's clocks.")
+    ] = False,
     as_json: common.JsonOption = False,
 ) -> None:
-    """Write the Verilog with its lint waivers, the C header and the register reference."""
+    """Write the Verilog, the C header, the register reference, constraints and scripts."""
     read, make = _RECIPES[product]
     params = read(preset, settings)
     folder.mkdir(parents=True, exist_ok=True)
-    files = {folder / name: text for name, text in make(params).items()}
+    texts = make(params) | integration_files(f"verbena_{product}", params, crossing=crossing)
+    files = {folder / name: text for name, text in texts.items()}
     for path, text in files.items():
         path.write_text(text, encoding="utf-8")
     if as_json:

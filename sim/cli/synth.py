@@ -9,7 +9,9 @@ from typing import Annotated
 
 import typer
 
+from verbena.hdl.synth.ecp5 import ECP5
 from verbena.hdl.synth.report import Block, Report
+from verbena.hdl.synth.xilinx import XC7, XCUP
 from verbena.models.spec.presets import Parameters
 from verbena.models.spec.switch import SwitchParameters
 from verbena.sim.cli import common
@@ -17,11 +19,17 @@ from verbena.sim.errors import InputError
 from verbena.sim.generate.hca import hca_design
 from verbena.sim.generate.switch import switch_design
 from verbena.sim.toolchain import Design, progress
+from verbena.sim.toolchain.routing import PART, Routed, route
 from verbena.sim.toolchain.synthesis import synthesise
 
 
 class Target(StrEnum):
     XCUP = "xcup"
+    XC7 = "xc7"
+    ECP5 = "ecp5"
+
+
+_FAMILIES = {Target.XCUP: XCUP, Target.XC7: XC7, Target.ECP5: ECP5}
 
 
 def command(
@@ -36,24 +44,33 @@ def command(
     ],
     preset: common.DesignPresetOption = None,
     settings: common.SetOption = None,
-    target: Annotated[Target, typer.Option(help="The FPGA family.")] = Target.XCUP,
+    target: Annotated[Target, typer.Option(help="The FPGA family. Only ecp5 is routed.")] = Target.XCUP,
     depth: Annotated[int, typer.Option(min=0, help="How many levels of blocks the tables show.")] = 2,
     paths: Annotated[bool, typer.Option("--paths", help="Show the deepest path into every block.")] = False,
     stock: Annotated[bool, typer.Option("--stock", help="Use Yosys's default LUT mapping.")] = False,
     max_luts: Annotated[int | None, typer.Option(min=0, help="Fail with more LUTs than this.")] = None,
     max_levels: Annotated[int | None, typer.Option(min=0, help="Fail with a deeper path than this.")] = None,
+    min_mhz: Annotated[float | None, typer.Option(min=0, help="Fail if it routes slower than this.")] = None,
+    routing: Annotated[bool, typer.Option("--route/--no-route", help="On ecp5, place and route.")] = True,
+    seed: Annotated[int, typer.Option(min=0, max=(1 << 31) - 1, help="For the placement.")] = 1,
     as_json: common.JsonOption = False,
 ) -> None:
     """Synthesise with Yosys, and report area by block, the memories and the longest path."""
+    routing &= target is Target.ECP5
+    if min_mhz is not None and not routing:
+        raise InputError("--min-mhz needs a routed design; give --target ecp5, and not --no-route")
     params: Parameters | SwitchParameters
     if name == "switch":
         design = switch_design(params := common.switch_parameters(preset, settings))
     else:
         params = common.parameters(preset, settings)
         design = hca_design(params) if name == "hca" else _component(name, params)
-    report, folder = synthesise(design, stock=stock)
+    report, folder = synthesise(design, _FAMILIES[target], stock=stock)
     progress(f"Yosys's script, log and netlist are in {folder}")
-    total = report.total
+    total, routed = report.total, None
+    if routing:
+        routed, folder = route(design.name, folder, mhz=params.clock_mhz, seed=seed)
+        progress(f"nextpnr's log and report are in {folder}")
     if as_json:
         common.print_json(
             {
@@ -66,19 +83,24 @@ def command(
                 "ffs": total.ffs,
                 "bram": total.bram,
                 "lut_levels": total.path.levels,
-                "fmax_mhz": None,
+                "fmax_mhz": routed and routed.fmax_mhz,
+                "routed": routed and asdict(routed),
                 "longest_path": total.path.steps,
                 "blocks": [asdict(block) for block in report.blocks],
                 "memories": [asdict(memory) for memory in report.memories],
             }
         )
     else:
-        _print(report, depth, paths=paths)
+        _print(report, _FAMILIES[target].block_ram_name, depth, paths=paths)
+        if routed:
+            _print_routed(routed)
     budgets = [("LUTs", total.luts, max_luts), ("LUT levels", total.path.levels, max_levels)]
     excess = [(what, used, most) for what, used, most in budgets if most is not None and used > most]
     for what, used, most in excess:
         progress(f"over budget: {used} {what}, and at most {most} are allowed")
-    common.finish(good=not excess)
+    if slow := routed is not None and routed.fmax_mhz < (min_mhz or 0):
+        progress(f"over budget: it routes below {min_mhz:g} MHz")
+    common.finish(good=not excess and not slow)
 
 
 def _component(name: str, params: Parameters) -> Design:
@@ -97,20 +119,27 @@ def _component(name: str, params: Parameters) -> Design:
     return Design("block", factory, **{key: known[key] for key in wanted if key in known})
 
 
-def _print(report: Report, depth: int, *, paths: bool) -> None:
+def _print_routed(routed: Routed) -> None:
+    print(f"\n{routed.fmax_mhz} MHz on the {PART}. The critical path has", end=" ")
+    print(f"{routed.logic_ns} ns of logic and {routed.wire_ns} ns of wire:")
+    for net in routed.path:
+        print(f"  {net}")
+
+
+def _print(report: Report, bram: str, depth: int, *, paths: bool) -> None:
     def row(label: str, block: Block) -> list[object]:
         return [label, block.luts, block.ram_luts, block.ffs, f"{block.bram:g}", block.path.levels]
 
     if report.memories:
         common.print_table(
-            ["memory", ">rows", ">bits", "made of", ">LUTs", ">BRAM36"],
+            ["memory", ">rows", ">bits", "made of", ">LUTs", f">{bram}"],
             [[m.name, m.rows, m.width, m.kind, m.luts, f"{m.bram:g}"] for m in report.memories],
         )
         print()
     blocks = [block for block in report.blocks if block.name.count(".") < depth]
     rows = [row("  " * block.name.count(".") + block.name.rpartition(".")[2], block) for block in blocks]
     common.print_table(
-        ["block", ">LUTs", ">as RAM", ">FFs", ">BRAM36", ">levels"], [*rows, row("all", report.total)]
+        ["block", ">LUTs", ">as RAM", ">FFs", f">{bram}", ">levels"], [*rows, row("all", report.total)]
     )
     for block in [*(blocks if paths else ()), report.total]:
         title = f"deepest path into {block.name}" if block.name else "longest path"

@@ -11,12 +11,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from verbena.models.spec.port import DELIMITER_BYTES
-from verbena.models.spec.presets import Parameters
+from verbena.models.spec.presets import MIN_FRAME_BYTES, Parameters
 from verbena.models.spec.switch import SwitchParameters
 from verbena.sim.errors import InputError
 from verbena.sim.host.memory import HostMemory
 
-MIN_FRAME_BYTES = 60
 FRAME_OVERHEAD_BYTES = 8 + 4 + 12
 """The preamble, the FCS and the gap."""
 

@@ -2,23 +2,29 @@
 
 from collections.abc import Mapping
 from importlib import metadata, resources
-from string import Template
 
 from verbena.sim.generate.reference import register_reference
 from verbena.sim.toolchain import Design
 
 
-def design_files(design: Design, params: Mapping[str, object], header: str) -> dict[str, str]:
+def render(name: str, **values: object) -> str:
+    """One of the files in `templates/`."""
+    from jinja2 import StrictUndefined, Template
+
+    text = (resources.files(__package__) / "templates" / f"{name}.j2").read_text()
+    template = Template(text, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    return str(template.render(values))
+
+
+def verilog_files(design: Design, params: Mapping[str, object]) -> dict[str, str]:
     """Their text, by name."""
     top = design.name
     banner = [
         f"// {top}, from Verbena {metadata.version('verbena')} with these parameters:",
         *(f"//   {name} = {value}" for name, value in params.items()),
     ]
-    waivers = Template((resources.files(__package__) / "waivers.vlt").read_text())
-    return {
-        f"{top}.v": "\n".join([*banner, design.verilog()]),
-        f"{top}.vlt": waivers.substitute(top=top),
-        f"{top}.h": header,
-        "registers.md": register_reference(),
-    }
+    return {f"{top}.v": "\n".join([*banner, design.verilog()]), f"{top}.vlt": render("waivers.vlt", top=top)}
+
+
+def design_files(design: Design, params: Mapping[str, object], header: str) -> dict[str, str]:
+    return verilog_files(design, params) | {f"{design.name}.h": header, "registers.md": register_reference()}

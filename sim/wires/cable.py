@@ -8,9 +8,10 @@ from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING
 
+from verbena.models.spec.presets import MIN_FRAME_BYTES
 from verbena.models.spec.rates import LinkRate
 from verbena.models.wire import Link
-from verbena.sim.engines import MIN_FRAME_BYTES, Frame, Phy, wire_ns
+from verbena.sim.engines import Frame, Phy, wire_ns
 from verbena.sim.engines.model import ModelPhy
 from verbena.sim.errors import InputError
 from verbena.sim.port import BasePort, End, Port

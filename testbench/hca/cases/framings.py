@@ -6,9 +6,8 @@ from itertools import chain
 from verbena.models.spec.codes import QpState, WrOpcode
 from verbena.models.spec.headers import Framing
 from verbena.models.spec.opcodes import Operation as Op
-from verbena.models.spec.presets import MAX_FRAME_BYTES, MAX_MTU
+from verbena.models.spec.presets import MAX_FRAME_BYTES, MAX_MTU, MIN_FRAME_BYTES
 from verbena.models.wire import Packet, Verdict, inspect
-from verbena.sim.engines import MIN_FRAME_BYTES
 from verbena.sim.verbs.addresses import gid_number, mac_number
 from verbena.testbench.hca.case import NARROW, case
 from verbena.testbench.hca.cases.frames import drops, in_transit, still_works

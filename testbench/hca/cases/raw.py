@@ -5,9 +5,8 @@ from itertools import chain
 from verbena.models.spec import registers
 from verbena.models.spec.codes import Cause, QpState, WcOpcode, WcStatus, WrOpcode
 from verbena.models.spec.headers import ETH, EtherType
-from verbena.models.spec.presets import MAX_FRAME_BYTES, MAX_MTU
+from verbena.models.spec.presets import MAX_FRAME_BYTES, MAX_MTU, MIN_FRAME_BYTES
 from verbena.sim import verbs
-from verbena.sim.engines import MIN_FRAME_BYTES
 from verbena.sim.verbs.addresses import mac_number
 from verbena.testbench.hca.case import NARROW, case
 from verbena.testbench.hca.cases.frames import drops, with_ip_options

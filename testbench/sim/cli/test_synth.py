@@ -1,6 +1,7 @@
 """`verbena synth`, with Yosys, on a block whose cost is known."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -71,3 +72,32 @@ def test_the_figures_are_the_known_ones(synth):
         assert status == 1
         assert "over budget" in err
         assert "parity.o (pin D)" in out
+
+
+@pytest.mark.parametrize(("target", "bram", "ram_luts"), [("xc7", 1, 12), ("ecp5", 2, 48)])
+def test_other_families_have_their_own_memories(synth, target, bram, ram_luts):
+    """64 words of 7 bits are three RAM64M, or eight of 16 words of 4 bits."""
+    result = json.loads(synth("--target", target, "--no-route", "--json")[1])
+    assert (result["bram"], result["ram_luts"], result["fmax_mhz"]) == (bram, ram_luts, None)
+    assert [m["kind"] for m in result["memories"]] == ["block RAM", "LUT RAM"]
+
+
+def test_a_frequency_can_be_asked_only_of_a_routed_design(synth):
+    status, _, err = synth("--min-mhz", "100")
+    assert status == 2
+    assert "--target ecp5" in err
+
+
+@pytest.mark.thorough
+def test_routing_keeps_the_whole_design_and_names_its_critical_path(synth):
+    status, out, err = synth("--target", "ecp5", "--json")
+    result = json.loads(out)
+    routed = result["routed"]
+    assert status == 0
+    assert result["fmax_mhz"] == pytest.approx(1000 / (routed["logic_ns"] + routed["wire_ns"]), rel=0.01)
+    assert (routed["path"][0], routed["path"][-1]) == ("big", "parity.o")
+
+    used = json.loads((Path(err.split()[-1]) / "report.json").read_text())["utilization"]
+    assert (used["DP16KD"]["used"], used["TRELLIS_RAMW"]["used"], used["TRELLIS_IO"]["used"]) == (2, 8, 3)
+    for slack, expected in ((-1, 0), (1, 1)):
+        assert synth("--target", "ecp5", "--min-mhz", str(result["fmax_mhz"] + slack))[0] == expected

@@ -16,6 +16,7 @@ from verbena.models.spec.presets import PRESETS, preset
 from verbena.sim.cli import main
 from verbena.sim.generate import catalog
 from verbena.sim.generate.header import hca_header, switch_header
+from verbena.sim.generate.integration import integration_files
 from verbena.sim.generate.reference import register_reference
 from verbena.sim.toolchain import verilator
 
@@ -164,9 +165,20 @@ QUICK_LINT = {("hca", "roce100"), ("switch", "ib10")}
 )
 def test_the_verilog_passes_lint(design, name, tmp_path):
     top = f"verbena_{design}"
-    assert main(["generate", design, "--preset", name, "-o", str(tmp_path)]) == 0
-    written = {path.name for path in tmp_path.iterdir()}
-    assert written == {f"{top}.v", f"{top}.vlt", f"{top}.h", "registers.md"}
-    options = ["--lint-only", "-Wall", "--quiet-stats", "--top-module", top]
-    lint = verilator().run(*options, f"{top}.vlt", f"{top}.v", cwd=tmp_path)
-    assert (lint.returncode, lint.stdout) == (0, "")
+    assert main(["generate", design, "--preset", name, "--crossing", "-o", str(tmp_path)]) == 0
+    assert {path.name for path in tmp_path.iterdir()} == {
+        *(f"{top}.{kind}" for kind in ("v", "vlt", "h", "xdc", "lpf", "tcl", "core")),
+        *(f"verbena_crossing.{kind}" for kind in ("v", "vlt", "xdc")),
+        "registers.md",
+    }
+    for module in (top, "verbena_crossing"):
+        options = ["--lint-only", "-Wall", "--quiet-stats", "--top-module", module]
+        lint = verilator().run(*options, f"{module}.vlt", f"{module}.v", cwd=tmp_path)
+        assert (lint.returncode, lint.stdout) == (0, "")
+
+
+def test_constraints_follow_the_clock_and_the_crossing_is_optional():
+    files = integration_files("verbena_hca", preset("roce10"), crossing=False)
+    assert "create_clock -name clk -period 6.400 [get_ports clk]\n" in files["verbena_hca.xdc"]
+    assert 'FREQUENCY PORT "clk" 156.25 MHZ;\n' in files["verbena_hca.lpf"]
+    assert not any("crossing" in name + text for name, text in files.items())

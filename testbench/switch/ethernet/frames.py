@@ -3,10 +3,9 @@
 from ipaddress import ip_address
 
 from verbena.models.spec.headers import IP_PROTOCOL_UDP, IPV4, IPV6, EtherType
-from verbena.models.spec.presets import MAX_FRAME_BYTES
+from verbena.models.spec.presets import MAX_FRAME_BYTES, MIN_FRAME_BYTES
 from verbena.models.wire import ip_checksum
 from verbena.models.wire.parse import network_layer
-from verbena.sim.engines import MIN_FRAME_BYTES
 
 V4, V6, ROCE_V1, PLAIN = EtherType.IPV4, EtherType.IPV6, EtherType.ROCE_V1, 0x88B5
 BROADCAST = (1 << 48) - 1
