@@ -56,11 +56,11 @@ class Case:
     def is_quick(self, build):
         """Whether it runs there without THOROUGH=1.
 
-        The transport is the same on both link layers, so a share of the twins will do: those of the cases
-        that cocotb runs, and the first twin of every third case.
+        The transport is the same at both widths and on both link layers. So each case runs at its first
+        build, and a third of them at each other preset.
         """
-        if build in self.twins:
-            return bool(self.cocotb) or (build == self.twins[0] and crc32(self.name.encode()) % 3 == 0)
+        if build in self.twins or (build == "roce10" and "roce100" in self.presets):
+            return crc32(f"{self.name}{build}".encode()) % 3 == 0 and self.watched
         return build not in ("requester", "responder")
 
 

@@ -3,7 +3,6 @@
 import cocotb
 from cocotb.task import bridge
 
-from verbena.hdl.hca import Hca
 from verbena.sim.host.bus import HostBus
 from verbena.sim.toolchain import Design
 from verbena.testbench.hca.case import BOTH, IB_NARROW, all_cases
@@ -15,6 +14,8 @@ BUS = {"latency_ns": 100, "stall": 0.1}
 
 
 def design(parameters):
+    from verbena.hdl.hca import Hca  # Not at the top, since each test's process imports this file.
+
     return Design("verbena_hca", Hca, parameters, trace=True)
 
 

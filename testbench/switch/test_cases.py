@@ -13,25 +13,20 @@ from verbena.testbench.switch.case import PRESETS, all_cases, rigged
 pytest.register_assert_rewrite(*PRESETS)
 
 SEED = int(os.environ.get("SEED") or 1)
+RUNS = [
+    pytest.param(case, preset, id=f"{case.name}-{preset}", marks=[pytest.mark.thorough] * (preset == "ib100"))
+    for case in all_cases()
+    for preset in case.presets
+]
 
 
-def runs(thorough=None):
-    return [
-        pytest.param(
-            case, preset, id=f"{case.name}-{preset}", marks=[pytest.mark.thorough] * (preset == thorough)
-        )
-        for case in all_cases()
-        for preset in case.presets
-    ]
-
-
-@pytest.mark.parametrize(("case", "preset"), runs())
+@pytest.mark.parametrize(("case", "preset"), RUNS)
 def test_model(case, preset):
     with rigged("model", preset, seed=SEED) as rig:
         case.function(rig)
 
 
-@pytest.mark.parametrize(("case", "preset"), runs(thorough="ib100"))
+@pytest.mark.parametrize(("case", "preset"), RUNS)
 def test_rtl(case, preset, request):
     options = {"seed": SEED, "random_start": True}
     if os.environ.get("WAVES", "") not in ("", "0"):

@@ -172,6 +172,7 @@ def test_port_0_has_tags_and_no_link_packets_and_can_be_paused():
     ]
 
 
+@pytest.mark.thorough
 def test_each_build_has_its_own_waves(tmp_path):
     first = Watched(waves=tmp_path / "run.fst")
     Watched(first.engine, replace(PARAMS, ports=3))

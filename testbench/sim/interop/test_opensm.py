@@ -46,7 +46,7 @@ def replace_opensm(monkeypatch, folder, script):
 
 
 @needs_tools
-@pytest.mark.parametrize("engine", ["model", "rtl"])
+@pytest.mark.parametrize("engine", ["model", pytest.param("rtl", marks=pytest.mark.thorough)])
 def test_opensm_manages_the_fabric(engine, capsys, tmp_path):
     out = tmp_path / "a folder; $(with) signs"
     status, result, failures = run(capsys, out, engine)
