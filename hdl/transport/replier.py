@@ -261,9 +261,10 @@ class Replier(wiring.Component):
             roster.leave(again=1)
         with m.Elif(~qp.reply_loaded):
             m.next = "RECALL"
-        with m.Elif(is_throttled(self._params, qp)):
-            m.d.sync += qp.reply_throttled.eq(~self._stale)
-            roster.leave(again=self._stale)
+        if self._params.controls_congestion:
+            with m.Elif(is_throttled(self._params, qp)):
+                m.d.sync += qp.reply_throttled.eq(~self._stale)
+                roster.leave(again=self._stale)
         with m.Elif(roster.may_serve & self.room.bit_select(qp.lane, 1)):
             m.next = "RESPOND"
         with m.Else():
