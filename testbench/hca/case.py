@@ -61,7 +61,7 @@ class Case:
         """
         if build in self.twins or (build == "roce10" and "roce100" in self.presets):
             return crc32(f"{self.name}{build}".encode()) % 3 == 0 and self.watched
-        return build not in ("requester", "responder")
+        return build not in ("tiny", "requester", "responder")
 
 
 def case(

@@ -29,5 +29,5 @@ def test_the_examples_run(page, engine):
 @pytest.mark.parametrize("engine", ["model", "rtl"])
 def test_the_first_example_needs_only_another_preset_for_infiniband(engine):
     script, names = examples("README.md")[0], {}
-    exec(script.replace('Testbed("model")', f"Testbed({engine!r}, 'ib100')"), names)
+    exec(script.replace('Testbed("model")', f"Testbed({engine!r}, 'ib10')"), names)
     assert (names["a"].engine, names["a"].lid) == (engine, 1)

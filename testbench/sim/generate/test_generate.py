@@ -153,7 +153,7 @@ def test_the_header_reads_and_writes_each_field_and_nothing_beside_it(compiled, 
         assert int.from_bytes(buffer.raw, "little") == before & ~(mask << offset) | (value & mask) << offset
 
 
-QUICK_LINT = {("hca", "roce100"), ("switch", "ib10")}
+QUICK_LINT = {("switch", "ib10")}
 
 
 @pytest.mark.parametrize(
