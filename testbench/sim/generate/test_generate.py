@@ -172,6 +172,7 @@ def test_the_verilog_passes_lint(design, name, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {
         *(f"{top}.{kind}" for kind in ("v", "veo", "vlt", "h", "xdc", "lpf", "tcl", "core")),
         *(f"verbena_crossing.{kind}" for kind in ("v", "veo", "vlt", "xdc")),
+        *(("verbena_driver.h", "verbena_driver.c", "verbena_example.c") if design == "hca" else ()),
         "registers.md",
     }
     for module in (top, "verbena_crossing"):
