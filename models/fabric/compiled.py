@@ -29,6 +29,7 @@ NEVER = 1 << 62
 """A time, or a count, that is not reached."""
 _LINE_BYTES = 64
 """Of the processor's cache."""
+_HUGE_BYTES = 2 << 20
 
 
 def step(function: Function) -> Function:
@@ -43,14 +44,19 @@ def layout(row: type) -> np.dtype[Any]:
     return np.dtype([(name, *hint.__metadata__) for name, hint in hints.items()], align=True)
 
 
+def _zeros(size: int) -> np.ndarray:
+    """They start at a line of the cache. Many get huge pages, which numpy asks for only from 4 MiB on."""
+    unit = _LINE_BYTES if size < _HUGE_BYTES // 16 else _HUGE_BYTES
+    space = np.zeros(size + 2 * unit, np.uint8)
+    return space[-space.ctypes.data % unit :][:size]
+
+
 class Table(Generic[Row]):
     """Rows of one layout. Each field starts as its class's default, or else as 0."""
 
     def __init__(self, row: type[Row], length: int) -> None:
         kind = layout(row)
-        space = np.zeros(length * kind.itemsize + _LINE_BYTES, np.uint8)
-        first = -space.ctypes.data % _LINE_BYTES
-        self.rows: Any = space[first : first - _LINE_BYTES].view(kind).view(np.recarray)
+        self.rows: Any = _zeros(length * kind.itemsize).view(kind).view(np.recarray)
         """All of them, for numpy."""
         self.address: int = self.rows.ctypes.data
         for name in self.rows.dtype.names:

@@ -50,6 +50,9 @@ def arrive(w: World, index: int) -> None:
     onward = onward if onward < w.rules.lanes else item.lane
     lane, queue = lane_of(w, number, onward), port.queues + onward * port.radix
     queue += 0 if w.rules.output_queues else entry.place
+    if _is_open(w, number, lane) and entry.input_free_at <= w.clock.now:
+        _cross(w, number, onward, index)
+        return
     if lane.head == NONE:
         lane.moved_at = max(lane.moved_at, w.clock.now)
     if w.queues[queue].head == NONE:
@@ -57,6 +60,20 @@ def arrive(w: World, index: int) -> None:
     append(w.queues[queue], w.items, index)
     lane.queued += blocks_in(item)
     serve(w, number)
+
+
+@step
+def _opens_at(w: World, port: Port) -> int:
+    return max(port.output_free_at, port.free_at - int(w.rules.output_bytes * port.byte_time))
+
+
+@step
+def _is_open(w: World, number: int, lane: Lane) -> bool:
+    """Whether a packet for this output would have no reason to queue."""
+    for nth in range(w.rules.lanes):
+        if lane_of(w, number, nth).head != NONE:
+            return False
+    return is_clear(w, lane) and not lane.storming and _opens_at(w, w.ports[number]) <= w.clock.now
 
 
 @step
@@ -99,8 +116,7 @@ def serve(w: World, number: int) -> None:
     """Takes packets across to an output for as long as it can."""
     port, now = w.ports[number], w.clock.now
     while True:
-        opens_at = max(port.output_free_at, port.free_at - int(w.rules.output_bytes * port.byte_time))
-        chosen, queue, retry_at = NONE, NONE, NEVER
+        opens_at, chosen, queue, retry_at = _opens_at(w, port), NONE, NONE, NEVER
         for nth in range(w.rules.lanes):
             lane = lane_of(w, number, nth)
             while lane.storming and lane.head != NONE:

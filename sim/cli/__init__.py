@@ -5,6 +5,8 @@ subcommands, a Typer called `app`. A `CONTEXT` holds a command's settings for Ty
 asked for is imported.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -31,6 +33,7 @@ COMMANDS = {
     "board": "Simulate the example design for an FPGA board, or build its bitstream.",
     "doctor": "Show the tools found, and how to get the missing ones.",
 }
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def _application(arguments: Sequence[str]) -> typer.Typer:
@@ -58,6 +61,10 @@ def _refuse(message: str) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line and returns its exit status."""
+    if argv is None:
+        # The process is ours. Collecting during its imports and at its exit would take a third of a second.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
         return int(_application(arguments)(arguments, prog_name="verbena", standalone_mode=False) or 0)

@@ -98,7 +98,7 @@ class _Plotter:
         return 100 * min(max(self.x.share(ns), 0), 1)
 
     def total(self) -> Chart | None:
-        if not self._recording["left_out"]["flows"] or not (total := self._recording.get("goodput_gbps")):
+        if not self._recording["left_out"]["flows"] or not (total := self._recording["goodput_gbps"]):
             return None
         y = Axis.linear(HEADROOM * max(total), _GBPS, 4)
         return Chart("Goodput of all flows", y, [Trace("all flows", "series c0", self._curve(total, y))], 100)

@@ -50,13 +50,14 @@ def take(network: Network, at_ns: float) -> Sample:
     def merged(values: np.ndarray) -> np.ndarray:
         return np.asarray(values.reshape(len(values), network.fit.levels, -1).sum(axis=1, dtype=values.dtype))
 
+    each = np.arange(len(lanes))
     busy = lanes.busy.copy()  # An output counts a packet when it takes it.
-    busy[range(len(busy)), ports.last_lane] -= (ports.free_at - now).clip(0)
+    busy[each, ports.last_lane] -= (ports.free_at - now).clip(0)
     paused = lanes.paused_for + lanes.paused * (now - lanes.paused_at).clip(0)
     held = lanes.held
     if w.rules.infiniband:  # A packet that has not started has used no credit yet.
         waiting, credits = (ports.begun_at > now) * (ports.free_at - ports.begun_at), lanes.credits.copy()
-        credits[range(len(credits)), ports.last_lane] += (waiting / ports.byte_time / BLOCK_BYTES).astype(int)
+        credits[each, ports.last_lane] += (waiting / ports.byte_time / BLOCK_BYTES).astype(int)
         held = (lanes.reserved - credits[ports.peer]).clip(0)
     first = flows[:MAX_SERIES]
     rates = np.where(first.paced & (first.completed < first["count"]), w.paces.rows.gbps[:MAX_SERIES], np.nan)

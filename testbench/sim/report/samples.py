@@ -132,6 +132,7 @@ def _recording(flows, links, steps, name, rng):
     return {
         "step_ns": STEP_NS,
         "steps": steps,
+        "goodput_gbps": wave(24 * len(flows)),
         "flows": [
             {"name": flow["name"], "goodput_gbps": wave(24), "rate_gbps": [None, *wave(26)[1:]]}
             | {"marks": whole(9), "cnps": whole(1)}
