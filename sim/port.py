@@ -1,4 +1,4 @@
-"""A port, of a node or of a switch."""
+"""A port, of a node, a switch or a streamer."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ from verbena.sim.page import Page, whole
 
 if TYPE_CHECKING:
     from verbena.sim.node import Node
+    from verbena.sim.streamer import Streamer
     from verbena.sim.switch import AnySwitch, Switch
     from verbena.sim.wires import Wire
 
-End: TypeAlias = "Node | BasePort"
+End: TypeAlias = "Node | Streamer | BasePort"
 """What a wire can be plugged into."""
 Arbitration = Sequence[tuple[int, int]]
 """Pairs of a VL and its weight."""
@@ -56,7 +57,7 @@ class BasePort:
 
     _counters: Counters
 
-    def __init__(self, owner: Node | AnySwitch, number: int, page: Page, phy: Phy | None) -> None:
+    def __init__(self, owner: Node | AnySwitch | Streamer, number: int, page: Page, phy: Phy | None) -> None:
         self.owner, self.number = owner, number
         self.wire: Wire | None = None
         self.read = page.read

@@ -20,6 +20,7 @@ from verbena.sim.host.memory import HostMemory
 from verbena.sim.node import Node
 from verbena.sim.page import Page, whole
 from verbena.sim.port import BasePort, End, Port
+from verbena.sim.streamer.device import Streamer, beside, ipv4_number
 from verbena.sim.switch import AnySwitch, BaseSwitch, Switch, switch_beside
 from verbena.sim.timeline import STEP_NS, Timeline
 from verbena.sim.verbs.addresses import GidEntry, mac_number
@@ -29,6 +30,7 @@ from verbena.sim.wires import OpenWire, Wire
 _FIRST_MAC = 0x02_00_00_00_00_01
 _FIRST_SWITCH_MAC = 0x02_00_00_80_00_00
 """The last two bytes number the switch and the port. 0x80 keeps them clear of the nodes in a MAC table."""
+_FIRST_STREAMER_MAC, _FIRST_STREAMER_IP = 0x02_00_00_40_00_01, IPv4Address("10.0.255.1")
 _FIRST_IP = IPv4Address("10.0.0.1")
 _FIRST_NODE_GUID = 0x0200_0000_0000_0001
 _FIRST_SWITCH_GUID = 0x0200_0000_0001_0001
@@ -58,6 +60,7 @@ class Testbed:
         self.nodes: list[Node] = []
         self.switches: list[Any] = []
         """Each is what `add_switch` gave."""
+        self._streamers: list[Streamer] = []
         if engine == "rtl":
             from verbena.sim.engines.native import NativeEngine  # Only this engine needs Amaranth.
 
@@ -157,6 +160,29 @@ class Testbed:
         switch._open()
         self.switches.append(switch)
         return switch
+
+    def add_streamer(
+        self,
+        name: str | None = None,
+        *,
+        mac: str | None = None,
+        ip: str | None = None,
+        peer_ip: str | None = None,
+        push_back: bool = True,
+        **overrides: float | str,
+    ) -> Streamer:
+        """A new streamer, with its pins tied to these. `overrides` change all but its datapath."""
+        self._check_open()
+        number, params = len(self._streamers), beside(self.params, overrides)
+        name = _name(name, f"streamer{number}")
+        pins = {
+            "mac": _FIRST_STREAMER_MAC + number if mac is None else mac_number(mac),
+            "ip": int(_FIRST_STREAMER_IP) + number if ip is None else ipv4_number("ip", ip),
+            "peer_ip": 0 if peer_ip is None else ipv4_number("peer_ip", peer_ip),
+            "push_back": int(bool(push_back)),
+        }
+        self._streamers.append(Streamer(name, params, self._timeline.engine.add_streamer(params), self, pins))
+        return self._streamers[-1]
 
     def connect(
         self,
@@ -272,8 +298,12 @@ class Testbed:
         self._check_open()
         if isinstance(end, BaseSwitch):
             raise InputError(f"{end} is a switch; a wire goes to one of its ports, such as port(1)")
-        port = end._port if isinstance(end, Node) else end
-        if not isinstance(port, BasePort) or port.owner not in (*self.nodes, *self.switches):
+        port = end._port if isinstance(end, Node | Streamer) else end
+        if not isinstance(port, BasePort) or port.owner not in (
+            *self.nodes,
+            *self.switches,
+            *self._streamers,
+        ):
             raise InputError(f"{end} is not a node of this testbed, nor a port of one of its switches")
         if not port.number:
             raise InputError(f"{port} is for management, and cannot have a wire")

@@ -1,4 +1,4 @@
-"""What the 100G HCAs and switches must reach. `make bench` and the tests both hold them to this table."""
+"""What the 100G designs must reach. `make bench` and the tests both hold them to this table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from verbena.models.spec.switch import switch_preset
 from verbena.sim.bench import switch
 from verbena.sim.bench.plan import Operation, Plan, default_iters
 from verbena.sim.bench.run import Result
+from verbena.sim.bench.streamer import StreamPlan, StreamResult
 from verbena.sim.bench.switch import SwitchPlan, SwitchResult
 
 BUDGETED_PRESETS = ("roce100", "ib100")
@@ -46,10 +47,10 @@ class Case:
     """`judge` takes the results of `plans`, in order."""
 
     name: str
-    plans: tuple[Plan, ...] | tuple[SwitchPlan]
+    plans: tuple[Plan, ...] | tuple[SwitchPlan] | tuple[StreamPlan]
     judge: Callable[..., Verdict]
 
-    def verdict(self, *results: Result | SwitchResult) -> Verdict:
+    def verdict(self, *results: Result | SwitchResult | StreamResult) -> Verdict:
         if errors := [result.error for result in results if result.error]:
             return Verdict(errors[0].splitlines()[0], "", met=False)
         return self.judge(*results)
@@ -104,6 +105,28 @@ def switch_cases(preset: str) -> list[Case]:
         cases.append(Case(f"Switch, {pattern}, {size:,} B", (plan,), partial(_flooded, plan, least)))
     plan = SwitchPlan(params=params, latency=True, size=MAX_MTU)
     return [*cases, Case("Switch, latency", (plan,), partial(_crossed, plan))]
+
+
+def streamer_cases(preset: str) -> list[Case]:
+    """The first two have the budget. The others show what limits it."""
+    if (params := PRESETS[preset]).infiniband:
+        return []
+    plans = {
+        "4 KiB frames as WRITEs": StreamPlan(params),
+        "4 KiB frames as SENDs": StreamPlan(params, sends=True),
+        "1 MiB frames": StreamPlan(params, size=1 << 20, frames=8, message_bytes=32768),
+        "64 B frames": StreamPlan(params, size=SMALL, frames=8000),
+        **{f"4 KiB frames over {km:g} km": StreamPlan(params, delay_ns=5000 * km) for km in (1.5, 3)},
+    }
+    return [
+        Case(f"Streamer, {name}", (plan,), partial(_streamed, least=WIRE_FRACTION * (number < 2)))
+        for number, (name, plan) in enumerate(plans.items())
+    ]
+
+
+def _streamed(result: StreamResult, least: float) -> Verdict:
+    figure = f"{result.goodput_gbps:.2f} Gb/s, {result.wire_fraction:.2%} of the wire limit"
+    return Verdict(figure, f"at least {least:.0%}" if least else "", result.wire_fraction >= least)
 
 
 def _large(result: Result) -> Verdict:

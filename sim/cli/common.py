@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from verbena.models.spec import presets, switch
+from verbena.models.spec import presets, streamer, switch
 from verbena.sim.errors import InputError
 
 JSON_VERSION = 1
@@ -59,6 +59,11 @@ def parameters(preset: str | None, settings: Sequence[str] | None) -> presets.Pa
 
 def switch_parameters(preset: str | None, settings: Sequence[str] | None) -> switch.SwitchParameters:
     return switch.switch_preset(DEFAULT_SWITCH if preset is None else preset, **_overrides(settings))
+
+
+def streamer_parameters(preset: str | None, settings: Sequence[str] | None) -> streamer.StreamerParameters:
+    name = presets.DEFAULT_PRESET if preset is None else preset
+    return streamer.streamer_preset(name, **_overrides(settings))
 
 
 def _overrides(settings: Sequence[str] | None) -> dict[str, str]:

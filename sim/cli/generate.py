@@ -11,23 +11,26 @@ import typer
 from verbena.sim.cli import common
 from verbena.sim.generate.hca import hca_files
 from verbena.sim.generate.integration import integration_files
+from verbena.sim.generate.streamer import streamer_files
 from verbena.sim.generate.switch import switch_files
 
 
 class Product(StrEnum):
     HCA = "hca"
     SWITCH = "switch"
+    STREAMER = "streamer"
 
 
 _RECIPES: dict[Product, tuple[Callable[..., Any], Callable[[Any], dict[str, str]]]] = {
     Product.HCA: (common.parameters, hca_files),
     Product.SWITCH: (common.switch_parameters, switch_files),
+    Product.STREAMER: (common.streamer_parameters, streamer_files),
 }
 """How each one's parameters are read, and how its files are made from them."""
 
 
 def command(
-    product: Annotated[Product, typer.Argument(metavar="DESIGN", help="What to generate: hca or switch.")],
+    product: Annotated[Product, typer.Argument(metavar="DESIGN", help="hca, switch or streamer.")],
     folder: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="Made if need be.")] = Path(),
     preset: common.DesignPresetOption = None,
     settings: common.SetOption = None,
@@ -36,7 +39,7 @@ def command(
     ] = False,
     as_json: common.JsonOption = False,
 ) -> None:
-    """Write the Verilog, the C header, the register reference, constraints and scripts."""
+    """Write the Verilog, the C files, the reference, constraints and scripts."""
     read, make = _RECIPES[product]
     params = read(preset, settings)
     folder.mkdir(parents=True, exist_ok=True)

@@ -38,7 +38,7 @@ def rxe_command(
     as_json: common.JsonOption = False,
 ) -> None:
     """Boot Linux in QEMU, and let an HCA and Linux's Soft-RoCE take turns as requester and responder."""
-    names = rxe.chosen(patterns or ())
+    names = rxe.chosen(patterns or (), engine)
     if listing:
         if as_json:
             common.print_json({"cases": names})

@@ -13,10 +13,12 @@ from verbena.hdl.synth.ecp5 import ECP5
 from verbena.hdl.synth.report import Block, Report
 from verbena.hdl.synth.xilinx import XC7, XCUP
 from verbena.models.spec.presets import Parameters
+from verbena.models.spec.streamer import StreamerParameters
 from verbena.models.spec.switch import SwitchParameters
 from verbena.sim.cli import common
 from verbena.sim.errors import InputError
 from verbena.sim.generate.hca import hca_design
+from verbena.sim.generate.streamer import streamer_design
 from verbena.sim.generate.switch import switch_design
 from verbena.sim.synth.limits import Limits
 from verbena.sim.toolchain import Design, nextpnr, progress, yosys
@@ -38,9 +40,9 @@ def command(
         str,
         typer.Argument(
             metavar="DESIGN",
-            help="`hca`, `switch`, or MODULE:NAME of a component or a function that returns one. Its "
-            "arguments are filled by name: `params` is all the HCA's build parameters, and `width` and the "
-            "like are one each.",
+            help="`hca`, `switch`, `streamer`, or MODULE:NAME of a component or a function that returns one. "
+            "Its arguments are filled by name: `params` is all the HCA's build parameters, and `width` and "
+            "the like are one each.",
         ),
     ],
     preset: common.DesignPresetOption = None,
@@ -62,9 +64,11 @@ def command(
     routing &= target is Target.ECP5
     if min_mhz is not None and not routing:
         raise InputError("--min-mhz needs a routed design; give --target ecp5, and not --no-route")
-    params: Parameters | SwitchParameters
+    params: Parameters | SwitchParameters | StreamerParameters
     if name == "switch":
         design = switch_design(params := common.switch_parameters(preset, settings))
+    elif name == "streamer":
+        design = streamer_design(params := common.streamer_parameters(preset, settings))
     else:
         params = common.parameters(preset, settings)
         design = hca_design(params) if name == "hca" else _component(name, params)
@@ -116,7 +120,7 @@ def command(
 
 def _component(name: str, params: Parameters) -> Design:
     if ":" not in name:
-        raise InputError(f"there is no design {name!r}; give `hca`, `switch` or MODULE:NAME")
+        raise InputError(f"there is no design {name!r}; give `hca`, `switch`, `streamer` or MODULE:NAME")
     try:
         factory = pkgutil.resolve_name(name)
         wanted = inspect.signature(factory).parameters

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from verbena.models.spec.port import DELIMITER_BYTES
 from verbena.models.spec.presets import MIN_FRAME_BYTES, Parameters
+from verbena.models.spec.streamer import StreamerParameters
 from verbena.models.spec.switch import SwitchParameters
 from verbena.sim.errors import InputError
 from verbena.sim.host.memory import HostMemory
@@ -200,6 +201,35 @@ class SwitchDevice(Chip):
         """Stops or resumes taking packets out of port 0."""
 
 
+class StreamerDevice(Chip, Phy):
+    """One streamer's ports. None of them is for a processor."""
+
+    irq = False
+
+    def read32(self, address: int) -> int:
+        raise InputError("a streamer has no registers")
+
+    def write32(self, address: int, value: int) -> None:
+        self.read32(address)
+
+    @abstractmethod
+    def offer(self, data: bytes, null_end: bool) -> None:
+        """Queues a frame for `s_axis`. With `null_end`, one of whole beats ends with an empty beat."""
+
+    @property
+    @abstractmethod
+    def backlog(self) -> int:
+        """The frames offered whose last beat has not been taken."""
+
+    @abstractmethod
+    def pin(self, name: str) -> int:
+        """An output that is no part of a stream."""
+
+    @abstractmethod
+    def set_pin(self, name: str, value: int) -> None:
+        """Such an input."""
+
+
 class Engine(ABC):
     name: str
     """What results from this engine are labelled with."""
@@ -216,6 +246,10 @@ class Engine(ABC):
     def add_switch(self, params: SwitchParameters, observer: SwitchObserver | None) -> SwitchDevice:
         """Makes a switch, and takes it out of reset."""
         raise InputError(f"this engine {self.name} runs no switches; give add_switch model=True")
+
+    def add_streamer(self, params: StreamerParameters) -> StreamerDevice:
+        """Makes a streamer, and takes it out of reset."""
+        raise InputError(f"the streamer exists only as RTL, and this engine is {self.name}")
 
     @abstractmethod
     def run(self, until_ns: float) -> None:

@@ -26,6 +26,8 @@ _SWITCH_COUNTERS = {
 
 
 class EthernetPort(BasePort):
+    owner: Node | AnySwitch
+
     def __init__(self, owner: Node | AnySwitch, number: int, page: Page, phy: Phy | None, mac: int) -> None:
         super().__init__(owner, number, page, phy)
         self.mac = mac_text(mac)

@@ -15,6 +15,7 @@ from verbena.models.spec import (
     register,
     registers,
     rings,
+    streamer,
     switch,
 )
 from verbena.models.spec.counters import COUNTERS
@@ -32,6 +33,11 @@ _HCA_OPENING = """\
  */
 #ifndef VERBENA_HCA_H
 #define VERBENA_HCA_H
+"""
+
+_ACCESSORS = """\
+#ifndef VERBENA_ACCESSORS
+#define VERBENA_ACCESSORS
 
 #include <stdint.h>
 
@@ -56,9 +62,21 @@ static inline void verbena_set_bits(void *record, unsigned shift, unsigned width
     }
 }
 
-/* For example, verbena_set(wqe, VERBENA_SEND_WQE_OPCODE, VERBENA_WR_OPCODE_SEND). */
+/* field is a field's name, without _SHIFT or _WIDTH. */
 #define verbena_get(record, field) verbena_get_bits(record, field##_SHIFT, field##_WIDTH)
-#define verbena_set(record, field, value) verbena_set_bits(record, field##_SHIFT, field##_WIDTH, value)"""
+#define verbena_set(record, field, value) verbena_set_bits(record, field##_SHIFT, field##_WIDTH, value)
+
+#endif"""
+
+_STREAMER_OPENING = """\
+/* The Verbena streamer's protocol. Written by `verbena generate`; protocol.md explains it.
+ *
+ * A field F has F_SHIFT and F_WIDTH, which count bits from the start of its record. Records are
+ * little-endian, and verbena_get and verbena_set reach their fields on any host.
+ */
+#ifndef VERBENA_STREAMER_H
+#define VERBENA_STREAMER_H
+"""
 
 _SWITCH_OPENING = """\
 /* The Verbena switch's programming interface. Written by `verbena generate`; registers.md explains it.
@@ -71,7 +89,7 @@ _SWITCH_OPENING = """\
 
 
 def hca_header(params: Parameters) -> str:
-    header, link = _Header("verbena", _HCA_OPENING), port if params.infiniband else ethernet
+    header, link = _Header("verbena", _HCA_OPENING, _ACCESSORS), port if params.infiniband else ethernet
     header.parameters(asdict(params))
     header.constants(register, registers, rings, link, *[congestion] * params.controls_congestion)
     header.registers(registers.built(params))
@@ -104,6 +122,15 @@ def switch_header(params: switch.SwitchParameters) -> str:
     return header.text()
 
 
+def streamer_header(params: streamer.StreamerParameters) -> str:
+    header = _Header("verbena_streamer", _STREAMER_OPENING, _ACCESSORS)
+    header.parameters(asdict(params))
+    header.constants(streamer)
+    header.records(streamer)
+    header.enumerations(streamer)
+    return header.text()
+
+
 def _port_counters(infiniband: bool) -> tuple[Register, Mapping[str, str]]:
     if infiniband:
         return port.PORT_COUNTER, port.PORT_COUNTERS
@@ -113,8 +140,8 @@ def _port_counters(infiniband: bool) -> tuple[Register, Mapping[str, str]]:
 class _Header:
     """Each public method but `text` adds a section, whose names start with `prefix`."""
 
-    def __init__(self, prefix: str, opening: str) -> None:
-        self._prefix, self._lines = prefix, [opening]
+    def __init__(self, prefix: str, *opening: str) -> None:
+        self._prefix, self._lines = prefix, [*opening]
 
     def text(self) -> str:
         return "\n".join([*self._lines, "", "#endif", ""])

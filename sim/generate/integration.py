@@ -3,21 +3,24 @@
 from importlib import metadata
 
 from verbena.models.spec.presets import Parameters
+from verbena.models.spec.streamer import StreamerParameters
 from verbena.models.spec.switch import SwitchParameters
 from verbena.sim.generate.files import render, verilog_files
 from verbena.sim.toolchain import Design
+
+AnyParameters = Parameters | SwitchParameters | StreamerParameters
 
 CROSSING = "verbena_crossing"
 _VIVADO_PART = "xcvu9p-flga2104-2L-e"
 
 
-def crossing_design(params: Parameters | SwitchParameters) -> Design:
+def crossing_design(params: AnyParameters) -> Design:
     from verbena.hdl.link.crossing import Crossing
 
     return Design(CROSSING, Crossing, params.width, bool(params.infiniband))
 
 
-def integration_files(top: str, params: Parameters | SwitchParameters, *, crossing: bool) -> dict[str, str]:
+def integration_files(top: str, params: AnyParameters, *, crossing: bool) -> dict[str, str]:
     """Their text, by name."""
     modules = [top, CROSSING] if crossing else [top]
     files = {

@@ -14,6 +14,7 @@ from verbena.models.spec import (
     register,
     registers,
     rings,
+    streamer,
     switch,
 )
 from verbena.models.spec.counters import COUNTERS
@@ -30,6 +31,10 @@ _OPTIONAL = {
     "An InfiniBand HCA has these instead, some at the same offsets:": registers.INFINIBAND_REGISTERS,
 }
 
+_LITTLE_ENDIAN = (
+    "Records are little-endian, and a field's bits count from the byte given. Bits that are not listed "
+    "are reserved and written as 0."
+)
 _OPENING = """\
 # Register reference
 
@@ -43,6 +48,24 @@ with a C header of the same names, from the tables in `models/spec/`."""
 def register_reference() -> str:
     sections = (_registers(), _records(), *map(_switch, _SWITCHES), _codes(), _counters(), _constants())
     return "\n\n".join([_OPENING, *(part for section in sections for part in section if part)]) + "\n"
+
+
+def streamer_reference() -> str:
+    constants = [
+        (f"`{name}`", catalog.number(value), doc) for name, value, doc in catalog.constants(streamer)
+    ]
+    parts = [
+        "# The streamer's protocol",
+        _rules(streamer),
+        f"{_LITTLE_ENDIAN} `verbena generate` writes this page, with a C header of the same names.",
+        "## Records",
+        *(part for record in catalog.records(streamer) for part in _record(record)),
+        "## Codes",
+        *_enumerations(streamer),
+        "## Constants",
+        _table(["name", "value", "note"], constants),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -120,10 +143,7 @@ def _register(each: Register, paged: str) -> Iterator[str]:
 
 def _records() -> Iterator[str]:
     yield "## Mailbox records"
-    yield (
-        "Records are little-endian, and a field's bits count from the byte given. Bits that are not listed "
-        "are reserved and written as 0."
-    )
+    yield _LITTLE_ENDIAN
     for record in catalog.records(registers):
         yield from _record(record)
     yield "## Ring entries"
@@ -141,15 +161,19 @@ def _record(record: Record) -> Iterator[str]:
     yield _table(["byte", "bits", "field", "meaning"], map(row, record))
 
 
-def _codes() -> Iterator[str]:
-    yield "## Codes"
-    yield "Where libibverbs has the same thing, the names and numbers are the same."
-    for enumeration in catalog.enumerations(registers, codes, port):
+def _enumerations(*modules: ModuleType) -> Iterator[str]:
+    for enumeration in catalog.enumerations(*modules):
         yield f"### {enumeration.__name__}"
         yield catalog.description(enumeration)
         rows = [(value, f"`{name}`", doc) for name, value, doc in catalog.members(enumeration)]
         columns = ["value", "name", "meaning"][: 3 if any(doc for *_, doc in rows) else 2]
         yield _table(columns, [row[: len(columns)] for row in rows])
+
+
+def _codes() -> Iterator[str]:
+    yield "## Codes"
+    yield "Where libibverbs has the same thing, the names and numbers are the same."
+    yield from _enumerations(registers, codes, port)
     yield "### QP transitions"
     yield _table(["from", "MODIFY_QP may move to"], _allowed(codes.QP_TRANSITIONS.items()))
     yield "### Work requests by QP type"

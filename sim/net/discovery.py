@@ -3,15 +3,12 @@
 from dataclasses import dataclass
 
 from verbena.models.spec.headers import ETH, IPV6, VLAN, EtherType
+from verbena.models.spec.neighbours import ARP, ARP_FOR_IPV4, ARP_REPLY, ARP_REQUEST, BROADCAST, ETHERTYPE_ARP
 from verbena.models.spec.record import Record
 from verbena.models.wire import ip_checksum
 from verbena.sim.verbs.addresses import IPV4_MAPPED, group_mac, is_ipv4
 
 # fmt: off
-_ARP = Record(
-    "ARP", ("hardware", 16), ("protocol", 16), ("mac_bytes", 8), ("ip_bytes", 8), ("operation", 16),
-    ("sender_mac", 48), ("sender", 32), ("target_mac", 48), ("target", 32), order="big",
-)
 _ND = Record(
     "ND", ("type", 8), ("code", 8), ("checksum", 16),
     ("router", 1), ("solicited", 1), ("override", 1), (None, 29), ("target", 128), order="big",
@@ -21,11 +18,6 @@ _PSEUDO_HEADER = Record(
     "PSEUDO_HEADER", ("src", 128), ("dst", 128), ("length", 32), (None, 24), ("next_header", 8), order="big",
 )
 # fmt: on
-
-_ETHERTYPE_ARP = 0x0806
-_ARP_FOR_IPV4 = {"hardware": 1, "protocol": EtherType.IPV4, "mac_bytes": 6, "ip_bytes": 4}
-_ARP_REQUEST, _ARP_REPLY = 1, 2
-_BROADCAST = (1 << 48) - 1
 
 _ICMP_ON_LINK = {"version": 6, "next_header": 58, "hop_limit": 255}
 """The hop limit proves that no router has passed the message on."""
@@ -54,13 +46,13 @@ class Message:
 
 def question(mac: int, gid: int, vlan: int | None, wanted: int) -> bytes:
     if is_ipv4(wanted):
-        return _arp(_ARP_REQUEST, mac, gid, vlan, None, wanted)
+        return _arp(ARP_REQUEST, mac, gid, vlan, None, wanted)
     return _nd(_SOLICITATION, mac, gid, vlan, None, _solicited_node(wanted), target=wanted)
 
 
 def answer(mac: int, gid: int, vlan: int | None, asker: Message) -> bytes:
     if is_ipv4(gid):
-        return _arp(_ARP_REPLY, mac, gid, vlan, asker.mac, asker.sender)
+        return _arp(ARP_REPLY, mac, gid, vlan, asker.mac, asker.sender)
     if asker.anonymous:
         return _nd(_ADVERTISEMENT, mac, gid, vlan, None, _ALL_NODES, target=gid, override=1)
     return _nd(_ADVERTISEMENT, mac, gid, vlan, asker.mac, asker.sender, target=gid, override=1, solicited=1)
@@ -74,7 +66,7 @@ def parse(frame: bytes) -> Message | None:
         if ethertype == EtherType.VLAN:
             tag, rest = VLAN.unpack(rest), rest[VLAN.size :]
             ethertype, vlan = tag["ethertype"], tag["vid"]
-        if ethertype == _ETHERTYPE_ARP:
+        if ethertype == ETHERTYPE_ARP:
             message = _parse_arp(rest, vlan)
         else:
             message = _parse_nd(rest, vlan, ethernet["src"]) if ethertype == EtherType.IPV6 else None
@@ -87,10 +79,10 @@ def parse(frame: bytes) -> Message | None:
 
 
 def _parse_arp(data: bytes, vlan: int | None) -> Message | None:
-    arp = _ARP.unpack(data)
-    if not _ARP_FOR_IPV4.items() <= arp.items() or arp["operation"] not in (_ARP_REQUEST, _ARP_REPLY):
+    arp = ARP.unpack(data)
+    if not ARP_FOR_IPV4.items() <= arp.items() or arp["operation"] not in (ARP_REQUEST, ARP_REPLY):
         return None
-    wanted = IPV4_MAPPED | arp["target"] if arp["operation"] == _ARP_REQUEST else None
+    wanted = IPV4_MAPPED | arp["target"] if arp["operation"] == ARP_REQUEST else None
     return Message(vlan=vlan, sender=IPV4_MAPPED | arp["sender"], mac=arp["sender_mac"], wanted=wanted)
 
 
@@ -138,8 +130,8 @@ def _options(data: bytes) -> dict[int, int] | None:
 
 def _arp(operation: int, mac: int, gid: int, vlan: int | None, to_mac: int | None, to_gid: int) -> bytes:
     addresses = {"sender": gid - IPV4_MAPPED, "target": to_gid - IPV4_MAPPED, "target_mac": to_mac or 0}
-    arp = _ARP.pack(**_ARP_FOR_IPV4, operation=operation, sender_mac=mac, **addresses)
-    return _ethernet(to_mac or _BROADCAST, mac, vlan, _ETHERTYPE_ARP) + arp
+    arp = ARP.pack(**ARP_FOR_IPV4, operation=operation, sender_mac=mac, **addresses)
+    return _ethernet(to_mac or BROADCAST, mac, vlan, ETHERTYPE_ARP) + arp
 
 
 def _nd(
@@ -149,7 +141,7 @@ def _nd(
     checksum = _checksum(gid, to_gid, _ND.pack(type=kind, **fields) + option)
     body = _ND.pack(type=kind, checksum=checksum, **fields) + option
     ip = IPV6.pack(**_ICMP_ON_LINK, length=len(body), src=gid, dst=to_gid)
-    return _ethernet(to_mac or group_mac(to_gid) or _BROADCAST, mac, vlan, EtherType.IPV6) + ip + body
+    return _ethernet(to_mac or group_mac(to_gid) or BROADCAST, mac, vlan, EtherType.IPV6) + ip + body
 
 
 def _ethernet(destination: int, source: int, vlan: int | None, ethertype: int) -> bytes:

@@ -59,8 +59,10 @@ PARTS = (
     _synthesis("xc7", "hca", "roce100", "xc7"),
     _synthesis("switch-roce100", "switch", "roce100", "xcup"),
     _synthesis("switch-ib100", "switch", "ib100", "xcup"),
+    _synthesis("streamer-roce100", "streamer", "roce100", "xcup"),
     Part("netlist", None, "board simulate --netlist"),
     _synthesis("switch-ib10", "switch", "ib10", "ecp5", _ROUTED),
+    _synthesis("streamer-roce10", "streamer", "roce10", "ecp5", _ROUTED),
     _synthesis("ib10", "hca", "ib10", "ecp5", _ROUTED),
     _synthesis("roce10", "hca", "roce10", "ecp5", _ROUTED),
 )

@@ -39,7 +39,9 @@ class OpenWire(Wire):
         """Frames either way, link packets aside."""
         self._far: ModelPartner | None = None
         if credits and self._link is Link.INFINIBAND:
-            self._phys[None] = self._far = ModelPartner(port.owner.params, self._timeline.engine)
+            self._phys[None] = self._far = ModelPartner(
+                self._infiniband_ends[0].owner.params, self._timeline.engine
+            )
             self._timeline.models.append(self._far)
 
     @property

@@ -10,10 +10,13 @@ from cocotb.clock import Clock
 from cocotb.triggers import ClockCycles
 
 from verbena.models.spec import presets
+from verbena.models.spec.streamer import StreamerParameters, streamer_preset
 from verbena.models.spec.switch import SwitchParameters, switch_preset
 from verbena.sim.toolchain import Design
 
-Parameters = presets.Parameters | SwitchParameters
+Parameters = presets.Parameters | SwitchParameters | StreamerParameters
+
+_PRESETS = {"hca": presets.preset, "switch": switch_preset, "streamer": streamer_preset}
 
 _PARAMS_VARIABLE = "VERBENA_BENCH_PARAMS"
 
@@ -27,8 +30,8 @@ class Bench:
     _: KW_ONLY
     name: str = ""
     """Tells this build from the file's others. The preset's name if empty."""
-    switch: bool = False
-    """The preset and the overrides are a switch's, not an HCA's."""
+    of: str = "hca"
+    """Whose the preset and the overrides are: an "hca", a "switch" or a "streamer"."""
     overrides: Mapping[str, float] = field(default_factory=dict)
     only: Sequence[str] = ("*",)
     skip: Sequence[str] = ()
@@ -38,12 +41,12 @@ class Bench:
 
     @property
     def params(self) -> Parameters:
-        return (switch_preset if self.switch else presets.preset)(self.preset, **self.overrides)
+        return _PRESETS[self.of](self.preset, **self.overrides)
 
     @property
     def environment(self) -> dict[str, str]:
         """What carries the parameters into the simulator's process."""
-        return {_PARAMS_VARIABLE: json.dumps([self.switch, asdict(self.params)])}
+        return {_PARAMS_VARIABLE: json.dumps([self.of, asdict(self.params)])}
 
     def moves_to(self, preset: str) -> bool:
         """A bench stays on its link layer, and one with overrides on its own preset."""
@@ -61,8 +64,8 @@ def matches(test: str, patterns: Sequence[str]) -> bool:
 
 def params() -> Parameters:
     """The parameters of the build that the running test is on."""
-    switch, values = json.loads(os.environ[_PARAMS_VARIABLE])
-    return (SwitchParameters if switch else presets.Parameters)(**values)
+    of, values = json.loads(os.environ[_PARAMS_VARIABLE])
+    return _PRESETS[of](presets.DEFAULT_PRESET, **values)
 
 
 async def start(dut):

@@ -136,7 +136,7 @@ def test_a_preset_moves_only_the_benches_without_overrides(sim):
 
 
 def test_a_bench_of_a_switch_has_a_switchs_parameters_and_presets(sim, tmp_path):
-    bench = BENCH.replace('"roce100", skip', '"ib10", switch=True, skip')
+    bench = BENCH.replace('"roce100", skip', '"ib10", of="switch", skip')
     (tmp_path / "toy/tb_delay.py").write_text(bench.replace("params().beat_bytes", "params().ports * 2"))
     assert sim("--test", "passes@ib10").returncode == 0
     assert "delay.passes@ib100" in sim("--list", "--preset", "ib100").stdout.split()

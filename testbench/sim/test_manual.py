@@ -31,3 +31,9 @@ def test_the_first_example_needs_only_another_preset_for_infiniband(engine):
     script, names = examples("README.md")[0], {}
     exec(script.replace('Testbed("model")', f"Testbed({engine!r}, 'ib10')"), names)
     assert (names["a"].engine, names["a"].lid) == (engine, 1)
+
+
+def test_the_streamers_example_runs():
+    (script,), names = examples("docs/streamer.md"), {}
+    exec(script, names)
+    assert not names["streamer"].connected

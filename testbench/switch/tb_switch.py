@@ -11,7 +11,7 @@ from verbena.testbench.switch.engine import CocotbEngine
 
 CASES = [case for case in all_cases() if case.cocotb]
 BENCHES = [
-    Bench(switch_design, narrow, switch=True, only=[case.name for case in CASES if narrow in case.presets])
+    Bench(switch_design, narrow, of="switch", only=[case.name for case in CASES if narrow in case.presets])
     for narrow, _ in PRESETS.values()
 ]
 

@@ -8,23 +8,32 @@ from dataclasses import asdict
 from typing import Any
 
 from verbena.models.spec.presets import PRESETS
-from verbena.sim.bench import switch
-from verbena.sim.bench.budgets import BUDGETED_PRESETS, Case, atomic_cases, hca_cases, switch_cases
+from verbena.sim.bench import streamer, switch
+from verbena.sim.bench.budgets import (
+    BUDGETED_PRESETS,
+    Case,
+    atomic_cases,
+    hca_cases,
+    streamer_cases,
+    switch_cases,
+)
 from verbena.sim.bench.plan import Plan
 from verbena.sim.bench.run import Result, run
+from verbena.sim.bench.streamer import StreamPlan
 from verbena.sim.bench.suite.speed import speeds
 from verbena.sim.bench.suite.sweeps import lone_messages, sweeps
 from verbena.sim.bench.switch import SwitchPlan
-from verbena.sim.engines.native.library import load_harness, load_hca, load_switch
+from verbena.sim.engines.native.library import load_harness, load_hca, load_streamer, load_switch
+from verbena.sim.streamer.device import beside
 from verbena.sim.toolchain import progress, verilator
 
 VERSION = 1
-HEADLINE_PARTS = ("budgets", "atomics", "switch")
+HEADLINE_PARTS = ("budgets", "atomics", "switch", "streamer")
 PARTS = (*HEADLINE_PARTS, "sizes", "qps", "host", "reads", "latency", "speed")
 _PROGRESS_SECONDS = 10
 
 Json = dict[str, Any]
-AnyPlan = Plan | SwitchPlan
+AnyPlan = Plan | SwitchPlan | StreamPlan
 
 
 def measure(parts: Collection[str], presets: Sequence[str]) -> Json:
@@ -74,7 +83,12 @@ def faults(results: Json) -> list[str]:
 def _cases(preset: str, parts: Collection[str]) -> list[Case]:
     if preset not in BUDGETED_PRESETS:
         return []
-    makers = {"budgets": hca_cases, "atomics": atomic_cases, "switch": switch_cases}
+    makers = {
+        "budgets": hca_cases,
+        "atomics": atomic_cases,
+        "switch": switch_cases,
+        "streamer": streamer_cases,
+    }
     return [case for part, make in makers.items() if part in parts for case in make(preset)]
 
 
@@ -82,10 +96,12 @@ def _run_all(given: Iterable[AnyPlan]) -> dict[AnyPlan, Any]:
     plans = list(dict.fromkeys(given))
     for plan in plans:  # A build has all the cores, and so comes first.
         load_harness(plan.params.beat_bytes, plan.params.infiniband)
-        if isinstance(plan, Plan):
-            load_hca(plan.params, False, None)
-        else:
+        if isinstance(plan, SwitchPlan):
             load_switch(plan.params, False, None)
+        else:
+            load_hca(plan.params, False, None)
+        if isinstance(plan, StreamPlan):
+            load_streamer(beside(plan.params, {}), False)
     pool = ProcessPoolExecutor(len(os.sched_getaffinity(0)))
     try:
         futures = {plan: pool.submit(_run, plan) for plan in plans}
@@ -99,7 +115,9 @@ def _run_all(given: Iterable[AnyPlan]) -> dict[AnyPlan, Any]:
         pool.shutdown(cancel_futures=True)
 
 
-def _run(plan: AnyPlan) -> Result | switch.SwitchResult:
+def _run(plan: AnyPlan) -> Result | switch.SwitchResult | streamer.StreamResult:
+    if isinstance(plan, StreamPlan):
+        return streamer.run(plan)
     return run(plan) if isinstance(plan, Plan) else switch.run(plan)
 
 

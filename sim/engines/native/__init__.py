@@ -11,10 +11,18 @@ from fractions import Fraction
 from typing import Any
 
 from verbena.models.spec.presets import Parameters
+from verbena.models.spec.streamer import StreamerParameters
 from verbena.models.spec.switch import SwitchParameters
-from verbena.sim.engines import Device, Engine, Observer, SwitchDevice, SwitchObserver
-from verbena.sim.engines.native.devices import NativeChip, NativeDevice, NativeSwitch, Record
-from verbena.sim.engines.native.library import Settings, Status, load_harness, load_hca, load_switch
+from verbena.sim.engines import Device, Engine, Observer, StreamerDevice, SwitchDevice, SwitchObserver
+from verbena.sim.engines.native.devices import NativeChip, NativeDevice, NativeStreamer, NativeSwitch, Record
+from verbena.sim.engines.native.library import (
+    Settings,
+    Status,
+    load_harness,
+    load_hca,
+    load_streamer,
+    load_switch,
+)
 from verbena.sim.engines.native.waves import WaveFiles
 from verbena.sim.errors import InputError
 from verbena.sim.host.bus import HostBus
@@ -71,7 +79,7 @@ class NativeEngine(Engine):
         self._status, self._now_ns = Status(), 0.0
         self.harness = self.library.harness_open(ctypes.byref(settings), ctypes.byref(self._status))
         self._free = weakref.finalize(self, self.library.harness_close, self.harness)
-        self._chips: list[NativeChip] = []
+        self._chips: list[NativeChip | NativeStreamer] = []
         self._hcas: list[NativeDevice] = []
 
     @property
@@ -91,6 +99,13 @@ class NativeEngine(Engine):
         pointer = self.library.harness_add_switch(self.harness, design, observer is not None, params.ports)
         self._added(design, "switch")
         self._chips.append(device := NativeSwitch(self, pointer, params, observer or SwitchObserver()))
+        return device
+
+    def add_streamer(self, params: StreamerParameters) -> StreamerDevice:
+        design = load_streamer(params, bool(self._waves))
+        pointer = self.library.harness_add_streamer(self.harness, design)
+        self._added(design, "streamer")
+        self._chips.append(device := NativeStreamer(self, pointer))
         return device
 
     def run(self, until_ns: float) -> None:

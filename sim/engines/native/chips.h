@@ -1,11 +1,13 @@
-// An HCA and a switch, each with all that surrounds it.
+// An HCA, a switch and a streamer, each with all that surrounds it.
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "dma.h"
 #include "link.h"
 #include "registers.h"
+#include "source.h"
 
 constexpr int RESET_CYCLES = 4;
 
@@ -13,7 +15,7 @@ class Chip {
   public:
     Context context;
     const Pins pins;
-    RegisterMaster registers{pins};
+    std::optional<RegisterMaster> registers;
     std::deque<Phy> phys;
     bool irq = false;
 
@@ -36,13 +38,13 @@ class Chip {
     }
 
     void drive() {
-        registers.drive(context);
+        if (registers) registers->drive(context);
         drive_host();
         for (Phy& phy : phys) phy.drive();
     }
 
     void sample() {
-        registers.sample(context);
+        if (registers) registers->sample(context);
         for (Phy& phy : phys) phy.receiver.sample();
         sample_host();
         for (Phy& phy : phys) phy.sample_output();
@@ -64,6 +66,7 @@ class Hca : public Chip {
     Memory memory;
 
     Hca(Context given, const Pins& pins) : Chip(given, pins, true) {
+        registers.emplace(pins);
         phys.emplace_back(pins, "", context, Role::HCA, 0);
     }
 
@@ -93,7 +96,21 @@ class Hca : public Chip {
 class Switch : public Chip {
   public:
     Switch(Context given, const Pins& pins, uint32_t ports) : Chip(given, pins, INFINIBAND) {
+        registers.emplace(pins);
         for (uint32_t port = 0; port <= ports; port++)
             phys.emplace_back(pins, std::to_string(port), context, port ? Role::SWITCH : Role::MANAGEMENT, port);
     }
+};
+
+class Streamer : public Chip {
+  public:
+    FrameSource source{pins};
+
+    Streamer(Context given, const Pins& pins) : Chip(given, pins, false) {
+        phys.emplace_back(pins, "", context, Role::HCA, 0);
+    }
+
+  private:
+    void drive_host() override { source.drive(context); }
+    void sample_host() override { source.sample(); }
 };

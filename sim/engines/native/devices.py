@@ -1,4 +1,4 @@
-"""HCAs and switches in the harness."""
+"""HCAs, switches and streamers in the harness."""
 
 from __future__ import annotations
 
@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple
 from verbena.models.spec.register import ADDRESS_BITS
 from verbena.models.spec.registers import DOORBELL_PAGE
 from verbena.models.spec.switch import SwitchParameters
-from verbena.sim.engines import Chip, Device, Frame, Observer, Passage, Phy, SwitchDevice, SwitchObserver
+from verbena.sim.engines import (
+    Chip,
+    Device,
+    Frame,
+    Observer,
+    Passage,
+    Phy,
+    StreamerDevice,
+    SwitchDevice,
+    SwitchObserver,
+)
 from verbena.sim.engines.native.library import Event
 from verbena.sim.host.memory import Failure, Fault, Foreign, HostMemory, Mapping
 
@@ -207,3 +217,26 @@ class NativeSwitch(NativeChip, SwitchDevice):
                 see(Passage(record.port, data, bool(record.flags), record.number, record.cycle, record.tag))
             case _:
                 super().dispatch(record, data)
+
+
+class NativeStreamer(NativePhy, StreamerDevice):
+    def __init__(self, engine: NativeEngine, pointer: int) -> None:
+        self._chip = _Part(engine, pointer)
+        super().__init__(engine, self._chip, 0)
+
+    def offer(self, data: bytes, null_end: bool) -> None:
+        self._engine.note_traffic()
+        self._chip.call("streamer_offer", data, len(data), null_end)
+
+    @property
+    def backlog(self) -> int:
+        return self._chip.call("streamer_backlog")
+
+    def pin(self, name: str) -> int:
+        return self._chip.call("chip_pin", name.encode())
+
+    def set_pin(self, name: str, value: int) -> None:
+        self._chip.call("chip_set_pin", name.encode(), value)
+
+    def dispatch(self, record: Record, data: bytes) -> None:
+        self.report(record, data)

@@ -1,4 +1,4 @@
-// Any number of HCAs and switches on one clock, and the functions that Python calls.
+// Any number of HCAs, switches and streamers on one clock, and the functions that Python calls.
 #include "chips.h"
 
 constexpr uint64_t READ_PATIENCE = 1'000'000;
@@ -38,7 +38,7 @@ struct Harness {
         return chip;
     }
 
-    // Inputs are shown changing with the rising edge, as they would from registers.
+    // Inputs are shown changing with the rising edge, as they would from registers->
     void dump() {
         for (bool level : {true, false}) {
             for (auto& chip : chips) chip->clock(level);
@@ -97,6 +97,10 @@ Chip* harness_add_switch(Harness* harness, const Design* design, uint64_t observ
     return harness->add<Switch>(design, "switch", observed, ports);
 }
 
+Chip* harness_add_streamer(Harness* harness, const Design* design) {
+    return harness->add<Streamer>(design, "streamer", false);
+}
+
 void harness_record(Harness* harness, const Design* design, const char* path) {
     design->record(harness->families[design], path);
     harness->recording = true;
@@ -108,17 +112,25 @@ void harness_run(Harness* harness, uint64_t until) {
 
 uint64_t harness_read(Harness* harness, Chip* chip, uint64_t address) {
     uint64_t deadline = harness->cycle + READ_PATIENCE;
-    chip->registers.start_read(address);
+    chip->registers->start_read(address);
     harness->run([&] {
         if (harness->cycle == deadline) chip->context.require(false, "s_axil", "has stopped answering");
-        return chip->registers.reading();
+        return chip->registers->reading();
     });
-    return chip->registers.read_value();
+    return chip->registers->read_value();
 }
 
-void chip_write(Chip* chip, uint64_t address, uint64_t value) { chip->registers.write(address, value); }
+void chip_write(Chip* chip, uint64_t address, uint64_t value) { chip->registers->write(address, value); }
 uint64_t chip_irq(Chip* chip) { return chip->irq_pin; }
 Phy* chip_phy(Chip* chip, uint64_t port) { return &chip->phys[port]; }
+uint64_t chip_pin(Chip* chip, const char* name) { return chip->pins(name); }
+void chip_set_pin(Chip* chip, const char* name, uint64_t value) { chip->pins(name) = value; }
+
+void streamer_offer(Chip* chip, const uint8_t* data, uint64_t size, uint64_t null_end) {
+    static_cast<Streamer*>(chip)->source.offer(Bytes(data, data + size), null_end);
+}
+
+uint64_t streamer_backlog(Chip* chip) { return static_cast<Streamer*>(chip)->source.backlog(); }
 
 void phy_receive(Phy* phy, const uint8_t* data, uint64_t size, uint64_t bad, uint64_t dest) {
     phy->receiver.inject(Bytes(data, data + size), bad, dest);

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from verbena.models.spec.presets import MAX_FRAME_BYTES, Parameters
+from verbena.models.spec.streamer import StreamerParameters
 from verbena.models.spec.switch import SwitchParameters
 from verbena.models.spec.trace import TRACE_EVENTS
 from verbena.sim.host import memory
@@ -55,12 +56,17 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "harness_close": (None, _P),
     "harness_add_hca": (_P, _P, _P, _N, _N),
     "harness_add_switch": (_P, _P, _P, _N, _N),
+    "harness_add_streamer": (_P, _P, _P),
     "harness_record": (None, _P, _P, c_char_p),
     "harness_run": (None, _P, _N),
     "harness_read": (_N, _P, _P, _N),
     "chip_write": (None, _P, _N, _N),
     "chip_irq": (_N, _P),
     "chip_phy": (_P, _P, _N),
+    "chip_pin": (_N, _P, c_char_p),
+    "chip_set_pin": (None, _P, c_char_p, _N),
+    "streamer_offer": (None, _P, c_char_p, _N, _N),
+    "streamer_backlog": (_N, _P),
     "phy_receive": (None, _P, c_char_p, _N, _N, _N),
     "phy_route": (None, _P, _P, _N, _N),
     "phy_set_link": (None, _P, _N),
@@ -117,6 +123,13 @@ def load_switch(params: SwitchParameters, waves: bool, top: Any = None) -> int:
 
         top = Switch
     return _load(Design("verbena_switch", top, params), waves)
+
+
+@cache
+def load_streamer(params: StreamerParameters, waves: bool) -> int:
+    from verbena.sim.generate.streamer import streamer_design
+
+    return _load(streamer_design(params), waves)
 
 
 def _load(design: Design, waves: bool) -> int:

@@ -1,11 +1,11 @@
-"""Joins the guest's network interface to a node, and gives the two their turns."""
+"""Joins the guest's network interface to a node or a streamer, and gives the two their turns."""
 
 from collections.abc import Callable
 
 from verbena.sim.errors import WaitError
 from verbena.sim.interop.linux.machine import Machine
 from verbena.sim.interop.programs import ProgramError
-from verbena.sim.node import Node
+from verbena.sim.port import End
 from verbena.sim.testbed import Testbed
 
 _TURN_NS = 4000
@@ -21,9 +21,9 @@ class Bridge:
     From now on a wait for one of its terminals runs the testbed too.
     """
 
-    def __init__(self, machine: Machine, testbed: Testbed, node: Node) -> None:
+    def __init__(self, machine: Machine, testbed: Testbed, end: End) -> None:
         self._machine, self._testbed = machine, testbed
-        self.wire = testbed.open_wire(node)
+        self.wire = testbed.open_wire(end)
         for terminal in machine.terminals:
             terminal.wait = self.wait
         self._tick()

@@ -37,6 +37,8 @@ class Recipe:
     """Debian's."""
     sources: tuple[Path, ...] = ()
     """C files, each of which becomes a program of the same name, linked with libibverbs."""
+    headers: tuple[tuple[str, str], ...] = ()
+    """The names and texts of files that they include."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,15 @@ def build(recipe: Recipe) -> Image:
     tree = packages.unpacked(_PACKAGES)
     kernel = _only(tree, "boot/vmlinuz-*")
     texts = (path.read_bytes() for path in (Path(__file__), *_SCRIPTS.values(), *recipe.sources))
-    name = digest(tree.parent.name, kernel.name, recipe.driver, *recipe.modules, *recipe.programs, *texts)
+    given = (recipe.driver, *recipe.modules, *recipe.programs, *(text for _, text in recipe.headers))
+    name = digest(tree.parent.name, kernel.name, *given, *texts)
     return Image(kernel, cached("guests", name, partial(_assemble, recipe, tree)) / "initramfs")
 
 
 def _assemble(recipe: Recipe, tree: Path, folder: Path) -> None:
     programs = [_only(tree, f"bin/{name}", f"usr/bin/{name}") for name in (*_PROGRAMS, *recipe.programs)]
+    for name, text in recipe.headers:
+        (folder / name).write_text(text)
     programs += [_compile(source, tree, folder) for source in recipe.sources]
     provider = _only(tree, f"{_LIBRARIES}/libibverbs/lib{recipe.driver}-rdmav*.so")
     late = [_library(tree, name) for name in _LOADED_LATE]
@@ -87,7 +92,7 @@ def _library(tree: Path, name: str) -> Path:
 def _compile(source: Path, tree: Path, folder: Path) -> Path:
     program, verbs = folder / source.stem, _library(tree, "libibverbs.so.1")
     flags = ("-O2", "-Wall", "-Wextra", "-Werror", "-Wl,--allow-shlib-undefined")
-    host.run("gcc", *flags, "-isystem", tree / "usr/include", "-o", program, source, verbs)
+    host.run("gcc", *flags, "-isystem", tree / "usr/include", "-I", folder, "-o", program, source, verbs)
     return program
 
 

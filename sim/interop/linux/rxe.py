@@ -1,4 +1,4 @@
-"""Runs cases between a node and the guest's Soft-RoCE device, with one boot for all."""
+"""Runs cases between a node, or the streamer, and the guest's Soft-RoCE device, with one boot for all."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from verbena.models.spec.presets import Parameters
+from verbena.models.spec.streamer import StreamerParameters
 from verbena.sim.errors import InputError, ToolError
+from verbena.sim.generate.header import streamer_header
+from verbena.sim.generate.streamer import HEADER, RECEIVER
 from verbena.sim.interop.checks import Check, attempt, claim, expect
-from verbena.sim.interop.linux import host, image, losses, machine, pingpong, rping, transfers
+from verbena.sim.interop.linux import host, image, losses, machine, pingpong, rping, streaming, transfers
 from verbena.sim.interop.linux.bridge import Bridge
 from verbena.sim.interop.linux.scene import Network, Scene
 from verbena.sim.interop.programs import ProgramError
@@ -23,7 +26,11 @@ from verbena.sim.testbed import Testbed
 from verbena.sim.verbs.addresses import gid_number
 
 RECIPE = image.Recipe(
-    "rxe", ("rdma_rxe",), ("ibv_rc_pingpong", "rping"), (Path(__file__).with_name("probe.c"),)
+    "rxe",
+    ("rdma_rxe",),
+    ("ibv_rc_pingpong", "rping"),
+    (Path(__file__).with_name("probe.c"), RECEIVER),
+    ((HEADER, streamer_header(StreamerParameters())),),
 )
 
 _ADDRESSES = {"ipv4": ("192.0.2.1", "192.0.2.2"), "ipv6": ("2001:db8::1", "2001:db8::2")}
@@ -73,15 +80,18 @@ class Outcome:
     checks: list[Check]
 
 
-def chosen(patterns: Sequence[str]) -> list[str]:
+def chosen(patterns: Sequence[str], engine: str = "rtl") -> list[str]:
     """The cases that match any of the patterns, or all. A pattern may leave off the later parts of a name."""
+    known = [*CASES, *(streaming.CASES if engine == "rtl" else ())]
     names: set[str] = set()
     for pattern in patterns or ["*"]:
-        matches = {name for name in CASES if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}-*")}
+        matches = {name for name in known if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}-*")}
         if not matches:
-            raise InputError(f"--case {pattern}: there is no such case; --list shows them")
+            raise InputError(
+                f"--case {pattern}: there is no such case on the engine {engine}; --list shows them"
+            )
         names |= matches
-    return [name for name in CASES if name in names]
+    return [name for name in known if name in names]
 
 
 def run(
@@ -97,17 +107,23 @@ def run(
     if params.infiniband:
         raise InputError("Soft-RoCE needs an Ethernet preset, such as roce100 or roce10")
     host.check()
-    claim(out, _MARK, (*machine.LOGS, *(f"{name}.pcap" for name in CASES)))
-    guest = image.build(RECIPE)
+    claim(out, _MARK, (*machine.LOGS, *(f"{name}.pcap" for name in (*CASES, *streaming.CASES))))
+    guest, checks = image.build(RECIPE), []
     with Testbed(engine, params, waves=waves) as testbed:
         node = testbed.add_node(ip=_ADDRESSES["ipv4"][0])
         with machine.booted(guest, out) as linux:
             kernel, networks = _set_up(linux, node)
-            bridge, checks = Bridge(linux, testbed, node), []
+            bridge = Bridge(linux, testbed, node)
             for name in names:
-                play, leads, version = CASES[name]
-                stage = partial(Scene, linux, bridge, node, networks[version], leads)
-                checks.append(attempt(name, partial(_play, play, stage, bridge, out / f"{name}.pcap")))
+                capture = out / f"{name}.pcap"
+                if name in CASES:
+                    play, leads, version = CASES[name]
+                    stage = partial(Scene, linux, bridge, node, networks[version], leads)
+                    case = partial(_play, play, stage, bridge, capture)
+                else:  # These come last, and take the guest's wire over.
+                    own_waves = waves and waves.with_suffix(f".{name}.fst")
+                    case = partial(streaming.play, streaming.CASES[name], linux, params, capture, own_waves)
+                checks.append(attempt(name, partial(_on_record, case, capture)))
                 tell(checks[-1])
     return Outcome(kernel, checks)
 
@@ -138,6 +154,12 @@ def _play(play: Callable[[Scene], str], stage: Callable[..., Scene], bridge: Bri
     risen = [name for name, count in scene.node.counters(*_REFUSALS).items() if count != before[name]]
     expect(not risen, f"the node dropped frames as {' and '.join(risen)}")
     expect(not (faults := scene.node.memory.faults[faults_before:]), f"in host memory, {faults[:1]}")
+    return seen
+
+
+def _on_record(case: Callable[[], str], capture: Path) -> str:
+    """The case's capture must be clean too."""
+    seen = case()
     with judges.model() as judge:
         checked = check(capture, judge)
     complaints = [*(f"frame {number} is {fault}" for number, fault in checked.faults), *checked.warnings]

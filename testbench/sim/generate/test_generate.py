@@ -16,11 +16,12 @@ import pytest
 from verbena.models.spec import congestion, ethernet, ethernet_switch, port, registers, rings, switch
 from verbena.models.spec.counters import COUNTERS
 from verbena.models.spec.presets import PRESETS, preset
+from verbena.models.spec.streamer import STREAMER_PRESETS
 from verbena.sim.cli import main
 from verbena.sim.generate import catalog
 from verbena.sim.generate.header import hca_header, switch_header
 from verbena.sim.generate.integration import integration_files
-from verbena.sim.generate.reference import register_reference
+from verbena.sim.generate.reference import register_reference, streamer_reference
 from verbena.sim.toolchain import verilator
 
 RECORDS = [*catalog.records(registers), *catalog.records(rings)]
@@ -30,6 +31,11 @@ def test_the_reference_page_is_current():
     page = Path(__file__).parents[3] / "docs/registers.md"
     command = "python -m verbena.sim.generate.reference > docs/registers.md"
     assert page.read_text() == register_reference(), f"run: {command}"
+
+
+def test_so_is_the_streamers_protocol():
+    page = Path(__file__).parents[3] / "docs/protocol.md"
+    assert page.read_text() == streamer_reference(), "copy it from `verbena generate streamer`"
 
 
 def test_the_reference_has_every_field_and_the_codes_descriptions():
@@ -156,14 +162,18 @@ def test_the_header_reads_and_writes_each_field_and_nothing_beside_it(compiled, 
         assert int.from_bytes(buffer.raw, "little") == before & ~(mask << offset) | (value & mask) << offset
 
 
-QUICK_LINT = {("switch", "ib10")}
+QUICK_LINT = {("switch", "ib10"), ("streamer", "roce10")}
 
 
 @pytest.mark.parametrize(
     ("design", "name"),
     [
         pytest.param(*each, marks=() if each in QUICK_LINT else pytest.mark.thorough)
-        for each in (*product(["hca"], PRESETS), *product(["switch"], switch.SWITCH_PRESETS))
+        for each in (
+            *product(["hca"], PRESETS),
+            *product(["switch"], switch.SWITCH_PRESETS),
+            *product(["streamer"], STREAMER_PRESETS),
+        )
     ],
 )
 def test_the_verilog_passes_lint(design, name, tmp_path):
@@ -173,7 +183,7 @@ def test_the_verilog_passes_lint(design, name, tmp_path):
         *(f"{top}.{kind}" for kind in ("v", "veo", "vlt", "h", "xdc", "lpf", "tcl", "core")),
         *(f"verbena_crossing.{kind}" for kind in ("v", "veo", "vlt", "xdc")),
         *(("verbena_driver.h", "verbena_driver.c", "verbena_example.c") if design == "hca" else ()),
-        "registers.md",
+        *(("verbena_receive.c", "protocol.md") if design == "streamer" else ("registers.md",)),
     }
     for module in (top, "verbena_crossing"):
         # Nothing drives or reads the pasted wires, but each port must have one of its width.

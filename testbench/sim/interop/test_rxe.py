@@ -19,6 +19,7 @@ SHORT_SET = [
     *("atomic-requester-ipv6", "uc-responder-ipv4", "ud-requester-ipv6", "rnr-requester-ipv4"),
     *("access-error-responder-ipv4", "lost-response-requester-ipv4", "lost-both-responder-ipv4"),
     *("pingpong-server-ipv6", "rping-client-ipv4", "rping-server-ipv6"),
+    *("streamer-first-data", "streamer-write", "streamer-restart"),
 ]
 
 
@@ -161,6 +162,7 @@ def test_cases_are_listed_and_chosen(capsys):
     ("options", "cause"),
     [
         (["--case", "rpin"], "--case rpin: there is no such case"),
+        (["--case", "streamer", "--engine", "model"], "no such case on the engine model"),
         (["--preset", "ib10"], "needs an Ethernet preset"),
         (["--engine", "model", "--waves", "run.fst"], "--waves needs --engine rtl"),
         (["--waves", "notes.txt"], "must end in .fst"),

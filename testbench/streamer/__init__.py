@@ -1,0 +1,1 @@
+"""The streamer, from frames in to a server's memory."""

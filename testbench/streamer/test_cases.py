@@ -1,0 +1,56 @@
+"""The streamer's cases on the native harness, from a random start and with stalls."""
+
+import pytest
+
+from verbena.models.spec import presets
+from verbena.sim import HostBus, Testbed
+from verbena.sim.bench import streamer
+from verbena.sim.bench.budgets import streamer_cases
+from verbena.testbench.streamer.cases import all_cases
+from verbena.testbench.streamer.rig import PRESETS, Rig, rigged
+
+LONG = ("indices_wrap",)
+CASES = [
+    pytest.param(case, id=case.name, marks=[pytest.mark.thorough] * (case.name in LONG))
+    for case in all_cases()
+]
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("case", CASES)
+def test_case(case, preset):
+    with rigged("rtl", preset, case, bus=HostBus(stall=0.05), random_start=True) as rig:
+        case.function(rig)
+
+
+@pytest.mark.parametrize("budget", streamer_cases("roce100")[:2], ids=lambda case: case.name)
+def test_it_fills_the_wire(budget):
+    verdict = budget.verdict(*map(streamer.run, budget.plans))
+    assert verdict.budget
+    assert verdict.met, verdict.figure
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("width", [128, 256])
+def test_the_smallest_build_at_other_widths(width):
+    for case in all_cases():
+        if case.cocotb:
+            with Testbed("rtl", presets.preset("roce10", width=width), random_start=True) as testbed:
+                case.function(Rig(testbed, case.pins | {"buffer_kib": 8, "messages": 16, "dcqcn": "none"}))
+
+
+@pytest.mark.parametrize(
+    ("testbed", "options", "cause"),
+    [
+        (("model", "roce10"), {}, "exists only as RTL"),
+        (("model", "ib10"), {}, "is for Ethernet"),
+        (("model", "roce10"), {"ip": "fd00::1"}, "must be an IPv4 address"),
+        (("model", "roce10"), {"width": 128}, "has the testbed's width"),
+        (("model", "roce10"), {"buffer_kib": 4}, "buffer_kib is 4"),
+        (("model", "roce10"), {"udp_port": 4791}, "not RoCE's"),
+        (("model", "roce10"), {"dcqcn": "fast"}, "choose from default"),
+    ],
+)
+def test_what_cannot_be_built_is_refused(testbed, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        Testbed(*testbed).add_streamer(**options)
