@@ -20,14 +20,14 @@ START, FETCHED, DELIVERED, COMPLETED, TIMEOUT, RESTED, NOTIFY, REACT = range(10,
 @step
 def new_item(w: World) -> int:
     index = w.clock.free
-    w.clock.free = w.items[index].next
+    w.clock.free = w.threads[index].next
     w.clock.free_items -= 1
     return index
 
 
 @step
 def free_item(w: World, index: int) -> None:
-    w.items[index].next = w.clock.free
+    w.threads[index].next = w.clock.free
     w.clock.free = index
     w.clock.free_items += 1
 
@@ -46,7 +46,6 @@ def append(chain: Any, table: Any, index: int) -> None:
 def pop(chain: Any, table: Any) -> int:
     index: int = chain.head
     chain.head = table[index].next
-    prefetch(table, chain.head)
     return index
 
 
@@ -55,7 +54,7 @@ def schedule(w: World, index: int, event: int, at: int) -> None:
     item = w.items[index]
     item.event, item.at = event, at
     w.clock.pending += 1
-    append(w.wheel[max(at >> SLOT_BITS, w.clock.slot) & (SLOTS - 1)], w.items, index)
+    append(w.wheel[max(at >> SLOT_BITS, w.clock.slot) & (SLOTS - 1)], w.threads, index)
 
 
 @step
@@ -88,12 +87,13 @@ def next_due(w: World, until_slot: int) -> int:
     while clock.slot < until_slot:
         chain = w.wheel[clock.slot & (SLOTS - 1)]
         while chain.head != NONE:
-            index = pop(chain, w.items)
+            index = pop(chain, w.threads)
+            prefetch(w.items, chain.head)
             item = w.items[index]
             if item.at >> SLOT_BITS <= clock.slot:
                 clock.pending -= 1
                 return index
-            append(clock, w.items, index)
+            append(clock, w.threads, index)
             soonest = min(soonest, item.at >> SLOT_BITS)
         if clock.head != NONE:
             chain.head, chain.tail, clock.head = clock.head, clock.tail, NONE

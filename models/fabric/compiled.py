@@ -120,27 +120,30 @@ def _get_row(table: Any, index: Any) -> Any:
     return get if isinstance(table, _TableType) else None
 
 
-def prefetch(table: Table[Any], index: int) -> None:
-    """Tells the processor that a row, which need not exist, is wanted soon."""
+def prefetch(table: Table[Any], index: int, size: int = 1) -> None:
+    """Tells the processor that the first bytes of a row, which need not exist, are wanted soon."""
 
 
 @extending.intrinsic
-def _prefetch(typing: Any, row: Any) -> Any:
+def _prefetch(typing: Any, row: Any, offset: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
         function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
         for_writing, into_every_level, of_data = map(word, (1, 3, 1))
-        builder.call(function, [builder.bitcast(values[0], pointer), for_writing, into_every_level, of_data])
+        byte = builder.gep(builder.bitcast(values[0], pointer), [values[1]])
+        builder.call(function, [byte, for_writing, into_every_level, of_data])
         return context.get_dummy_value()
 
-    return types.void(row), lower
+    return types.void(row, types.intp), lower
 
 
 @extending.overload(prefetch, jit_options={"_nrt": False, "forceinline": True}, strict=False)
-def _compiled_prefetch(table: Any, index: Any) -> Any:
-    def compiled(table: Any, index: Any) -> None:
-        _prefetch(table[index])
+def _compiled_prefetch(table: Any, index: Any, size: Any = 1) -> Any:
+    def compiled(table: Any, index: Any, size: Any = 1) -> None:
+        for offset in range(0, size - 1, _LINE_BYTES):
+            _prefetch(table[index], offset)
+        _prefetch(table[index], size - 1)
 
     return compiled
 

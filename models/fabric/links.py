@@ -57,7 +57,7 @@ def goes_before(w: World, port: int, one: int, other: int) -> bool:
 @step
 def transmit(w: World, number: int, index: int, earliest: int) -> None:
     port, item = w.ports[number], w.items[index]
-    lane, peer = lane_of(w, number, item.lane), w.ports[port.peer]
+    lane = lane_of(w, number, item.lane)
     size = max(item.bytes, w.rules.least_bytes) + w.rules.gap_bytes
     start, time = max(earliest, port.free_at), int(size * port.byte_time + 0.5)
     port.begun_at, port.free_at, port.last_lane = start, start + time, item.lane
@@ -77,7 +77,7 @@ def transmit(w: World, number: int, index: int, earliest: int) -> None:
     item.port, item.ready = port.peer, port.free_at + port.delay
     if w.rules.infiniband:
         lane.credits -= blocks_in(item)
-    if peer.switch == NONE:
+    if port.peer < w.rules.hosts:
         schedule(w, index, ARRIVE, item.ready)
     else:
         seen = start + port.delay if w.rules.infiniband else item.ready

@@ -1,6 +1,6 @@
 """Hands each event to the part that it concerns."""
 
-from verbena.models.fabric import agenda, links, pacer, posting, receiver, recovery, sender, switch
+from verbena.models.fabric import agenda, foresight, links, pacer, posting, receiver, recovery, sender, switch
 from verbena.models.fabric.compiled import NEVER, NONE, step
 from verbena.models.fabric.world import Item, World
 
@@ -20,6 +20,8 @@ def advance(w: World, until: int, most_events: int, flows: int) -> bool:
             return True
         clock.now = max(clock.now, w.items[index].at)
         clock.events += 1
+        if w.rules.looks_ahead:
+            foresight.look_ahead(w, index)
         _handle(w, index)
     return False
 
@@ -28,7 +30,7 @@ def advance(w: World, until: int, most_events: int, flows: int) -> bool:
 def _handle(w: World, index: int) -> None:
     item = w.items[index]
     if item.event == agenda.ARRIVE or item.event == agenda.STORED:
-        if w.ports[item.port].switch == NONE:
+        if item.port < w.rules.hosts:
             receiver.arrive(w, index)
         else:
             switch.arrive(w, index)

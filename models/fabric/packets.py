@@ -52,5 +52,5 @@ def new_packet(w: World, number: int, kind: int, psn: int) -> int:
 def enqueue(w: World, host: int, index: int, ready: int) -> None:
     """Puts a packet in its lane's transmit buffer."""
     w.items[index].ready = ready
-    append(lane_of(w, host, w.items[index].lane), w.items, index)
+    append(lane_of(w, host, w.items[index].lane), w.threads, index)
     wake(w, host, max(ready, w.ports[host].free_at))

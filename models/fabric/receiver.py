@@ -41,7 +41,7 @@ from verbena.models.spec.opcodes import CREDITS
 def arrive(w: World, index: int) -> None:
     host = w.items[index].port
     if admit(w, index):
-        append(w.hosts[host], w.items, index)
+        append(w.hosts[host], w.threads, index)
         if not w.hosts[host].taking:
             take(w, host)
 
@@ -56,7 +56,7 @@ def take(w: World, number: int) -> None:
             host.taking = True
             tell_port(w, TAKE, host.take_at, number, 0, 0)
             return
-        index = pop(host, w.items)
+        index = pop(host, w.threads)
         item = w.items[index]
         staged_at = now + beats_time(w, item.bytes)
         host.take_at = max(staged_at, now + _least_time(w, item))

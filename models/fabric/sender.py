@@ -103,7 +103,7 @@ def serve(w: World, host: int) -> None:
         if chosen == NONE:
             wake(w, host, retry_at)
             return
-        _send(w, host, pop(lane_of(w, host, chosen), w.items))
+        _send(w, host, pop(lane_of(w, host, chosen), w.threads))
         _fill(w, host, chosen)
 
 

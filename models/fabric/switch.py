@@ -34,7 +34,7 @@ _GRADE_PACKETS = 2
 def arrive(w: World, index: int) -> None:
     """On InfiniBand that is the packet's head, and it is `STORED` first only for a faster output."""
     item = w.items[index]
-    entry, number = w.ports[item.port], _exit(w, item)
+    entry, number = w.ports[item.port], exit_for(w, item)
     cutting = w.rules.infiniband and item.event != STORED
     if cutting and number != NONE and w.ports[number].byte_time < entry.byte_time:
         schedule(w, index, STORED, item.ready + w.delays.forward)
@@ -57,7 +57,7 @@ def arrive(w: World, index: int) -> None:
         lane.moved_at = max(lane.moved_at, w.clock.now)
     if w.queues[queue].head == NONE:
         append(lane, w.queues, queue)
-    append(w.queues[queue], w.items, index)
+    append(w.queues[queue], w.threads, index)
     lane.queued += blocks_in(item)
     serve(w, number)
 
@@ -77,10 +77,17 @@ def _is_open(w: World, number: int, lane: Lane) -> bool:
 
 
 @step
-def _exit(w: World, item: Item) -> int:
+def route_of(w: World, item: Item) -> int:
+    flow = w.flows[item.flow]
+    host = flow.destination if item.forward else flow.source
+    return w.ports[item.port].switch * w.rules.columns + w.hosts[host].column
+
+
+@step
+def exit_for(w: World, item: Item) -> int:
     flow, switch = w.flows[item.flow], w.ports[item.port].switch
     host = flow.destination if item.forward else flow.source
-    route = w.routes[switch * w.rules.columns + w.hosts[host].column]
+    route = w.routes[route_of(w, item)]
     if route.count <= 1:
         return w.exits[route.first].port if route.count == 1 else NONE if route.count else w.ports[host].peer
     if w.rules.paths == BY_DESTINATION:
@@ -155,7 +162,7 @@ def _dequeue(w: World, lane: Lane, number: int) -> int:
         w.queues[lane.head].passed += 1
         append(lane, w.queues, pop(lane, w.queues))
     queue = w.queues[pop(lane, w.queues)]
-    index, queue.passed = pop(queue, w.items), 0
+    index, queue.passed = pop(queue, w.threads), 0
     if queue.head != NONE:
         append(lane, w.queues, number)
     lane.queued -= blocks_in(w.items[index])

@@ -31,7 +31,6 @@ class Item:
     issued: Long
     ready: Long
     """When it is whole, in the buffer that it is in."""
-    next: Index
     port: Index
     flow: Index
     bytes: Index
@@ -44,6 +43,12 @@ class Item:
     marked: Flag
     forward: Flag
     """It goes from its flow's source to its destination."""
+
+
+class Thread:
+    """What follows an item in its list. These lie close together, so that a list can be read ahead."""
+
+    next: Index
 
 
 class Chain:
@@ -400,6 +405,7 @@ class Rules:
     level_lanes: Index
     """Those in one level. Only a dragonfly has more levels than one."""
     cnp_lane: Index
+    hosts: Index
     columns: Index
     header_bytes: Index
     """Of a packet with only a BTH."""
@@ -425,6 +431,8 @@ class Rules:
     reports: Long
     """Those of its tables."""
     spare_items: Index
+    looks_ahead: Flag
+    """The tables are too large for the processor's cache."""
 
 
 class Dcqcn:
@@ -474,6 +482,7 @@ class World(NamedTuple):
     dcqcn: Dcqcn
     wheel: Table[Chain]
     items: Table[Item]
+    threads: Table[Thread]
     reports: Table[Report]
     ports: Table[Port]
     lanes: Table[Lane]

@@ -21,6 +21,8 @@ KERNEL_NS = 5000
 
 _RECOVERIES = {"go-back-n": world.GO_BACK_N, "go-back-0": world.GO_BACK_0, "selective": world.SELECTIVE}
 _PATHS = {"sprayed": world.SPRAYED, "adaptive": world.ADAPTIVE}
+_CACHED_PORTS = 10_000
+"""With more, the engine gains by fetching its rows ahead."""
 _TCP_BYTES = 32
 """With timestamps."""
 _OUTPUT_BYTES = 3072
@@ -96,6 +98,8 @@ def rules(scenario: Scenario, fit: Fit, graph: Graph) -> world.Rules:
         cnp_lane=fit.lanes.index(fabric.classes.lane(dcqcn.cnp_priority))
         if dcqcn and isinstance(fabric, Ethernet)
         else 0,
+        hosts=len(graph.hosts),
+        looks_ahead=len(graph.ends) > _CACHED_PORTS,
         columns=graph.columns.max() + 1,
         gap_bytes=gap_bytes,
         least_bytes=0 if hca.infiniband else MIN_FRAME_BYTES,

@@ -46,6 +46,7 @@ class Network:
             dcqcn=devices.dcqcn(scenario),
             wheel=Table(world.Chain, agenda.SLOTS),
             items=Table(world.Item, 0),
+            threads=Table(world.Thread, 0),
             reports=Table(world.Report, 0),
             ports=ports,
             lanes=lanes,
@@ -121,10 +122,11 @@ class Network:
             raise CrowdedError(f"more than {most:,} packets and events are on their way at once")
         items, reports = Table(world.Item, size), Table(world.Report, size if self.control else 0)
         items.rows[:had], reports.rows[: len(w.reports.rows)] = w.items.rows, w.reports.rows
-        items.rows.next[had:] = [*range(had + 1, size), w.clock.free]
+        threads = Table(world.Thread, size)
+        threads.rows.next = [*w.threads.rows.next, *range(had + 1, size), w.clock.free]
         w.clock.free, w.clock.free_items, w.rules.reports = (
             had,
             w.clock.free_items + size - had,
             reports.address,
         )
-        self.w = w._replace(items=items, reports=reports)
+        self.w = w._replace(items=items, threads=threads, reports=reports)

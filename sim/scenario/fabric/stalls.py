@@ -40,7 +40,8 @@ def deadlock(network: Network) -> Ending | None:
     waits: TopologicalSorter[tuple[int, int]] = TopologicalSorter()
     for port, lane in np.argwhere(blocked & (network.graph.owners != NONE)[:, None]).tolist():
         for queue in _listed(w.queues, network.lanes[port, lane].head):
-            for item in _listed(w.items, queue.head):
+            for index in _listed(w.threads, w.queues[queue].head):
+                item = w.items[index]
                 if blocked[upstream := (int(network.graph.peers[item.port]), int(item.lane))]:
                     waits.add((port, lane), upstream)
     try:
@@ -51,9 +52,9 @@ def deadlock(network: Network) -> Ending | None:
     return None
 
 
-def _listed(table: Table[Any], index: int) -> Iterator[Any]:
+def _listed(table: Table[Any], index: int) -> Iterator[int]:
     while index != NONE:
-        yield table[index]
+        yield index
         index = table[index].next
 
 

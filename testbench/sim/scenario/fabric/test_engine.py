@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from verbena.sim.cli import waiting
-from verbena.sim.scenario.fabric import network
+from verbena.sim.scenario.fabric import devices, network
 from verbena.testbench.regress.published import EXPERIMENTS
 from verbena.testbench.regress.scenarios import CHECKS, Runner
 from verbena.testbench.sim.scenario.command import (
@@ -78,6 +78,14 @@ def test_the_same_seed_gives_the_same_run_and_another_does_not():
     )
     assert first | {"wall_s": 0} == again | {"wall_s": 0}
     assert first["per_flow"] != other["per_flow"]
+
+
+@pytest.mark.parametrize("kind", ["rc", "spray", "adaptive"])
+def test_looking_ahead_changes_no_result(monkeypatch, kind):
+    arguments = "allreduce-1024", "topology.k=8", "traffic.size=1 MB", f"transport.kind={kind}"
+    plain = on_fabric(*arguments)
+    monkeypatch.setattr(devices, "_CACHED_PORTS", 0)
+    assert on_fabric(*arguments) | {"wall_s": 0} == plain | {"wall_s": 0}
 
 
 def test_uncompiled_it_gives_the_same_with_every_index_checked(tmp_path):
