@@ -22,7 +22,8 @@ class Cutter(wiring.Component):
     """Takes a beat a cycle. A message starts a new row, and is announced once it is whole.
 
     Without room or a session it holds `i` if it may `push_back`. Otherwise, or when a session ends inside a
-    frame, it gives up the message under way and discards the rest of the frame.
+    frame, it gives up the message under way and discards the rest of the frame. It then takes no other until
+    the buffer is half empty, or under overload every frame would start and none would end.
     """
 
     def __init__(self, params: StreamerParameters) -> None:
@@ -47,19 +48,18 @@ class Cutter(wiring.Component):
         params, beats = self._params, self._measured(m)
         head, start = (Signal.like(self.tail, name=name) for name in ("head", "start"))
         before = Signal(row_bits(params) - 1)  # the message's beats before this one
-        most, room = Signal.like(before), Signal()
-        inside, spoilt = Signal(), Signal()
+        most, inside, spoilt, shedding = Signal.like(before), Signal(), Signal(), Signal()
+        size_log = exact_log2(params.beat_bytes)
+        m.d.sync += most.eq(Cat(self.terms.message_log > size_log + n for n in range(len(most))))
+
+        held, room, ample = (head - self.tail)[: len(head)], Signal(), Signal()
         m.d.sync += [
-            most.eq(
-                Cat(self.terms.message_log > exact_log2(params.beat_bytes) + n for n in range(len(most)))
-            ),
-            room.eq(
-                ((head - self.tail)[: len(head)] < params.rows - MARGIN)
-                & (self.unsettled < params.messages - MARGIN)
-            ),
+            room.eq((held < params.rows - MARGIN) & (self.unsettled < params.messages - MARGIN)),
+            ample.eq((held < params.rows // 2) & (self.unsettled < params.messages // 2)),
+            shedding.eq(shedding & ~ample | fire(beats) & ~room),
         ]
 
-        fits = named(m, "fits", self.open & room & ~spoilt)
+        fits = named(m, "fits", self.open & room & ~shedding & ~spoilt)
         keeps = named(m, "keeps", beats.valid & fits)
         ends = named(m, "ends", beats.p.last | (before == most))
         m.d.comb += [
@@ -68,7 +68,7 @@ class Cutter(wiring.Component):
             *copy(self.store.p, beats.p, row=head),
         ]
         m.d.sync += self.o.valid.eq(keeps & ends)
-        length = Cat(Const(0, exact_log2(params.beat_bytes)), before) + beats.p.size
+        length = Cat(Const(0, size_log), before) + beats.p.size
         load(m, self.o, end=head + 1, length=length, imm=Cat(self.frames[:-1], beats.p.last))
 
         with m.If(keeps):

@@ -43,7 +43,8 @@ class Doorman(wiring.Component):
             Verdict.UNSUPPORTED: (request.version != spec.PROTOCOL_VERSION) | ~request.verb.matches(*Verb),
         }
         found = {each: delayed(m, fault, 1, name=each.name.lower()) for each, fault in faults.items()}
-        same = delayed(m, self.open & (request.session == session), 1, name="same")
+        # A session that has ended is still known, since starting it again would reuse its PSNs and its ring.
+        same = delayed(m, request.session == session, 1, name="same")
         acts = delayed(m, Mux(connects, ~same, ~asks & (same | ~request.session.any())), 1, name="acts")
 
         now = {"session": Mux(self.open, session, 0), "failure": self.failure}
@@ -67,7 +68,8 @@ class Doorman(wiring.Component):
                     m.next = "ORDER"
             with m.State("ORDER"):
                 m.d.comb += self.order.valid.eq(1)
-                m.d.sync += [owner.eq(call.ip), session.eq(request.session)]
+                with m.If(self.order.p.starts):
+                    m.d.sync += [owner.eq(call.ip), session.eq(request.session)]
                 with m.If(self.order.ready):
                     m.next = "TELL"
             with m.State("TELL"):

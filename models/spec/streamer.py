@@ -1,7 +1,16 @@
 """The streamer: its build parameters, and what passes between it and a server.
 
 A server controls it by UDP. It sends a `REQUEST`, and the same again until a `REPLY` with its `sequence`
-comes. Frames then arrive on an RC QP as messages, each with an `IMMEDIATE`.
+comes. Frames arrive on an RC QP as messages, each with an `IMMEDIATE`. The server:
+
+1. Asks for DISCONNECT with `session` 0, so that no packet of an earlier session reaches its new QP.
+2. Registers the ring, with room for one more message after it, and a word that is 0.
+3. Takes a QP to RTR, with `max_dest_rd_atomic` at least 1, and posts receives. Each message takes one,
+   even a WRITE. Without one the streamer tries again for ever.
+4. Asks for CONNECT, and checks the reply's `session`.
+5. For each completion, moves its place on by the message's blocks, and posts another receive. Once it has
+   finished with the data, it stores that place in the word.
+6. Asks for STATUS when nothing comes, and starts again if the session has ended.
 """
 
 from dataclasses import dataclass
@@ -27,7 +36,7 @@ class Verb(IntEnum):
     STATUS = 0
     """Only asks for a reply."""
     CONNECT = 1
-    """Starts a session, and ends any other that the same address has. A repeat changes nothing."""
+    """Starts a session, and ends any other that the same address has. Its repeat does nothing."""
     DISCONNECT = 2
     """Ends the session named or, if `session` is 0, any that the same address has."""
 
@@ -101,7 +110,7 @@ IMMEDIATE = Record(
     "IMMEDIATE",
     ("number", 31, "The frame's. A new number before a `last` means that the frame so far was dropped."),
     ("last", 1, "The message ends its frame. Any other has the greatest length."),
-    doc="Each message's immediate data, as a number.",
+    doc="Each message's immediate data, after `ntohl`. On the wire it is big-endian.",
 )
 
 DCQCN_SETTINGS = ("default", "paper", "mellanox", "none")

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from typing import Any
 
 from verbena.models.spec import headers as h
 from verbena.models.spec.presets import MAX_MTU, Parameters
@@ -24,6 +25,7 @@ class StreamPlan:
     message_bytes: int = 4096
     sends: bool = False
     delay_ns: float = 0
+    buffer_kib: int | None = None
 
     @property
     def wire_limit_gbps(self) -> float:
@@ -46,7 +48,8 @@ def run(plan: StreamPlan) -> StreamResult:
     choose = random.Random(0)
     frames, times = [choose.randbytes(plan.size) for _ in range(plan.frames)], []
     with Testbed("rtl", plan.params) as testbed:
-        streamer, node = testbed.add_streamer(), testbed.add_node()
+        sized: dict[str, Any] = {"buffer_kib": plan.buffer_kib} if plan.buffer_kib else {}
+        streamer, node = testbed.add_streamer(**sized), testbed.add_node()
         testbed.connect(streamer, node, delay_ns=plan.delay_ns)
         server = Server(node, streamer)
         try:

@@ -10,6 +10,7 @@ from verbena.sim import verbs
 from verbena.sim.errors import InputError, WaitError
 from verbena.sim.net.datagrams import Socket
 from verbena.sim.node import Node
+from verbena.sim.page import whole
 from verbena.sim.streamer.device import Streamer
 
 _RECEIVES = 1024
@@ -22,14 +23,14 @@ class Received(NamedTuple):
     data: bytes
 
 
-def _log(name: str, size: int) -> int:
-    if not isinstance(size, int) or size < 1 or size & (size - 1):
-        raise InputError(f"{name} is {size!r}; it must be a power of two")
-    return size.bit_length() - 1
+def _log(name: str, size: int, least: int, most: int) -> int:
+    if size not in [1 << log for log in range(least, most + 1)]:
+        raise InputError(f"{name} is {size!r}; it must be a power of two from {1 << least} to {1 << most}")
+    return int(size).bit_length() - 1
 
 
 class Server:
-    """Frames wait in its ring until `recv` takes them, so a caller that is slow holds the streamer up."""
+    """Frames wait in its ring until `recv` takes them, up to 1,024 messages of them."""
 
     def __init__(self, node: Node, streamer: Streamer) -> None:
         self._node, self._streamer, self._testbed = node, streamer, streamer._testbed
@@ -56,9 +57,16 @@ class Server:
         """Starts a session, with a new QP and ring. All but the first three are as in a REQUEST."""
         if mtu not in _MTU_CODES:
             raise InputError(f"mtu is {mtu!r}; choose from {', '.join(map(str, _MTU_CODES))}")
-        logs = {
-            "ring_log": _log("ring_bytes", ring_bytes),
-            "message_log": _log("message_bytes", message_bytes),
+        message_log = _log(
+            "message_bytes", message_bytes, spec.MIN_MESSAGE_LOG, self._streamer.params.buffer_log - 1
+        )
+        terms = {
+            "message_log": message_log,
+            "ring_log": _log("ring_bytes", ring_bytes, message_log + 1, spec.MAX_RING_LOG),
+            "mtu": _MTU_CODES[mtu],
+            "timeout": whole("timeout", timeout, 1, 31),
+            "traffic_class": whole("traffic_class", traffic_class, 0, 255),
+            "lossless": whole("lossless", lossless, 0, 255),
         }
         self.vanish()
         self._ring_bytes, self._message_bytes, self._sends = ring_bytes, message_bytes, sends
@@ -75,13 +83,9 @@ class Server:
         qp.modify(verbs.QpState.RTR, ah_attr=path, dest_qp_num=spec.QPN, rq_psn=psn, path_mtu=mtu)
         self._demand(
             Verb.CONNECT,
-            **logs,
+            **terms,
             qpn=qp.qp_num,
             psn=psn,
-            mtu=_MTU_CODES[mtu],
-            timeout=timeout,
-            traffic_class=traffic_class,
-            lossless=lossless,
             mode=Mode.SEND if sends else Mode.WRITE,
             ring_address=self._ring.addr,
             ring_key=self._ring.rkey,

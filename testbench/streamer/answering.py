@@ -185,3 +185,17 @@ def a_repeated_connect_changes_nothing(rig):
     rig.offer(10)
     host.wire.recv()
     assert [host.ask(Verb.CONNECT, **TERMS | {"session": each})["lost"] for each in (7, 8)] == [0, 1]
+
+
+@case()
+def nor_does_it_revive_a_session(rig):
+    """The server would take the new frames for duplicates of the old ones."""
+    host, terms = Host(rig), TERMS | {"timeout": 1}
+    host.ask(Verb.CONNECT, **terms)
+    rig.offer(10)
+    rig.counts(lost=1)
+    host.wire.drain()
+    assert host.ask(Verb.CONNECT, **terms)["session"] == 0
+    host.ask(Verb.DISCONNECT)
+    assert host.ask(Verb.CONNECT, **terms)["session"] == 0
+    assert host.ask(Verb.CONNECT, **terms | {"session": 8})["session"] == 8

@@ -37,9 +37,9 @@ class Rig:
         self.buffer_bytes = self.streamer.params.buffer_kib << 10
         self.frames = []
 
-    def serve(self, **terms):
+    def serve(self, gbps=None, **terms):
         self.node = self.testbed.add_node(model=True)
-        self.wire = self.testbed.connect(self.streamer, self.node)
+        self.wire = self.testbed.connect(self.streamer, self.node, gbps=gbps)
         self.tap, self.server = self.wire.tap(sender=self.streamer), Server(self.node, self.streamer)
         self.server.connect(**terms)
 
@@ -70,7 +70,7 @@ class Rig:
             counts = self.streamer.counters()
             return counts["delivered"] + counts["dropped"] + counts["lost"] >= len(self.frames)
 
-        self.testbed.run_until(settled, timeout_ns=1e6)
+        self.testbed.run_until(settled, timeout_ns=2e6)
 
     def data_packets(self):
         return [each for each in self.tap.packets if each.bth.opcode != Operation.READ_REQUEST]

@@ -111,6 +111,20 @@ def a_refused_write_ends_the_session(rig):
     assert rig.server.status()["failure"] == WcStatus.REM_ACCESS_ERR
 
 
+@case()
+def a_mistake_in_the_terms_leaves_the_session_alone(rig):
+    rig.serve()
+    for name, value in (
+        ("timeout", 0),
+        ("message_bytes", rig.buffer_bytes),
+        ("ring_bytes", 4096),
+        ("mtu", 1500),
+    ):
+        with pytest.raises(InputError, match=f"{name} is {value}"):
+            rig.server.connect(**{name: value})
+    rig.take(rig.offer(100))
+
+
 def two_servers(rig):
     testbed, switch = rig.testbed, rig.testbed.add_switch(model=True)
     nodes = [testbed.add_node(model=True, ip=f"10.0.0.{number}") for number in (1, 2)]

@@ -112,6 +112,18 @@ def without_room_frames_are_dropped_whole_and_counted(rig):
     rig.counts(delivered=len(received), dropped=len(rig.frames) - len(received))
 
 
+@case(push_back=False)
+def under_overload_the_link_still_carries_whole_frames(rig):
+    """The source is four times as fast, and each frame has four messages."""
+    size = rig.buffer_bytes // 8
+    rig.serve(gbps=rig.testbed.params.link_gbps / 4, ring_bytes=1 << 24, message_bytes=size // 4)
+    rig.offer(*[size] * 120)
+    rig.settle()
+    delivered = rig.streamer.counters()["delivered"]
+    assert 20 < delivered < 60
+    assert delivered * size > 0.8 * sum(len(each.payload) for each in rig.data_packets())
+
+
 @case(cocotb=True)
 def a_lost_packet_is_sent_again(rig):
     rig.serve(mtu=256)

@@ -31,6 +31,22 @@ def test_it_fills_the_wire(budget):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("preset", "round_trip_us", "buffer_kib"), [("roce10", 2, 16), ("roce10", 100, 256), ("roce100", 2, 128)]
+)
+def test_the_guides_buffers_fill_the_wire(preset, round_trip_us, buffer_kib):
+    plan = streamer.StreamPlan(
+        presets.preset(preset),
+        buffer_kib=buffer_kib,
+        delay_ns=500 * round_trip_us,
+        size=buffer_kib << 10,
+        frames=24,
+        message_bytes=buffer_kib << 7,
+    )
+    assert streamer.run(plan).wire_fraction > 0.97
+
+
+@pytest.mark.thorough
 @pytest.mark.parametrize("width", [128, 256])
 def test_the_smallest_build_at_other_widths(width):
     for case in all_cases():

@@ -18,6 +18,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -26,7 +27,7 @@
 #define SET(request, field, value) verbena_set(request, VERBENA_STREAMER_REQUEST_##field, value)
 #define GET(field) ((uint32_t)verbena_get(reply, VERBENA_STREAMER_REPLY_##field))
 
-enum { MOST_RECEIVES = 4096, BATCH = 32, TRIES = 20, RETRY_MS = 100, IDLE_MS = 250, MOST_GIDS = 256 };
+enum { MOST_RECEIVES = 32768, BATCH = 32, TRIES = 20, RETRY_MS = 100, IDLE_MS = 250, MOST_GIDS = 256 };
 enum { BLOCK = 1 << VERBENA_STREAMER_BLOCK_LOG, NUMBER_MASK = 0x7FFFFFFF };
 #define UNSET UINT64_MAX
 
@@ -92,8 +93,8 @@ static void consume(uint32_t number, const uint8_t *frame, size_t length)
 {
     for (size_t done = 0; option.output >= 0 && done < length;) {
         ssize_t written = write(option.output, frame + done, length - done);
-        NEED(written >= 0, "writing a frame");
-        done += (size_t)written;
+        NEED(written >= 0 || errno == EINTR, "writing a frame");
+        done += written > 0 ? (size_t)written : 0;
     }
     if (option.list) printf("%" PRIu32 " %zu\n", number, length);
     if (option.delay) usleep((useconds_t)option.delay);
@@ -104,7 +105,7 @@ static void consume(uint32_t number, const uint8_t *frame, size_t length)
 static uint32_t random_word(void)
 {
     uint32_t word;
-    NEED(getrandom(&word, sizeof word, GRND_INSECURE) == sizeof word, "getrandom");
+    NEED(getrandom(&word, sizeof word, 0) == sizeof word, "getrandom");
     return word;
 }
 
@@ -211,7 +212,7 @@ static bool start(struct session *session)
     struct ibv_port_attr port;
     CALL(ibv_query_device, context, &device);
     CALL(ibv_query_port, context, (uint8_t)gid.port_num, &port);
-    int receives = device.max_qp_wr < MOST_RECEIVES ? device.max_qp_wr : MOST_RECEIVES;
+    int receives = MIN(MIN(device.max_qp_wr, device.max_cqe), (int)MIN(option.ring / BLOCK, MOST_RECEIVES));
 
     *session = (struct session){.id = random_word() | 1};
     consumed = 0;
@@ -254,16 +255,13 @@ static bool start(struct session *session)
 
 /* Receiving */
 
-static bool wanted(void) { return !interrupted && frames != option.count; }
-
-static void count_frame(uint32_t number, size_t length)
+/* Counts the frames before this one that never came. */
+static void skip_to(uint32_t number)
 {
     uint32_t gap = option.from == UNSET ? 0 : (number - (uint32_t)option.from) & NUMBER_MASK;
     if (gap > NUMBER_MASK / 2) say("the frames' numbers have started again, at %" PRIu32, number);
     else missed += gap;
-    option.from = number + 1;
-    frames++;
-    bytes += length;
+    option.from = number;
 }
 
 static void take(struct session *session, const struct ibv_wc *wc)
@@ -279,11 +277,12 @@ static void take(struct session *session, const struct ibv_wc *wc)
     post_receive(session);
     if (imm >> VERBENA_STREAMER_IMMEDIATE_LAST_SHIFT) {
         consume(number, ring + session->start % option.ring, session->length);
-        count_frame(number, session->length);
+        skip_to(number);
+        option.from = (number + 1) & NUMBER_MASK;
+        frames++;
+        bytes += session->length;
         session->start = session->place;
         session->length = 0;
-    } else if (session->length >= option.ring) {
-        FAIL("frame %" PRIu32 " does not fit; give a larger --ring", number);
     }
     __atomic_store_n(&consumed, htole32((uint32_t)(session->start / BLOCK)), __ATOMIC_RELEASE);
 }
@@ -299,15 +298,36 @@ static bool await_event(void)
     return true;
 }
 
+/* What to do when nothing has come for a while. */
+static bool is_over(const struct session *session)
+{
+    static bool silent;
+    if (session->length >= option.ring) FAIL("frame %" PRIu32 " does not fit; give a larger --ring", session->number);
+    bool answers = ask_plainly(VERBENA_STREAMER_VERB_STATUS, 0);
+    if (!answers && !silent) say("the streamer does not answer; still trying");
+    silent = !answers;
+    if (silent || GET(SESSION) == session->id) return false;
+    if (GET(SESSION)) FAIL("another receiver has taken over");
+    say("the session has ended: %s", GET(FAILURE) ? ibv_wc_status_str(GET(FAILURE)) : "a reset or a request");
+    return true;
+}
+
 /* Returns when enough has come, or once the session is over and the ring is empty. */
 static void receive(struct session *session)
 {
-    for (bool armed = false, over = false; wanted();) {
+    for (bool armed = false, over = false; frames != option.count;) {
+        if (interrupted && !over) {
+            ask_plainly(VERBENA_STREAMER_VERB_DISCONNECT, session->id);
+            over = true;
+        }
         struct ibv_wc wcs[BATCH];
         int count = ibv_poll_cq(session->cq, BATCH, wcs);
         NEED(count >= 0, "ibv_poll_cq");
-        for (int n = 0; n < count && wanted(); n++) {
-            if (wcs[n].status) return say("the QP has failed: %s", ibv_wc_status_str(wcs[n].status));
+        for (int n = 0; n < count && frames != option.count; n++) {
+            if (wcs[n].status) {
+                say("the QP has failed: %s", ibv_wc_status_str(wcs[n].status));
+                return;
+            }
             take(session, &wcs[n]);
         }
         if (count) continue;
@@ -317,10 +337,8 @@ static void receive(struct session *session)
             armed = true;
         } else if (await_event()) {
             armed = false;
-        } else if (wanted() && ask_plainly(VERBENA_STREAMER_VERB_STATUS, 0) && GET(SESSION) != session->id) {
-            if (GET(SESSION)) FAIL("another receiver has taken over");
-            say("the session has ended: %s", GET(FAILURE) ? ibv_wc_status_str(GET(FAILURE)) : "a reset or a request");
-            over = true;
+        } else if (!interrupted) {
+            over = is_over(session);
         }
     }
 }
@@ -382,23 +400,28 @@ int main(int argc, char **argv)
     if (!option.message) option.message = 1u << (GET(BUFFER_LOG) - 3);
     if (option.message > option.ring / 2) option.message = option.ring / 2;
     map_ring();
-    signal(SIGINT, interrupt);
-    signal(SIGTERM, interrupt);
+    struct sigaction once = {.sa_handler = interrupt, .sa_flags = (int)SA_RESETHAND}; /* A second one kills. */
+    sigaction(SIGINT, &once, NULL);
+    sigaction(SIGTERM, &once, NULL);
 
-    while (wanted()) {
+    while (!interrupted && frames != option.count) {
         if (!ask_plainly(VERBENA_STREAMER_VERB_DISCONNECT, 0)) {
             say("the streamer does not answer; still trying");
             continue;
         }
         struct session session;
         if (start(&session)) {
-            tell_counters("connected");
+            if (GET(SESSION) == session.id) tell_counters("connected");
             receive(&session);
         }
-        if (ask_plainly(VERBENA_STREAMER_VERB_DISCONNECT, session.id)) tell_counters("disconnected");
+        if (ask_plainly(VERBENA_STREAMER_VERB_DISCONNECT, session.id)) {
+            tell_counters("disconnected");
+            if (interrupted && frames != option.count) skip_to(GET(FRAMES) & NUMBER_MASK);
+        }
         CALL(ibv_destroy_qp, session.qp);
         CALL(ibv_destroy_cq, session.cq);
     }
+    if (option.from != UNSET) say("to go on counting, give --from %" PRIu64, option.from);
     say("received %" PRIu64 " frames of %" PRIu64 " bytes in all, and missed %" PRIu64, frames, bytes, missed);
     return 0;
 }

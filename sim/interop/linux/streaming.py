@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from verbena.models.spec.opcodes import Operation
 from verbena.models.spec.presets import Parameters
-from verbena.models.spec.streamer import COUNTERS
+from verbena.models.spec.streamer import BLOCK_LOG, COUNTERS
 from verbena.sim.interop.checks import expect
 from verbena.sim.interop.linux.bridge import Bridge
 from verbena.sim.interop.linux.machine import Machine
@@ -26,8 +25,9 @@ _RECEIVER = f"verbena_receive {_ADDRESS} --timeout 4 --list --output /tmp/frames
 _PINGS = (0, 1, 56, 1472, 4172)
 """The last fills the guest's MTU."""
 
-_MIB, _LOSS = 1 << 20, 0.01
+_MIB, _MESSAGE, _LOSS = 1 << 20, 8192, 0.01
 _EDGES = (1, 2, 3, 7, 8, 9, 63, 64, 65, 4095, 4096, 4097, 8191, 8192, 8193, 32768, 32769, 100_000)
+_ENDS = [each for each in Operation if each.name.endswith("_IMM")]
 _SLOW_US = 100_000
 _PERIOD_NS, _OUTAGE_NS, _EACH_LIFE = 4000, 100_000, 50
 
@@ -52,7 +52,7 @@ def play(case: Case, machine: Machine, params: Parameters, capture: Path, waves:
         streamer = testbed.add_streamer(ip=_ADDRESS, push_back=case.push_back)
         bridge = Bridge(machine, testbed, streamer)
         machine.terminals[0].run("ip neigh flush dev eth0; rm -f /tmp/frames")
-        with closing(bridge.wire.tap(capture)), closing(bridge.wire.tap(sender=streamer)) as tap:
+        with closing(bridge.wire.tap(capture)), closing(bridge.wire.tap()) as tap:
             return case.play(Stage(machine, bridge, testbed, streamer, tap))
 
 
@@ -79,9 +79,32 @@ def _first_data(stage: Stage) -> str:
         shell.run(f"ping -c 1 -s {size} {_ADDRESS}")
     names, values = (line.split() for line in shell.run("grep Icmp: /proc/net/snmp"))
     expect(values[names.index("InErrors")] == "0", "Linux found a bad checksum in an answer")
-    stage.streamer.offer(frame := b"first data")
-    _verify(stage, _listed(shell.run(f"{_RECEIVER} --count 1")), {0: frame})
-    return f"Linux found it by ARP, pinged it with 0 to {_PINGS[-1]:,} bytes, and received a frame"
+    frames = {number: b"first data %d" % number for number in range(5)}
+    for frame in frames.values():
+        stage.streamer.offer(frame)
+    with shell.running(f"{_RECEIVER} --delay {_SLOW_US}"):
+        lines = [shell.read(), shell.read()]
+        stage.machine.terminals[1].run(
+            "killall -INT verbena_receive"
+        )  # It must still take what is in its ring.
+        lines += shell.finish()
+    _verify(stage, _listed(lines), frames)
+    return f"Linux found it by ARP, pinged it with 0 to {_PINGS[-1]:,} bytes, and received its frames"
+
+
+def _fullest(stage: Stage, sends: bool) -> int:
+    """The most that the streamer has sent beyond what it has been told is free, in bytes of the ring."""
+    seen, place, freed, fullest = set(), 0, 0, 0
+    for packet in stage.tap.packets:
+        if packet.bth.opcode == Operation.READ_RESPONSE_ONLY:
+            freed = int.from_bytes(packet.payload, "little") << BLOCK_LOG
+        elif packet.payload and packet.bth.psn not in seen:
+            seen.add(packet.bth.psn)
+            place += len(packet.payload)
+            if packet.bth.opcode in _ENDS:
+                place += -place % (_MESSAGE if sends else 1 << BLOCK_LOG)
+            fullest = max(fullest, place - freed)
+    return fullest
 
 
 def _stream(stage: Stage, option: str) -> str:
@@ -91,21 +114,22 @@ def _stream(stage: Stage, option: str) -> str:
     for frame in frames:
         stage.streamer.offer(frame)
     wire.loss = _LOSS
-    with terminal.running(f"{_RECEIVER} {option} --ring {_MIB} --delay {_SLOW_US} --count {len(frames)}"):
+    with terminal.running(
+        f"{_RECEIVER} {option} --ring {_MIB} --message {_MESSAGE} --delay {_SLOW_US} --count {len(frames)}"
+    ):
         lines = [terminal.read() for _ in frames]  # Each has its own time limit.
         lines += terminal.finish()
     wire.loss = 0
     _verify(stage, _listed(lines), dict(enumerate(frames)))
     expect(lines[-1].endswith("missed 0"), f"the receiver ended with: {lines[-1]}")
 
-    asks = [packet.bth.opcode == Operation.READ_REQUEST for packet in stage.tap.packets]
-    waits = sum(all(pair) for pair in pairwise(asks[: -asks[::-1].index(False)]))
-    expect(
-        wire.lost and waits, f"the wire lost {wire.lost} packets, and the ring was found full {waits} times"
-    )
+    fullest = _fullest(stage, bool(option))
+    expect(fullest <= _MIB, f"the streamer had {fullest:,} bytes in a ring of {_MIB:,}")
+    expect(fullest > _MIB - _MESSAGE, f"the ring was never full, with at most {fullest:,} bytes")
+    expect(wire.lost, "no packet came to be lost")
     return (
         f"{len(frames)} frames of 1 B to 1 MiB came once and in order, "
-        f"while the wire lost {wire.lost} packets and the ring was found full {waits} times"
+        f"while the wire lost {wire.lost} packets and the ring filled up"
     )
 
 
@@ -152,8 +176,8 @@ def _restart(stage: Stage) -> str:
     expect(
         first.start == 0 and lines[-1].endswith(f"missed {missed}"), f"{missed} were missed, but: {lines[-1]}"
     )
-    told = [int(number) for number in re.findall(r"\d+", lines[-2])]
-    expect(told == [counts[name] for name in COUNTERS], f"it counted {counts}, but: {lines[-2]}")
+    told = [int(number) for number in re.findall(r"\d+", lines[-3])]
+    expect(told == [counts[name] for name in COUNTERS], f"it counted {counts}, but: {lines[-3]}")
     expect(counts["frames"] == len(frames), f"it counted {counts['frames']} frames of {len(frames)}")
     expect(counts["dropped"] and counts["lost"], f"it counted {counts}")
     expect(
