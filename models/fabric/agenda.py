@@ -46,6 +46,14 @@ def append(chain: Any, table: Any, index: int) -> None:
 def pop(chain: Any, table: Any) -> int:
     index: int = chain.head
     chain.head = table[index].next
+    prefetch(table, chain.head)
+    return index
+
+
+@step
+def pop_item(w: World, chain: Any) -> int:
+    index = pop(chain, w.threads)
+    prefetch(w.items, chain.head)
     return index
 
 
@@ -87,8 +95,7 @@ def next_due(w: World, until_slot: int) -> int:
     while clock.slot < until_slot:
         chain = w.wheel[clock.slot & (SLOTS - 1)]
         while chain.head != NONE:
-            index = pop(chain, w.threads)
-            prefetch(w.items, chain.head)
+            index = pop_item(w, chain)
             item = w.items[index]
             if item.at >> SLOT_BITS <= clock.slot:
                 clock.pending -= 1

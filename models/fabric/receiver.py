@@ -10,7 +10,7 @@ from verbena.models.fabric.agenda import (
     TAKE,
     append,
     free_item,
-    pop,
+    pop_item,
     schedule,
     tell_flow,
     tell_port,
@@ -56,7 +56,7 @@ def take(w: World, number: int) -> None:
             host.taking = True
             tell_port(w, TAKE, host.take_at, number, 0, 0)
             return
-        index = pop(host, w.threads)
+        index = pop_item(w, host)
         item = w.items[index]
         staged_at = now + beats_time(w, item.bytes)
         host.take_at = max(staged_at, now + _least_time(w, item))

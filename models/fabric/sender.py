@@ -1,7 +1,7 @@
 """An HCA's way out: flows take turns to issue packets, which wait in a buffer for their payloads."""
 
 from verbena.models.fabric import pacer, selective
-from verbena.models.fabric.agenda import TIMEOUT, append, free_item, pop, tell_flow, wake
+from verbena.models.fabric.agenda import TIMEOUT, append, free_item, pop, pop_item, tell_flow, wake
 from verbena.models.fabric.compiled import NEVER, NONE, step
 from verbena.models.fabric.links import beats_time, blocks_in, goes_before, is_clear, lane_of, transmit
 from verbena.models.fabric.packets import bytes_before, enqueue, new_packet, payload_bytes
@@ -103,7 +103,7 @@ def serve(w: World, host: int) -> None:
         if chosen == NONE:
             wake(w, host, retry_at)
             return
-        _send(w, host, pop(lane_of(w, host, chosen), w.threads))
+        _send(w, host, pop_item(w, lane_of(w, host, chosen)))
         _fill(w, host, chosen)
 
 

@@ -1,6 +1,6 @@
 """A switch: queues at the inputs for each lane of each output, a crossbar, and a short queue at an output."""
 
-from verbena.models.fabric.agenda import STORED, append, chance, free_item, mix, pop, schedule, wake
+from verbena.models.fabric.agenda import STORED, append, chance, free_item, mix, pop, pop_item, schedule, wake
 from verbena.models.fabric.compiled import NEVER, NONE, step
 from verbena.models.fabric.links import (
     admit,
@@ -162,7 +162,7 @@ def _dequeue(w: World, lane: Lane, number: int) -> int:
         w.queues[lane.head].passed += 1
         append(lane, w.queues, pop(lane, w.queues))
     queue = w.queues[pop(lane, w.queues)]
-    index, queue.passed = pop(queue, w.threads), 0
+    index, queue.passed = pop_item(w, queue), 0
     if queue.head != NONE:
         append(lane, w.queues, number)
     lane.queued -= blocks_in(w.items[index])
