@@ -28,6 +28,7 @@ _SITES = {
     for x in (*range(4, 59, 9), *range(69, 115, 9))
     for n in range(4)
 }
+_MANY_FLIP_FLOPS = 32_000
 _BINS = 64
 _STEPS = 1200
 _MOMENTUM = 0.995
@@ -38,8 +39,9 @@ _LATE_WEIGHT = 2.0
 
 
 def is_crowded(netlist: Netlist) -> bool:
-    """Whether it has so many block RAMs that nextpnr would scatter them."""
-    return sum(map(ECP5.block_rams, netlist.cells)) > 2 / 3 * len(_SITES)
+    """Whether it has so many block RAMs that nextpnr would scatter them, or so many flip-flops to reset."""
+    block_rams, flip_flops = (sum(map(cost, netlist.cells)) for cost in (ECP5.block_rams, ECP5.flip_flops))
+    return block_rams > 2 / 3 * len(_SITES) or ("rst" in netlist.inputs and flip_flops > _MANY_FLIP_FLOPS)
 
 
 def place_block_rams(netlist: Netlist, seed: int) -> dict[str, str]:

@@ -43,3 +43,10 @@ def test_a_full_chip_has_each_block_ram_on_its_own_site_and_near_its_neighbours(
 def test_nextpnr_is_left_to_place_a_design_with_sites_to_spare():
     assert not is_crowded(chain(126))
     assert is_crowded(chain(160))
+
+
+def test_so_it_is_with_many_flip_flops_unless_they_have_a_reset():
+    flip_flop = {"type": "TRELLIS_FF", "connections": {}, "port_directions": {}}
+    cells, reset = {f"ff{n}": flip_flop for n in range(33_000)}, {"rst": {"direction": "input", "bits": [2]}}
+    assert not is_crowded(Netlist({"cells": cells, "ports": {}, "netnames": {}}))
+    assert is_crowded(Netlist({"cells": cells, "ports": reset, "netnames": {}}))
