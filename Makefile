@@ -9,7 +9,7 @@ SEED_OPTION   = $(if $(SEED),--seed "$$SEED")
 PRESET_OPTION = $(if $(PRESET),--preset "$$PRESET")
 switch        = $(if $(filter-out 0,$(1)),$(2))
 
-.PHONY: help setup sim test lint unit waves regress bench synth board interop
+.PHONY: help setup sim test lint unit waves regress bench synth formal board interop
 .NOTPARALLEL:
 
 help:
@@ -48,6 +48,9 @@ bench: $(READY) ## Measure and plot the RTL's speed, and fail if it is over budg
 
 synth: $(READY) ## Synthesise and route, and fail if a design misses its budget. Takes PARTS= PRESET= JOBS=
 	@$(BIN)/python -m verbena.sim.synth $(PRESET_OPTION) $(if $(PARTS),--parts "$$PARTS") $(if $(JOBS),--jobs "$$JOBS")
+
+formal: $(READY) ## Prove the RTL's key rules, and show that each proof can fail. Takes TEST=
+	@$(BIN)/python -m verbena.testbench.formal $(TEST_OPTION)
 
 board: $(READY) ## Simulate the example design for the ULX3S, and build its bitstream. Takes SEED=
 	$(BIN)/verbena board simulate

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -128,6 +129,24 @@ def _fetch(wanted: Requirement, prefix: Path) -> None:
 @cache
 def _provide(wanted: Requirement) -> Tool:
     return find(wanted) or _fetched(wanted, cached("tools", wanted.entry, partial(_fetch, wanted)))
+
+
+def from_pip(packages: Mapping[str, str], program: str) -> Tool:
+    """A program from these packages. They get an environment of their own, as their pins clash with ours."""
+    name, version = next(iter(packages.items()))
+
+    def fetch(prefix: Path) -> None:
+        progress(f"fetching {name} {version} with pip into {prefix}")
+        for python, arguments in (
+            (Path(sys.executable), ["venv", str(prefix)]),
+            (prefix / "bin/python", ["pip", "install", "--quiet", *map("==".join, packages.items())]),
+        ):
+            if (done := Tool(python, "").run("-m", *arguments)).returncode:
+                cause = next((line for line in done.stdout.splitlines() if "error" in line.lower()), "")
+                raise ToolError(f"could not fetch {name}: {cause}")
+
+    prefix = cached("tools", "+".join(map("-".join, packages.items())), fetch)
+    return Tool(prefix / "bin" / program, version, prefix)
 
 
 def verilator() -> Tool:
