@@ -32,7 +32,8 @@ def test_it_fills_the_wire(budget):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    ("preset", "round_trip_us", "buffer_kib"), [("roce10", 2, 16), ("roce10", 100, 256), ("roce100", 2, 128)]
+    ("preset", "round_trip_us", "buffer_kib"),
+    [("roce10", 2, 32), ("roce10", 10, 64), ("roce100", 10, 256), ("roce10", 100, 256), ("roce100", 2, 128)],
 )
 def test_the_guides_buffers_fill_the_wire(preset, round_trip_us, buffer_kib):
     plan = streamer.StreamPlan(
