@@ -15,7 +15,10 @@ def test_events_come_in_order_of_their_nanoseconds_and_then_of_scheduling_howeve
     draw = random.Random(1)
     times = [draw.choice((0, LAP, 10**6 * LAP)) + draw.randrange(20_000) for _ in range(200)]
     w = SimpleNamespace(
-        clock=record(world.Clock), wheel=Table(world.Chain, agenda.SLOTS), items=Table(world.Item, 200)
+        clock=record(world.Clock),
+        wheel=Table(world.Chain, agenda.SLOTS),
+        items=Table(world.Item, 200),
+        threads=Table(world.Thread, 200),
     )
     for index, at in enumerate(times):
         agenda.schedule(w, index, agenda.WAKE, at)
