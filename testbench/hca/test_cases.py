@@ -8,13 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from verbena.sim.host.bus import HostBus
 from verbena.testbench.hca.case import BUILDS, all_cases
 from verbena.testbench.hca.rig import rigged
+from verbena.testbench.suite import hca_on_rtl
 
 SEED = int(os.environ.get("SEED") or 1)
 WAVES = os.environ.get("WAVES", "") not in ("", "0")
-BUS = {"latency_ns": 400, "stall": 0.1, "reorder": True}
 
 
 def runs(cases):
@@ -38,12 +37,12 @@ def test_model(case, preset):
 
 @pytest.mark.parametrize(("case", "preset"), runs(all_cases()))
 def test_rtl(case, preset, request):
-    options = {"seed": SEED, "bus": HostBus(**BUS | case.bus), "random_start": True}
+    options = {"seed": SEED}
     if WAVES:
         options["waves"] = Path("build/cases") / f"{case.name}-{preset}.fst"
         options["waves"].parent.mkdir(parents=True, exist_ok=True)
     try:
-        with rigged("rtl", BUILDS[preset], rtl="ab", tick=case.tick, watched=case.watched, **options) as rig:
+        with hca_on_rtl(case, preset, **options) as rig:
             case.function(rig)
     except Exception as error:
         settings = f"SEED={SEED} WAVES=1{'' if case.is_quick(preset) else ' THOROUGH=1'}"

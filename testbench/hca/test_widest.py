@@ -7,7 +7,8 @@ from verbena.sim.host.bus import HostBus
 from verbena.testbench.hca.case import all_cases
 from verbena.testbench.hca.cases import smoke
 from verbena.testbench.hca.rig import rigged
-from verbena.testbench.hca.test_cases import BUS, SEED
+from verbena.testbench.hca.test_cases import SEED
+from verbena.testbench.suite import HCA_BUS
 
 CASES = [case for case in all_cases() if case.function.__module__ == smoke.__name__]
 
@@ -17,5 +18,5 @@ CASES = [case for case in all_cases() if case.function.__module__ == smoke.__nam
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_smoke(case, name):
     params = preset(name, width=1024, link_gbps=200)
-    with rigged("rtl", params, rtl="ab", seed=SEED, bus=HostBus(**BUS), random_start=True) as rig:
+    with rigged("rtl", params, rtl="ab", seed=SEED, bus=HostBus(**HCA_BUS), random_start=True) as rig:
         case.function(rig)

@@ -3,11 +3,12 @@
 import pytest
 
 from verbena.models.spec import presets
-from verbena.sim import HostBus, Testbed
+from verbena.sim import Testbed
 from verbena.sim.bench import streamer
 from verbena.sim.bench.budgets import streamer_cases
 from verbena.testbench.streamer.cases import all_cases
-from verbena.testbench.streamer.rig import PRESETS, Rig, rigged
+from verbena.testbench.streamer.rig import PRESETS, Rig
+from verbena.testbench.suite import streamer_on_rtl
 
 LONG = ("indices_wrap",)
 CASES = [
@@ -19,7 +20,7 @@ CASES = [
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize("case", CASES)
 def test_case(case, preset):
-    with rigged("rtl", preset, case, bus=HostBus(stall=0.05), random_start=True) as rig:
+    with streamer_on_rtl(case, preset) as rig:
         case.function(rig)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from verbena.testbench.suite import switch_on_rtl
 from verbena.testbench.switch.case import PRESETS, all_cases, rigged
 
 pytest.register_assert_rewrite(*PRESETS)
@@ -28,12 +29,12 @@ def test_model(case, preset):
 
 @pytest.mark.parametrize(("case", "preset"), RUNS)
 def test_rtl(case, preset, request):
-    options = {"seed": SEED, "random_start": True}
+    options = {"seed": SEED}
     if os.environ.get("WAVES", "") not in ("", "0"):
         options["waves"] = Path("build/cases") / f"switch-{case.name}-{preset}.fst"
         options["waves"].parent.mkdir(parents=True, exist_ok=True)
     try:
-        with rigged("rtl", preset, **options) as rig:
+        with switch_on_rtl(case, preset, **options) as rig:
             case.function(rig)
     except Exception as error:
         settings = f"SEED={SEED} WAVES=1 THOROUGH=1"

@@ -23,7 +23,8 @@ from verbena.sim.bench.streamer import StreamPlan
 from verbena.sim.bench.suite.speed import speeds
 from verbena.sim.bench.suite.sweeps import lone_messages, sweeps
 from verbena.sim.bench.switch import SwitchPlan
-from verbena.sim.engines.native.library import load_harness, load_hca, load_streamer, load_switch
+from verbena.sim.engines.native.designs import load_hca, load_streamer, load_switch
+from verbena.sim.engines.native.library import load_harness
 from verbena.sim.streamer.device import beside
 from verbena.sim.toolchain import progress, verilator
 

@@ -14,15 +14,9 @@ from verbena.models.spec.presets import Parameters
 from verbena.models.spec.streamer import StreamerParameters
 from verbena.models.spec.switch import SwitchParameters
 from verbena.sim.engines import Device, Engine, Observer, StreamerDevice, SwitchDevice, SwitchObserver
+from verbena.sim.engines.native.designs import load_hca, load_streamer, load_switch
 from verbena.sim.engines.native.devices import NativeChip, NativeDevice, NativeStreamer, NativeSwitch, Record
-from verbena.sim.engines.native.library import (
-    Settings,
-    Status,
-    load_harness,
-    load_hca,
-    load_streamer,
-    load_switch,
-)
+from verbena.sim.engines.native.library import Settings, Status, load_harness
 from verbena.sim.engines.native.waves import WaveFiles
 from verbena.sim.errors import InputError
 from verbena.sim.host.bus import HostBus

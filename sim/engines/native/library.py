@@ -1,4 +1,4 @@
-"""Builds the harness and, apart from it, each design. Declares their functions to ctypes."""
+"""Builds the harness, and declares its functions to ctypes."""
 
 import ctypes
 from ctypes import c_char_p, c_int, c_uint64, c_void_p
@@ -8,12 +8,10 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from verbena.models.spec.presets import MAX_FRAME_BYTES, Parameters
-from verbena.models.spec.streamer import StreamerParameters
-from verbena.models.spec.switch import SwitchParameters
+from verbena.models.spec.presets import MAX_FRAME_BYTES
 from verbena.models.spec.trace import TRACE_EVENTS
 from verbena.sim.host import memory
-from verbena.sim.toolchain import Design, build, build_library
+from verbena.sim.toolchain import build_library
 
 _FOLDER = Path(__file__).parent
 
@@ -104,34 +102,3 @@ constexpr unsigned TRACE_VALID_BITS[] = {{{", ".join(map(str, valid_bits))}}};
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments
     return library
-
-
-@cache
-def load_hca(params: Parameters, waves: bool, top: Any = None) -> int:
-    """The `Design` of top.h for the HCA, or for another component `top` with its ports and arguments."""
-    if top is None:
-        from verbena.hdl.hca import Hca
-
-        top = Hca
-    return _load(Design("verbena_hca", top, params, trace=True), waves)
-
-
-@cache
-def load_switch(params: SwitchParameters, waves: bool, top: Any = None) -> int:
-    if top is None:
-        from verbena.hdl.switch.top import Switch
-
-        top = Switch
-    return _load(Design("verbena_switch", top, params), waves)
-
-
-@cache
-def load_streamer(params: StreamerParameters, waves: bool) -> int:
-    from verbena.sim.generate.streamer import streamer_design
-
-    return _load(streamer_design(params), waves)
-
-
-def _load(design: Design, waves: bool) -> int:
-    path = build(design, [_FOLDER / "top.cpp", _FOLDER / "top.h"], shared=True, waves=waves)
-    return int(ctypes.CFUNCTYPE(c_void_p)(("design", ctypes.CDLL(str(path))))())
