@@ -1,15 +1,12 @@
 """What a regression tells people, and the JUnit file for CI."""
 
-import re
 import shlex
 from collections import Counter, defaultdict
 from pathlib import Path
-from xml.etree import ElementTree
 
 from verbena.sim.cli.common import print_table
+from verbena.testbench import junit
 from verbena.testbench.runner.simulator import Result, Verdict
-
-_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def rerun_command(result: Result, seed: int) -> str:
@@ -52,33 +49,11 @@ def print_summary(results: list[Result], seed: int) -> None:
 
 
 def write_junit(results: list[Result], seed: int, path: Path) -> None:
-    root = ElementTree.Element("testsuites", name="verbena")
-    for (group, build), own in _by_bench(results).items():
-        counts = Counter(result.verdict for result in own)
-        suite = ElementTree.SubElement(
-            root,
-            "testsuite",
-            name=f"{group}@{build}",
-            tests=str(len(own)),
-            failures=str(counts[Verdict.FAILED]),
-            errors="0",
-            skipped=str(counts[Verdict.SKIPPED]),
-            time=f"{sum(result.seconds for result in own):.3f}",
-        )
-        properties = ElementTree.SubElement(suite, "properties")
-        ElementTree.SubElement(properties, "property", name="seed", value=str(seed))
-        for result in own:
-            record = ElementTree.SubElement(
-                suite,
-                "testcase",
-                classname=suite.get("name"),
-                name=result.case.test.name,
-                time=f"{result.seconds:.3f}",
-            )
-            if result.verdict == Verdict.FAILED:
-                text = _NOT_XML.sub("?", failure_text(result, seed))
-                ElementTree.SubElement(record, "failure", message=rerun_command(result, seed)).text = text
-            elif result.verdict == Verdict.SKIPPED:
-                ElementTree.SubElement(record, "skipped")
-    ElementTree.indent(root)
-    ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+    def entry(result: Result) -> junit.Entry:
+        case = result.case
+        usual = f"{case.group}@{case.build}", case.test.name, result.seconds
+        if result.verdict == Verdict.FAILED:
+            return junit.Entry(*usual, "failure", rerun_command(result, seed), failure_text(result, seed))
+        return junit.Entry(*usual, "skipped" if result.verdict == Verdict.SKIPPED else None)
+
+    junit.write(map(entry, results), path, seed=seed)
