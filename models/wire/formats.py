@@ -7,6 +7,8 @@ MAX_RECORD_BYTES = 1 << 18
 MAX_BLOCK_BYTES = 1 << 24
 """The same for a pcapng block, which may hold names, keys or comments instead of a frame."""
 MAX_WRITTEN_BYTES = 65000
+MAX_WRITTEN_NS = (1 << 32) * 10**9 - 1
+"""pcap and ERF count seconds in 32 bits."""
 
 PCAP_MICROSECONDS = 0xA1B2C3D4
 PCAP_NANOSECONDS = 0xA1B23C4D

@@ -24,6 +24,8 @@ _BYTE_ORDERS = {struct.pack(order + "I", f.BYTE_ORDER_MAGIC): order for order in
 _LINK_TYPES, _ERF_TYPES = frozenset(f.LinkType), frozenset(f.Erf)
 _PACKET_HEADS = {f.Block.ENHANCED_PACKET: "5I", f.Block.PACKET: "H2x4I"}
 _MAX_INTERFACES = 1 << 16
+_MAX_WARNINGS = 16
+"""Of link types that are not known."""
 
 
 class CaptureError(ValueError):
@@ -157,7 +159,11 @@ class CaptureReader:
                 offset_s = struct.unpack_from(order + "q", body, at + 4)[0]
             at += 4 + size + -size % 4
         warning = f"{self.path}: frames of link type {link_type} are counted but not decoded"
-        if link_type not in _LINK_TYPES and warning not in self.warnings:
+        if (
+            link_type not in _LINK_TYPES
+            and len(self.warnings) < _MAX_WARNINGS
+            and warning not in self.warnings
+        ):
             self.warnings.append(warning)
         interfaces.append(_Interface(link_type, ticks, snap_length, offset_s * 10**9))
 

@@ -30,6 +30,8 @@ class CaptureWriter:
     def write(self, frame: bytes, time_ns: int = 0) -> None:
         if len(frame) > f.MAX_WRITTEN_BYTES:
             raise ValueError(f"a frame of {len(frame)} bytes is above the limit of {f.MAX_WRITTEN_BYTES}")
+        if not 0 <= time_ns <= f.MAX_WRITTEN_NS:
+            raise ValueError(f"a time of {time_ns} ns is not from 0 to {f.MAX_WRITTEN_NS}")
         data = frame if self._link is Link.ETHERNET else _erf(frame, time_ns)
         if self._next_generation:
             head = struct.pack("<5I", 0, *divmod(time_ns, 1 << 32), len(data), len(data))

@@ -54,6 +54,18 @@ def test_what_is_written_reads_back(tmp_path, name, link):
     assert [(f.link, f.data, f.time_ns) for f in read(tmp_path / name)] == [(link, *pair) for pair in written]
 
 
+@pytest.mark.parametrize("name", ["a.pcap", "a.pcapng"])
+@pytest.mark.parametrize("link", Link)
+def test_a_time_that_cannot_be_written_is_refused(tmp_path, name, link):
+    end_ns = (1 << 32) * 10**9
+    with CaptureWriter(tmp_path / name, link) as writer:
+        for time_ns in (-1, end_ns):
+            with pytest.raises(ValueError, match=f"a time of {time_ns} ns"):
+                writer.write(PACKETS[0], time_ns)
+        writer.write(PACKETS[0], end_ns - 1)
+    assert [frame.time_ns for frame in read(tmp_path / name)] == [end_ns - 1]
+
+
 def test_time_units(save):
     assert read(save(forms.pcap(FRAMES)))[1].time_ns == 1_000_005_000
     assert read(save(forms.pcap(FRAMES, magic=0xA1B23C4D)))[1].time_ns == 1_000_000_005
@@ -137,6 +149,12 @@ def test_an_interface_of_another_kind_is_counted_with_a_warning(save):
     ) as reader:
         assert [(frame.link, frame.interface) for frame in reader] == [(None, 1), (Link.ETHERNET, 0)]
     assert "link type 105" in reader.warnings[0]
+
+
+def test_warnings_do_not_grow_with_the_file(save):
+    with CaptureReader(save(forms.section(*range(300, 400)) + b"cut")) as reader:
+        assert list(reader) == []
+    assert (len(reader.warnings), "cut short" in reader.warnings[-1]) == (17, True)
 
 
 @pytest.mark.parametrize("form", ["pcap", "pcapng_interfaces", "erf", "erf_in_pcap", "pcap_gzip"])
