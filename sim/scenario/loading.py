@@ -1,7 +1,6 @@
 """Reads a scenario, from a file or by name, with the command line's changes."""
 
 import math
-import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -15,16 +14,19 @@ from verbena.models.spec.switch import MAX_PORTS, SWITCH_PRESETS, SwitchParamete
 from verbena.sim.errors import InputError
 from verbena.sim.scenario import schema, sections
 from verbena.sim.scenario.description import Devices, Scenario, Transport
+from verbena.sim.scenario.documents import parsed
 from verbena.sim.scenario.ethernet import ethernet
 from verbena.sim.scenario.foreign import hpcc, hpcc_config
 from verbena.sim.scenario.foreign.hpcc_config import Source
-from verbena.sim.scenario.places import Keys, Place, read_text, shown, unknown
+from verbena.sim.scenario.places import Keys, Place, printable, read_text, shown, unknown
 from verbena.sim.scenario.topologies import topology
 from verbena.sim.scenario.transports import CONTROLS, TRANSPORTS
 from verbena.sim.scenario.wiring import LEAST_GBPS
 from verbena.sim.scenario.workload import Workload
 
 MAX_BYTES = 1 << 20
+LEAST_LINK_GBPS = 0.01
+"""No simulated wire is slower."""
 
 _IMPLIED_TABLES = (
     "parameters",
@@ -86,7 +88,7 @@ def load(
         ]
         data["traffic"][0]["file"], changed["traffic", 0, "file"] = str(flows_file), "--flows"
     for setting in settings:
-        changed |= dict.fromkeys(_apply(setting, data), f"--set {setting}")
+        changed |= dict.fromkeys(_apply(setting, data), _option(setting))
     if seed is not None:
         data["seed"], changed["seed",] = seed, "--seed"
 
@@ -115,11 +117,9 @@ def _read(name: str, path: Path) -> Source:
     if hpcc_config.is_config(text):
         return hpcc_config.translate(path, text)
     try:
-        return Source(tomllib.loads(text), toml=text)
+        return Source(parsed(text), toml=text)
     except ValueError as error:
-        raise InputError(f"{name}: it is not valid TOML: {error}") from None
-    except RecursionError:
-        raise InputError(f"{name}: its lists or tables are nested too deeply") from None
+        raise InputError(f"{name}: {error}") from None
 
 
 def _bare(topology_file: Path) -> Source:
@@ -127,14 +127,18 @@ def _bare(topology_file: Path) -> Source:
     return Source({"version": schema.VERSION, "preset": preset, "engine": "fabric"})
 
 
+def _option(setting: str) -> str:
+    return f"--set {printable(setting)}"
+
+
 def _apply(setting: str, data: dict[str, Any]) -> list[Keys]:
     """Sets a build parameter, or the key that a dotted name leads to, and tells which keys changed."""
     name, equals, text = (part.strip() for part in setting.partition("="))
     if not equals or not name:
-        raise InputError(f"--set {setting}: write it as NAME=VALUE")
+        raise InputError(f"{_option(setting)}: write it as NAME=VALUE")
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
+        value = parsed(f"value = {text}")["value"]
+    except ValueError:
         value = text
     path = name.split(".")
     if len(path) == 1 and name not in schema.Document.model_fields:
@@ -150,12 +154,12 @@ def _apply(setting: str, data: dict[str, Any]) -> list[Keys]:
             for number, entry in enumerate(table):
                 yield from put(entry, path, (*keys, number))
         elif not isinstance(table, dict):
-            raise InputError(f"--set {setting}: the scenario has no such table")
+            raise InputError(f"{_option(setting)}: the scenario has no such table")
         elif rest:
             implied = first == "settings" if keys == ("transport",) else not keys and first in _IMPLIED_TABLES
             if first not in table and not implied:
                 known = [*_tables(table), *(() if keys else _IMPLIED_TABLES)]
-                raise InputError(f"--set {setting}: {unknown('table', first, dict.fromkeys(known))}")
+                raise InputError(f"{_option(setting)}: {unknown('table', first, dict.fromkeys(known))}")
             yield from put(table.setdefault(first, {}), rest, (*keys, first))
         else:
             table[first] = value
@@ -288,4 +292,6 @@ def _builds(
         # Its message starts with the parameter that it blames.
         blamed = [key for key in given if key == str(error).split()[0]] or list(given)
         raise place.at("parameters", blamed[0]).error(str(error)) from None
+    if hca.link_gbps < LEAST_LINK_GBPS:
+        raise place.at("parameters", "link_gbps").error(f"it must be at least {LEAST_LINK_GBPS}")
     return hca, switch, ports if unbuildable or ports is None else switch.ports

@@ -16,8 +16,13 @@ from verbena.sim.errors import InputError
 
 Keys = tuple[str | int, ...]
 
+MAX_LINES = 1 << 21
+"""A line that has been read takes hundreds of bytes, however short it is."""
+
 _LOCATED_CHARACTERS = 1 << 16
 """In a longer file, finding a key's line would take seconds."""
+_PARSED_CHARACTERS = 1 << 21
+"""In all, to find one line. A value of thousands of lines would take more."""
 _SHOWN_CHARACTERS = 80
 _LISTED = 16
 _NAMED = 3
@@ -61,6 +66,8 @@ def read_text(path: Path, most_bytes: int, errors: str = "strict") -> str:
             raise InputError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
     if len(text) > most_bytes:
         raise InputError(f"{path}: it is above the limit of {most_bytes >> 20} MiB")
+    if text.count("\n") > MAX_LINES:
+        raise InputError(f"{path}: it is above the limit of {MAX_LINES:,} lines")
     if "\0" in text:
         raise InputError(f"{path}: it is not UTF-8 text; save it as UTF-8")
     if (texts := texts_read.get()) is not None:
@@ -104,19 +111,24 @@ def _line(toml: str, keys: Keys) -> int | None:
     """tomllib keeps no positions, so this looks for the shortest start of the file that has the keys."""
     if not toml or len(toml) > _LOCATED_CHARACTERS:
         return None
-    lines = toml.split("\n")
+    lines, left = toml.split("\n"), _PARSED_CHARACTERS
 
     def depth(count: int) -> int:
+        nonlocal left
         for end in range(count, len(lines) + 1):
+            start = "\n".join(lines[:end])
             for closing in ("", "\n]"):  # The start may end inside a list.
+                if (left := left - len(start)) < 0:
+                    return 0
                 try:
-                    return _depth(tomllib.loads("\n".join(lines[:end]) + closing), keys)
+                    return _depth(tomllib.loads(start + closing), keys)
                 except tomllib.TOMLDecodeError:
                     continue
         return 0
 
     # A key that is missing gets the line of its table.
-    return bisect_left(range(len(lines) + 1), depth(len(lines)), key=depth) or None
+    line = bisect_left(range(len(lines) + 1), depth(len(lines)), key=depth)
+    return line if line and left >= 0 else None
 
 
 def _depth(data: Any, keys: Keys) -> int:

@@ -16,8 +16,11 @@ _FIRST_ADDRESS = IPv4Address("10.0.0.0")
 
 def check_pins(topology: Topology, fabric: Ethernet) -> None:
     routing = Routing(topology, fabric.pins) if fabric.pins else None
-    for host in dict.fromkeys(host for _, host in fabric.pins):
-        if routing and (loop := routing.loop(host)):
+    pinned = defaultdict(list)
+    for switch, host in fabric.pins:
+        pinned[host].append(switch)
+    for host, switches in pinned.items():
+        if routing and (loop := routing.loop(host, switches)):
             place = fabric.place.at("ethernet", "routes")
             raise place.error(f"packets for {shown(host)} would go round {' -> '.join(loop)}")
 
@@ -48,11 +51,15 @@ class Routing:
         """Its routes, by prefix."""
         return {prefix: exits for host in self._hosts for prefix, exits in self._routes(switch, host)}
 
-    def loop(self, host: str) -> list[str]:
-        """Switches round which the pins would send a host's packets."""
-        following = {
-            switch: [self._far[end].device for end in self.exits(switch, host)] for switch in self.switches
-        }
+    def loop(self, host: str, pinned: Collection[str]) -> list[str]:
+        """Switches round which the pins would send a host's packets. Any loop has one of the `pinned`."""
+        following: dict[str, list[str]] = {}
+        reached = list(pinned)
+        for switch in reached:
+            if switch in self.switches and switch not in following:
+                following[switch] = [self._far[end].device for end in self.exits(switch, host)]
+                reached += following[switch]
+        self._distances.clear()  # Those to thousands of hosts would take gigabytes.
         try:
             TopologicalSorter(following).prepare()
         except CycleError as error:

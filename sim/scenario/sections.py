@@ -38,6 +38,7 @@ class Names:
     def __init__(self, topology: Topology) -> None:
         self.topology, self._hosts = topology, list(topology.hosts)
         self._links = {link.name: link for link in topology.links}
+        self._known = {**self._links, **topology.hosts, **topology.switches}
         self._by_end = {end: link for link in topology.links for end in link.ends}
 
     def host(self, host: str | int, place: Place) -> str:
@@ -68,8 +69,7 @@ class Names:
         """By its name or by either end."""
         if text in self._links:
             return self._links[text]
-        known = {**self._links, **self.topology.hosts, **self.topology.switches}
-        device, port = socket(text, known, place, "link, host or switch")
+        device, port = socket(text, self._known, place, "link, host or switch")
         if port is None and device in self.topology.switches:
             raise place.error(f"name one port of the switch, as in {shown(f'{device}:1')}")
         if (end := End(device, 1 if port is None else port)) not in self._by_end:
@@ -119,13 +119,19 @@ def subnet(table: schema.Subnet, place: Place, names: Names, lanes: int) -> Subn
 
 def hosts(tables: Sequence[schema.Hosts], place: Place, names: Names) -> dict[str, HostSettings]:
     """A later entry overrides what an earlier one gave."""
-    settings = dict.fromkeys(names.topology.hosts, HostSettings())
+    usual = HostSettings()
+    exceptions: dict[str, dict[str, int]] = defaultdict(dict)
     for number, table in enumerate(tables):
-        given = {key: getattr(table, key) for key in table.model_fields_set - {"host"}}
-        for host in (
-            list(settings) if table.host is None else [names.host(table.host, place.at(number, "host"))]
-        ):
-            settings[host] = replace(settings[host], **given)
+        host = None if table.host is None else names.host(table.host, place.at(number, "host"))
+        for key in table.model_fields_set - {"host"}:
+            if host is None:
+                usual, exceptions[key] = replace(usual, **{key: getattr(table, key)}), {}
+            else:
+                exceptions[key][host] = getattr(table, key)
+    settings = dict.fromkeys(names.topology.hosts, usual)
+    for key, values in exceptions.items():
+        for host, value in values.items():
+            settings[host] = replace(settings[host], **{key: value})
     return settings
 
 

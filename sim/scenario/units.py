@@ -9,7 +9,7 @@ from verbena.sim.scenario.places import shown
 
 MAX_BYTES = 2 << 30
 
-_QUANTITY = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?(?:[eE][-+]?[0-9]{1,2})?)\s*([^\s0-9.,]*)\s*")
+_QUANTITY = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?(?:[eE][-+]?[0-9]{1,2})?)\s*+([^\s0-9.,]*)\s*")
 
 
 @dataclass(frozen=True)

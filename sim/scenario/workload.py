@@ -19,6 +19,8 @@ from verbena.sim.scenario.sections import Names
 from verbena.sim.scenario.units import MAX_BYTES, time_text
 
 MAX_FLOWS = 500_000
+MAX_SOURCES = 1024
+"""Entries of the kinds "load" and "file". Each is work, even if it gives no flow."""
 OUTSTANDING_BYTES = 1 << 20
 DEPTHS = (2, 128)
 """By default a flow has `OUTSTANDING_BYTES` posted, but within these numbers of messages."""
@@ -38,12 +40,19 @@ class Workload:
         self.epoch_ns = 0.0
         self._names, self._fabric, self._seed = names, fabric, seed
         self._flows: dict[str, Flow] = {}
+        self._sources = 0
+        self._gbps = {end.device: link.gbps for link in names.topology.links for end in link.ends}
 
     def add(self, table: schema.Traffic, number: int, place: Place, folder: Callable[[str], Path]) -> None:
         """`folder` tells where the file of a key starts from."""
         for key in _NOT_FOR.get(table.kind, ()):
             if key in table.model_fields_set:
                 raise place.at(key).error(f"it does not apply to the kind {shown(table.kind)}")
+        self._sources += isinstance(table, schema.Load | schema.Listed)
+        if self._sources > MAX_SOURCES:
+            raise place.error(
+                f'it is above the limit of {MAX_SOURCES:,} entries of the kinds "load" and "file"'
+            )
         self._table, self._place, self._name = table, place, table.name or f"{table.kind}{number}"
         self._draw = random.Random(f"{self._seed} traffic {number}")
         if isinstance(table, schema.Load):
@@ -162,8 +171,7 @@ class Workload:
         if table.operation is Operation.ATOMIC:
             raise place.at("operation").error(f"an atomic has {ATOMIC_BYTES} B, whatever the sizes")
         sizes = distribution(table.sizes, folder, place.at("sizes"))
-        rates = {end.device: link.gbps for link in self._names.topology.links for end in link.ends}
-        gbps = np.array([rates[host] for host in hosts])
+        gbps = np.array([self._gbps[host] for host in hosts])
         expected = table.load * gbps.sum() * table.duration / 8 / sizes.mean
         self._expect(expected)
         draw = np.random.default_rng(self._draw.getrandbits(64))

@@ -62,6 +62,8 @@ def _row(row: Line, form: str, mtu: int) -> Row:
             row.whole(3, "the number of packets"),
             float(row.number(5, "the stop", NANOSECONDS)),
         )
+        if stop_ns <= start_ns:
+            raise row.place.error("the stop must be later than the start")
         count = max(-(-packets // _MESSAGE_PACKETS), 1)
         return Row(
             *ends, -(-packets // count) * mtu, start_ns, row.place, count, stop_ns - start_ns, priority

@@ -1,5 +1,6 @@
 """Turns the configuration of HPCC's simulator into what a scenario file would hold."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -69,17 +70,25 @@ class _Translator:
             self.source.notes.append(f"{path}: these keys are ignored: {', '.join(self._left)}")
 
     def _put(self, row: Line, value: object, *keys: str | int) -> None:
+        self._store(value, keys)
+        self.source.origins[keys] = f"line {row.place.line}: {row.words[0]}"
+
+    def _store(self, value: object, keys: Keys) -> None:
         table: Any = self.source.data
         for key in keys[:-1]:
             table = table[key] if isinstance(key, int) else table.setdefault(key, {})
-        table[keys[-1]], self.source.origins[keys] = value, f"line {row.place.line}: {row.words[0]}"
+        table[keys[-1]] = value
 
     def _file(self, key: str, *table: str | int) -> None:
         """HPCC runs in the folder above its configuration, which may have been copied elsewhere since."""
         if row := self._left.pop(key, None):
             named, folder = Path(printable(" ".join(row.words[1:]))), self._path.parent
             places = (folder / ".." / named, folder / named, folder / named.name)
-            self._put(row, str(next((each for each in places if each.is_file()), named)), *table, "file")
+            # Unlike Path.is_file, this does not raise for a name that is too long.
+            self._put(row, str(next(filter(os.path.isfile, places), named)), *table, "file")
+        else:  # The command line may yet give one.
+            self._store("file", (*table, "kind"))
+            self.source.origins[*table, "file"] = key
 
     def _general(self) -> None:
         take = self._left.pop

@@ -48,7 +48,8 @@ class Line:
         return Decimal(found[1]) * units[found[2]]
 
     def whole(self, column: int, what: str, most: int = 1 << 62) -> int:
-        if (value := self.number(column, what)) % 1 or value > most:
+        # In this order, since a Decimal of over 28 digits has no remainder.
+        if (value := self.number(column, what)) > most or value % 1:
             raise self.place.error(
                 f"{what} is {self.words[column]}; it must be a whole number up to {most:,}"
             )

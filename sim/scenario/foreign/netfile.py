@@ -1,5 +1,6 @@
 """Topologies as ibnetdiscover writes them and ibsim reads them."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ _PORT = re.compile(
 )
 _INCLUDE = re.compile(r'include\s+"?([^"#]*[^"#\s])"?\s*(?:#.*)?')
 _CHATTER = re.compile(
-    r"$|#|(vendid|devid|\w*guid\w*)\s*[=+]|(Non-)?Chassis\b|Hostname:|ibwarn:|\S+\.c:[0-9]+;|DR path "
+    r"$|#|(vendid|devid|(?=\w*guid)\w*+)\s*[=+]|(Non-)?Chassis\b|Hostname:|ibwarn:|\S+\.c:[0-9]+;|DR path "
 )
 """Lines that say nothing of the wiring. The last three are ibnetdiscover's warnings and progress."""
 _RATE = re.compile(r"\blid [0-9]+ ([0-9]+x[A-Z][A-Z0-9]*)")
@@ -67,13 +68,13 @@ def read(path: Path, cable: Cable, *, keep_rates: bool) -> Topology:
     wiring = Wiring(Place(str(path)))
     usual = cable.rate if isinstance(cable.rate, LinkRate) else LinkRate("SDR")
     nodes, listed = _records(path, usual, wiring.notes)
-    links = [
-        link for link in _paired(nodes, listed) if not any(nodes[e.device].is_left_out for e in link.ends)
-    ]
-    for link in [link for link in links if link.ends[0].device == link.ends[1].device]:
-        if nodes[link.ends[0].device].is_switch:
+    links = []
+    for link in _paired(nodes, listed):
+        one, other = (nodes[end.device] for end in link.ends)
+        if one is other and one.is_switch:
             wiring.notes.append(f"{link.place}: a cable between two ports of one switch is left out")
-            links.remove(link)
+        elif not (one.is_left_out or other.is_left_out):
+            links.append(link)
     if left_out := sum(node.is_left_out for node in nodes.values()):
         wiring.notes.append(f"{path}: routers and switches' aggregation nodes are left out ({left_out})")
     nodes = {key: node for key, node in nodes.items() if not node.is_left_out}
@@ -98,8 +99,8 @@ def read(path: Path, cable: Cable, *, keep_rates: bool) -> Topology:
     return wiring.finish()
 
 
-def _lines(path: Path, files: list[Path]) -> Iterator[tuple[str, Place]]:
-    files.append(path.resolve())
+def _lines(path: Path, files: list[str]) -> Iterator[tuple[str, Place]]:
+    files.append(os.path.realpath(path))  # Path.resolve raises RuntimeError on a loop of links.
     # A node's description may hold any bytes.
     for number, text in enumerate(read_text(path, MAX_BYTES, errors="replace").split("\n"), 1):
         line, place = text.strip(), Place(str(path), number)
@@ -111,7 +112,7 @@ def _lines(path: Path, files: list[Path]) -> Iterator[tuple[str, Place]]:
             yield line, place
             continue
         other = path.parent / include[1]
-        if other.resolve() in files:
+        if os.path.realpath(other) in files:
             raise place.error(f"{shown(include[1])} is included twice")
         if len(files) == MAX_FILES:
             raise place.error(f"the topology is above the limit of {MAX_FILES} files")
@@ -180,7 +181,8 @@ def _paired(nodes: dict[str, _Node], listed: list[_Link]) -> list[_Link]:
                 raise link.place.error(
                     f"{shown(end.device)} has no record of its own; is the file cut short?"
                 )
-            if not 1 <= end.port <= (ports := nodes[end.device].ports):
+            ports = nodes[end.device].ports
+            if not 1 <= end.port <= ports:
                 raise link.place.error(f"{shown(end.device)} has no port {end.port}; it has {ports}")
             first = by_end.setdefault(end, link)
             if set(first.ends) != set(link.ends):
