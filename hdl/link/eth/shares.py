@@ -61,6 +61,8 @@ class Shares(wiring.Component):
         unit, extra = exact_log2(max(ROUND_BYTES, self._width // 8)), extra_stages(self._width)
         for lane, (credit, settings) in enumerate(zip(credits, self.settings, strict=True)):
             earned = Mux(~funded.any() & credit[-1], settings.weight, 0).shift_left(unit)
-            paid = Mux(charged.valid & (charged.p.lane == lane) & counted[lane], charged.p.frame_bytes, 0)
+            # One that fills another's gaps earns less than it spends. Its debt stops halfway to a wrap.
+            pays = counted[lane] & (credit[-2:] != 0b10)
+            paid = Mux(charged.valid & (charged.p.lane == lane) & pays, charged.p.frame_bytes, 0)
             m.d.sync += credit.eq(credit - delayed(m, paid, extra, name=f"paid_{lane}") + earned)
         return m

@@ -1,6 +1,7 @@
 """How an output is shared among its lanes and among the inputs."""
 
 from collections import Counter
+from itertools import groupby
 
 import pytest
 
@@ -93,6 +94,22 @@ def an_idle_lane_saves_up_no_turns(rig):
     contest(rig, dest, [(a, 30, 640, 0)])
     lanes = [lane_of(frame) for frame in contest(rig, dest, [(a, 20, 640, 0), (b, 20, 640, 1)])]
     assert 4 <= sum(lanes[:10]) <= 6
+
+
+@case(wide=True)
+def a_lane_that_fills_the_gaps_of_a_light_one_never_shuts_it_out(rig):
+    """It is chosen while alone, but earns nothing while the other waits. That debt must not wrap."""
+    dest, heavy, light = rig.plug_in(3)
+    for lane in (0, 1):
+        dest.port.write(e.LANE_SHARE, lane, weight=1)
+    heavy.stream(dest, 3, 4000, 1)
+    for _ in range(45):
+        heavy.stream(dest, 1, 4000, 1)
+        for _ in range(2):
+            light.stream(dest, 1, 100, 0)
+            rig.tb.run(rig.wire_ns(4000) / 2 + rig.wire_ns(100))
+    rig.settle()
+    assert max(len(list(run)) for lane, run in groupby(map(lane_of, dest.take())) if lane == 1) <= 4
 
 
 @case(wide=True)
