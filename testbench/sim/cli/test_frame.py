@@ -57,5 +57,6 @@ def test_doctor_tells_how_to_get_what_is_missing_and_fetches_nothing(capsys, tmp
     assert main(["doctor", "--json"]) == 0
     tools = {tool["name"]: tool for tool in json.loads(capsys.readouterr().out)["tools"]}
     assert "fetched on first use" in tools["verilator"]["remedy"]
+    assert "fetched on first use" in tools["SymbiYosys"]["remedy"]
     assert tools["amaranth"]["remedy"] is None
     assert not (tmp_path / "cache").exists()
