@@ -88,6 +88,22 @@ class NativeEngine(Engine):
         self._chips.append(device)
         return device
 
+    def reset(
+        self, device: NativeDevice, memory: HostMemory, observer: Observer | None, cycles: int = 4
+    ) -> NativeDevice:
+        """Holds an HCA in reset, whatever it is doing, and returns it as if just added. The old one is void.
+
+        Both buses lose what was under way. Ethernet frames go on arriving, and an InfiniBand link goes down.
+        """
+        self.check_open()
+        pointer = device._chip._pointer
+        device.memory.mirror = None
+        self.library.harness_reset_hca(self.harness, pointer, cycles, observer is not None, memory.gather)
+        self.collect()
+        fresh = NativeDevice(self, pointer, memory, observer or Observer())
+        self._hcas[self._hcas.index(device)] = self._chips[self._chips.index(device)] = fresh
+        return fresh
+
     def add_switch(self, params: SwitchParameters, observer: SwitchObserver | None) -> SwitchDevice:
         design = load_switch(params, bool(self._waves), self._switch_top)
         pointer = self.library.harness_add_switch(self.harness, design, observer is not None, params.ports)

@@ -24,12 +24,20 @@ class Chip {
     virtual ~Chip() = default;
 
     void reset() {
-        pins("rst") = 1;
+        rst = 1;
         for (int cycle = 0; cycle < RESET_CYCLES; cycle++) {
             clock(0);
             clock(1);
         }
-        pins("rst") = 0;
+        rst = 0;
+    }
+
+    // Holds `rst` through the next cycles of the simulation. The other ends of the buses forget all too.
+    void restart(uint64_t cycles) {
+        resetting = cycles;
+        if (registers) registers.emplace(pins);
+        restart_host();
+        for (Phy& phy : phys) phy.restart();
     }
 
     void clock(bool level) {
@@ -38,12 +46,18 @@ class Chip {
     }
 
     void drive() {
+        rst = resetting > 0;
         if (registers) registers->drive(context);
         drive_host();
         for (Phy& phy : phys) phy.drive();
     }
 
     void sample() {
+        if (resetting) {
+            for (Phy& phy : phys) phy.receiver.miss();
+            resetting--;
+            return;
+        }
         if (registers) registers->sample(context);
         for (Phy& phy : phys) phy.receiver.sample();
         sample_host();
@@ -53,12 +67,14 @@ class Chip {
     }
 
     Pin irq_pin;
+    uint64_t resetting = 0;
 
   private:
+    virtual void restart_host() {}
     virtual void drive_host() {}
     virtual void sample_host() {}
 
-    Pin clk = pins("clk");
+    Pin clk = pins("clk"), rst = pins("rst");
 };
 
 class Hca : public Chip {
@@ -71,14 +87,19 @@ class Hca : public Chip {
     }
 
   private:
+    void restart_host() override {
+        reads.emplace(pins);
+        writes.emplace(pins);
+    }
+
     void drive_host() override {
-        reads.drive(context);
-        writes.drive(context, memory);
+        reads->drive(context);
+        writes->drive(context, memory);
     }
 
     void sample_host() override {
-        writes.sample(context, memory);
-        reads.sample(context, memory);
+        writes->sample(context, memory);
+        reads->sample(context, memory);
         if (context.observed) sample_trace();
     }
 
@@ -88,8 +109,8 @@ class Hca : public Chip {
             if (words[bit / 32] >> bit % 32 & 1) return context.report(Event::TRACE, 0, 0, words, trace.size);
     }
 
-    ReadSlave reads{pins};
-    WriteSlave writes{pins};
+    std::optional<ReadSlave> reads{std::in_place, pins};
+    std::optional<WriteSlave> writes{std::in_place, pins};
     Pin trace = pins("trace_events");
 };
 

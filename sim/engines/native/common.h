@@ -104,7 +104,8 @@ struct Context {
     bool observed;
     std::mt19937_64 random;
 
-    bool stalls() { return settings.stall && random() >> 32 < settings.stall; }
+    bool happens(uint64_t chance) { return chance && random() >> 32 < chance; }  // Out of 2^32.
+    bool stalls() { return happens(settings.stall); }
 
     void report(Event kind, uint64_t number, uint32_t flags, const void* data = nullptr, size_t size = 0,
                 uint32_t port = 0, uint32_t tag = 0) {
@@ -145,6 +146,8 @@ template <class Payload> class Handshake {
         waiting = !ready;
         return ready;
     }
+
+    void forget() { waiting = false; }
 
     const std::string name;
     Payload payload{};

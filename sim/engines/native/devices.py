@@ -148,6 +148,10 @@ class NativeDevice(NativeChip, NativePhy, Device):
     def heal(self) -> None:
         self._memory.call("memory_heal")
 
+    def flake(self, reads: float, writes: float) -> None:
+        """Sets the chance of a bus error for each beat that is read, and each run of bytes written."""
+        self._memory.call("memory_flake", int(reads * (1 << 32)), int(writes * (1 << 32)))
+
     def _freeze(self, frozen: bool) -> None:
         self._memory.call("memory_freeze", frozen)
 

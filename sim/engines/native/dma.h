@@ -5,7 +5,9 @@
 
 #include "memory.h"
 
-constexpr uint8_t OKAY = 0, SLVERR = 2;
+constexpr uint8_t OKAY = 0, SLVERR = 2, DECERR = 3;
+
+inline uint8_t response(const Context& context, bool ok) { return ok ? OKAY : context.cycle % 2 ? DECERR : SLVERR; }
 
 struct Request {
     uint64_t address, id, length, size, kind;
@@ -89,7 +91,7 @@ class ReadSlave {
         if (!shown && (shown = answers.choose(context))) {
             rdata.put(&shown->data[shown->sent * BEAT]);
             rid = shown->request.id;
-            rresp = shown->ok[shown->sent] ? OKAY : SLVERR;
+            rresp = response(context, shown->ok[shown->sent]);
             rlast = shown->sent == shown->request.length;
         }
         rvalid = shown != nullptr;
@@ -113,8 +115,8 @@ class ReadSlave {
 
     void take(Context& context, Memory& memory, const Request& request) {
         Burst burst{request, Bytes(request.beats() * BEAT), Bytes(request.beats()), 0};
-        // Only a range that was told to fail can make the beats of one burst differ.
-        unsigned step = memory.failures.empty() ? request.beats() : 1;
+        // Only a memory that was told to fail can make the beats of one burst differ.
+        unsigned step = memory.failures.empty() && !memory.read_errors ? request.beats() : 1;
         for (unsigned beat = 0; beat < request.beats(); beat += step) {
             uint64_t address = request.address + beat * BEAT;
             bool ok = memory.read(context, address, &burst.data[beat * BEAT], step * BEAT);
@@ -141,7 +143,7 @@ class WriteSlave {
         wready = !context.stalls() && !memory.frozen;
         if (!shown && !memory.frozen && (shown = answers.choose(context))) {
             bid = shown->request.id;
-            bresp = land(context, memory, *shown) ? OKAY : SLVERR;
+            bresp = response(context, land(context, memory, *shown));
         }
         bvalid = shown != nullptr;
     }

@@ -101,6 +101,15 @@ Chip* harness_add_streamer(Harness* harness, const Design* design) {
     return harness->add<Streamer>(design, "streamer", false);
 }
 
+// The HCA comes out of its reset with an empty memory.
+void harness_reset_hca(Harness* harness, Chip* chip, uint64_t cycles, uint64_t observed, uint64_t gather) {
+    chip->restart(cycles);
+    harness->run([&] { return chip->resetting; });
+    chip->context.observed = observed;
+    Memory& memory = static_cast<Hca*>(chip)->memory = {};
+    memory.gather = gather;
+}
+
 void harness_record(Harness* harness, const Design* design, const char* path) {
     design->record(harness->families[design], path);
     harness->recording = true;
@@ -161,6 +170,11 @@ void memory_unmap(Memory* memory, uint64_t low) { memory->mappings.erase(low); }
 
 void memory_fail(Memory* memory, uint64_t start, uint64_t end, uint64_t reads, uint64_t writes) {
     memory->failures.push_back({start, end, bool(reads), bool(writes)});
+}
+
+void memory_flake(Memory* memory, uint64_t reads, uint64_t writes) {
+    memory->read_errors = reads;
+    memory->write_errors = writes;
 }
 
 void memory_landed(Memory* memory, uint64_t low, uint64_t* result) {

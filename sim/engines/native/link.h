@@ -90,6 +90,12 @@ class Receiver : public Stream {
         if (inside) beats.emplace_back(0, Beat{{}, 1, true, true});
     }
 
+    // The chip is in reset and misses this beat. What is left of its frame will look like a whole one.
+    void miss() {
+        inside = false;
+        if (tvalid) beats.pop_front();
+    }
+
     void drive() {
         for (; !injected.empty() && !line.inside; injected.pop_front()) {
             auto& [data, bad, dest] = injected.front();
@@ -137,6 +143,13 @@ class Transmitter : public Stream {
 
     // Loses the frame that is leaving.
     void cut() { lost = true; }
+
+    // The chip is reset, so the frame that is leaving ends as a bad one.
+    void abandon() {
+        if (inside && taken.peer && !lost) taken.peer->stream(now() + taken.delay, frame.data(), 1, true, true);
+        inside = line.inside = false;
+        tx.forget();
+    }
 
     void drive() { tready = line.free <= now() + MAC_FIFO * line.byte_ticks && !context.stalls() && !paused; }
 
@@ -226,6 +239,15 @@ class Phy {
     void cut() {
         receiver.cut();
         transmitter.cut();
+    }
+
+    // A MAC goes on through the chip's reset, but an InfiniBand link goes down.
+    void restart() {
+        transmitter.abandon();
+        enabled = false;
+        if (!trains) return;
+        link_up = 0;
+        cut();
     }
 
     void drive() {

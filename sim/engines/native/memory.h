@@ -41,6 +41,7 @@ class Memory {
     std::vector<Failure> failures;
     uint64_t gather = 1;
     bool frozen = false;
+    uint64_t read_errors = 0, write_errors = 0;  // The chance that any access fails, out of 2^32.
     struct {
         uint64_t all, watched, foreign_bytes;
     } writes{};  // Python reads these in place.
@@ -52,7 +53,7 @@ class Memory {
         std::memset(data, FILLER, size);
         const Mapping* mapping = find(start);
         if (!mapping) return stray(context, address, size, false);
-        if (fails(start, size, false)) return false;
+        if (fails(start, size, false) || context.happens(read_errors)) return false;
         uint64_t from = std::max(start, mapping->start), to = std::min(start + size, mapping->end);
         return from >= to || mapping->load(from, data + (from - start), to - from);
     }
@@ -62,7 +63,8 @@ class Memory {
         Mapping* mapping = find(start);
         if (!mapping || !mapping->writable || start < mapping->start || start + size > mapping->end)
             return stray(context, address, size, true);
-        if (fails(start, size, true) || !mapping->store(start, data, size)) return false;
+        if (fails(start, size, true) || context.happens(write_errors)) return false;
+        if (!mapping->store(start, data, size)) return false;
         if (mapping->process >= 0) writes.foreign_bytes += size;
         mapping->landed_bytes += size;
         mapping->landed_cycle = context.cycle;
