@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from verbena.models.golden.events import Events
-from verbena.models.golden.host import BusError, Dma, Ring, unwrap_index
+from verbena.models.golden.host import BusError, Dma, Ring
 from verbena.models.spec.codes import EventKind
-from verbena.models.spec.rings import CQE
+from verbena.models.spec.rings import CQE, INDEX_BITS
 
 
 class Arm(IntEnum):
@@ -52,10 +52,13 @@ class CompletionQueues:
             self.queues.pop(cqn, None)
 
     def doorbell(self, cqn: int, index: int, arm: Arm) -> None:
-        """The driver has consumed the entries before `index`."""
+        """The driver has consumed the entries before `index`. An index too far on is a lap behind."""
         cq = self.queues[cqn]
-        cq.consumed, cq.armed = unwrap_index(index, cq.consumed), max(cq.armed, arm)
-        self._notify(cqn, cq)
+        consumed = cq.produced - (cq.produced - index) % (1 << INDEX_BITS)
+        if cq.solicited <= cq.consumed:
+            cq.solicited = consumed
+        cq.consumed, cq.armed = consumed, max(cq.armed, arm)
+        self._notify(cqn, cq, arm)
 
     def post(self, completion: Completion) -> None:
         cq = self.queues.get(completion.cqn)
@@ -73,9 +76,9 @@ class CompletionQueues:
             self.dma.write(cq.ring.address(position), CQE.pack(phase=1 - passes % 2, **completion.fields))
         except BusError:
             completion.on_loss()
-        self._notify(completion.cqn, cq)
+        self._notify(completion.cqn, cq, cq.armed)
 
-    def _notify(self, cqn: int, cq: CompletionQueue) -> None:
-        if cq.armed and (cq.produced if cq.armed is Arm.ALL else cq.solicited) > cq.consumed:
+    def _notify(self, cqn: int, cq: CompletionQueue, arm: Arm) -> None:
+        if arm and (cq.produced if arm is Arm.ALL else cq.solicited) > cq.consumed:
             cq.armed = Arm.NONE
             self.events.post(EventKind.COMPLETION, cqn)

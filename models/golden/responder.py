@@ -69,6 +69,11 @@ class Responder(ABC):
         self._message: Message | None = None
         self.established = False
 
+    @property
+    def under_way(self) -> Message | None:
+        """The message whose last packet has yet to come."""
+        return self._message
+
     def start(self, psn: int) -> None:
         self.expected = psn
 

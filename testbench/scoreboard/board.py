@@ -2,6 +2,7 @@
 
 from collections import deque
 from functools import wraps
+from itertools import accumulate
 
 from verbena.models.golden.link.packets import is_link_packet
 from verbena.models.spec.codes import Cause, QpState
@@ -20,6 +21,14 @@ from verbena.testbench.scoreboard.world import World
 
 _EVENTS_SHOWN = 12
 _STATE_EVENTS = ("drain", "failure", "drained")
+_EVENTS = {
+    1 << start: (event.name, [(each.name, start + each.offset, each.mask) for each in event if each.offset])
+    for event, start in zip(
+        TRACE_EVENTS, accumulate((each.bits for each in TRACE_EVENTS), initial=0), strict=False
+    )
+}
+"""By its valid bit in the trace port, each event's name and the places of its other fields."""
+_VALID_BITS = sum(_EVENTS)
 
 
 def _observation(method):
@@ -95,6 +104,10 @@ class Scoreboard(Observer):
             rest_at += world.pauses.longest_cycles()
         return max(0, rest_at - world.cycle)
 
+    def model_of(self, qp_num):
+        """The model's QP, for a bench that aims its stimulus at the QP's present state."""
+        return self._world.qps.find(qp_num)
+
     def rates(self, qp_num):
         """Each `rate` event of a QP since it left RESET, beside the rate of DCQCN in floating point."""
         world = self._world
@@ -149,17 +162,17 @@ class Scoreboard(Observer):
     @_observation
     def trace(self, word):
         """A rate may go on changing for ever, so that alone is no sign of activity."""
-        for event in TRACE_EVENTS:
-            if word & 1:
-                fields = event.decode(word)
-                del fields["valid"]
-                if event.name != "rate" or fields["notified"]:
-                    self._active()
-                self._recent.append((self._world.cycle, event.name, fields))
-                self._handlers[event.name](**fields)
-                if event.name in _STATE_EVENTS:
-                    self._host.note_state()
-            word >>= event.bits
+        valid = word & _VALID_BITS
+        while valid:
+            bit, valid = valid & -valid, valid & valid - 1
+            name, places = _EVENTS[bit]
+            fields = {field: word >> offset & mask for field, offset, mask in places}
+            if name != "rate" or fields["notified"]:
+                self._active()
+            self._recent.append((self._world.cycle, name, fields))
+            self._handlers[name](**fields)
+            if name in _STATE_EVENTS:
+                self._host.note_state()
 
     @_observation
     def frame_out(self, data, bad):

@@ -71,9 +71,9 @@ class WatchedCqs(CompletionQueues):
     def debt(self):
         return self.due and f"a completion's way into CQ {self.due[0].cqn}"
 
-    def _notify(self, cqn, cq):
+    def _notify(self, cqn, cq, arm):
         armed = cq.armed
-        super()._notify(cqn, cq)
+        super()._notify(cqn, cq, arm)
         if armed and not cq.armed:
-            cause = cq.consumed if armed is Arm.ALL else cq.solicited - 1
+            cause = cq.consumed if arm is Arm.ALL else cq.solicited - 1
             self.events.owed[-1].after = self._shadow.promised_at(cq.ring.address(cause))
