@@ -99,7 +99,7 @@ def unknown(what: str, name: object, known: Collection[str]) -> str:
     by_lower_case = {each.lower(): each for each in known}
     if close := difflib.get_close_matches(str(name).lower()[:_SHOWN_CHARACTERS], by_lower_case, 1):
         return f"there is no {what} {shown(name)}; did you mean {shown(by_lower_case[close[0]])}?"
-    listed = ", ".join(list(known)[:_LISTED]) + (", ..." if len(known) > _LISTED else "")
+    listed = printable(", ".join(list(known)[:_LISTED])) + (", ..." if len(known) > _LISTED else "")
     return f"there is no {what} {shown(name)}" + (f"; choose from {listed}" if known else "")
 
 

@@ -69,7 +69,13 @@ def test_an_extreme_setting_is_refused(value):
     assert str(refusal.value).isprintable()
 
 
-def test_entries_that_need_give_no_flow_are_limited(tmp_path, monkeypatch):
+def test_the_choices_that_a_refusal_lists_are_printable(tmp_path):
+    path = save(tmp_path, ROCE_STAR + '[pfc]\n"\\u001b[2J" = []')
+    with pytest.raises(InputError, match=r"choose from \?\[2J"):
+        load(str(path), settings=["pfc.other.key=1"])
+
+
+def test_entries_that_may_give_no_flow_are_limited(tmp_path, monkeypatch):
     monkeypatch.setattr(workload, "MAX_SOURCES", 2)
     save(tmp_path, "0", "other")
     text = FLOWS + '[[traffic]]\nkind = "load"\nload = 0\nduration = "1 s"\nsizes = [["1 B", 1]]\n' + FLOW
