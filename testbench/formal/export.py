@@ -1,4 +1,4 @@
-"""Prints a proof's harness as RTLIL: `python -m verbena.testbench.formal.export NAME [MODULE OLD NEW]`.
+"""Prints a proof's harness as RTLIL: `python -m verbena.testbench.formal.export NAME RUN [MODULE OLD NEW]`.
 
 It is a process of its own, so that a broken module stays in it.
 """
@@ -16,7 +16,7 @@ def broken_source(module, old, new):
     return spec, source.replace(old, new)
 
 
-def rtlil(name, fault=()):
+def rtlil(name, run, fault=()):
     if fault:
         spec, source = broken_source(*fault)
         assert spec.name not in sys.modules, f"{spec.name} is in use already"
@@ -25,10 +25,13 @@ def rtlil(name, fault=()):
 
     from amaranth.back import rtlil
 
-    harness = import_module(f"{__package__}.harness").Harness()
-    import_module(f"{__package__}.proof").all_proofs()[name].build(harness)
+    proof = import_module(f"{__package__}.proof").all_proofs()[name]
+    harness = import_module(f"{__package__}.harness").Harness(
+        lemmas=run not in ("covers", "broken"), premise=proof.steps if run == "step" else 0
+    )
+    proof.build(harness)
     return rtlil.convert(harness.m, ports=[harness.clock])
 
 
 if __name__ == "__main__":
-    print(rtlil(sys.argv[1], sys.argv[2:]))
+    print(rtlil(sys.argv[1], sys.argv[2], sys.argv[3:]))

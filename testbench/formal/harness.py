@@ -1,5 +1,7 @@
 """What a proof is written with."""
 
+import sys
+
 from amaranth.asserts import AnyConst, AnySeq
 from amaranth.hdl import Assert, Assume, Cat, ClockDomain, Const, Cover, Fragment, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In
@@ -10,10 +12,14 @@ from verbena.hdl.stream.beats import delayed
 class Harness:
     """A block starts from reset, with anything in its memories. Its inputs are free unless driven here."""
 
-    def __init__(self):
-        self.m, self._fragments = Module(), {}
+    def __init__(self, *, lemmas=True, premise=0):
+        """For an induction's step, what `holds` is taken for granted in the first `premise` cycles."""
+        self.m, self._fragments, self._lemmas = Module(), {}, lemmas
         self.m.domains.sync = sync = ClockDomain(reset_less=True)  # Registers start at their reset values.
         self.clock = sync.clk
+        cycles = Signal(premise, attrs={"from_reset": 1})
+        self.m.d.sync += cycles.eq(Cat(1, cycles))
+        self._granted = ~cycles.all()
 
     def add(self, block):
         self._fragments[block] = fragment = Fragment.get(block, None)
@@ -27,6 +33,22 @@ class Harness:
         """One of its submodules."""
         return self._fragments[block].find_subfragment(name).origins[0]
 
+    def add_opened(self, block):
+        """For lemmas. Also returns, by name, its registers and its methods' variables as they were left."""
+        inner = {}
+
+        def note(frame, event, _):
+            if event == "return" and frame.f_globals.get("__name__") == type(block).__module__:
+                inner.update(frame.f_locals)
+
+        sys.setprofile(note)
+        try:
+            self.add(block)
+        finally:
+            sys.setprofile(None)
+        registers = self._fragments[block].statements["sync"]._lhs_signals()
+        return block, inner | {each.name: each for each in registers}
+
     def free(self, *signals):
         """Any value in each cycle."""
         self.m.d.comb += [Value.cast(each).eq(AnySeq(len(Value.cast(each)))) for each in signals]
@@ -38,7 +60,18 @@ class Harness:
         return signals[0]
 
     def holds(self, rule, when=1):
-        self.m.d.comb += Assert(Mux(when, rule, 1), src_loc_at=1)
+        self._claim(Mux(when, rule, 1))
+
+    def lemma(self, rule, when=1):
+        """It is proved too, but only so that induction closes. A fault must show without it."""
+        if self._lemmas:
+            self._claim(Mux(when, rule, 1))
+
+    def _claim(self, rule):
+        with self.m.If(self._granted):
+            self.m.d.comb += Assume(rule, src_loc_at=2)
+        with self.m.Else():
+            self.m.d.comb += Assert(rule, src_loc_at=2)
 
     def given(self, rule, when=1):
         self.m.d.comb += Assume(Mux(when, rule, 1), src_loc_at=1)

@@ -23,23 +23,26 @@ class Proof:
     name: str
     build: Callable
     """Takes a `Harness`, and gives it a block and its properties."""
-    method: Literal["pdr", "bounded"]
+    method: Literal["pdr", "induction", "bounded"]
     depth: int
     """The cycles within which the covers are reached and the fault shows. A bounded proof has no more."""
     fault: Break
+    steps: int
+    """Induction shows that what has held for so many cycles, in any state, holds in the next."""
 
 
 _PROOFS: dict[str, Proof] = {}
 
 
-def proof(fault, *, method="pdr", depth=20, **variants):
+def proof(fault, *, method="pdr", depth=20, steps=1, **variants):
     """Each of `variants` names a proof of its own, and has its arguments. Those may hold another `fault`."""
+    defaults = {"method": method, "depth": depth, "fault": fault, "steps": steps}
 
     def declare(function):
         for variant, arguments in (variants or {"": {}}).items():
             name, given = "_".join(filter(None, (function.__name__, variant))), dict(arguments)
-            options = given.pop("method", method), given.pop("depth", depth), given.pop("fault", fault)
-            _PROOFS[name] = Proof(name, partial(function, **given), *options)
+            options = {key: given.pop(key, default) for key, default in defaults.items()}
+            _PROOFS[name] = Proof(name, partial(function, **given), **options)
         return function
 
     return declare

@@ -1,11 +1,13 @@
 """No arbiter starves anyone: while one waits, the others are served only so often."""
 
-from amaranth.hdl import Cat
+from amaranth.hdl import Cat, Signal
 
 from verbena.hdl.link.ib.arbiter import Arbiter
 from verbena.hdl.link.ib.layouts import PortShape
 from verbena.hdl.records import struct
 from verbena.hdl.stream.flow import channel, fire, merge
+from verbena.hdl.switch.layouts import CoreShape
+from verbena.hdl.switch.output import PATIENCE, Output
 from verbena.testbench.formal.proof import Break, proof
 
 _SOURCES = 4
@@ -57,3 +59,53 @@ def vl_arbitration(p):
     passed = _is_passed_over_at_most(p, 12, arbiter.able[0], charged.valid & arbiter.choice[0], charged.valid)
     p.holds(~p.lasted(arbiter.able[0] & ~arbiter.choice.any(), 4))
     p.reaches(passed == 8)
+
+
+@proof(
+    Break("switch.output", "Mux((turn.asking & awaited).any(), awaited, next_free)", "next_free"),
+    method="induction",
+    steps=8,
+    depth=130,
+    # A match takes nine cycles there, so patience runs out too late for a cover or a fault to show it.
+    narrow={
+        "width": 64,
+        "depth": 30,
+        "fault": Break("switch.output", "awaited, next_free)", "awaited, turn.asking & free)"),
+    },
+    wide={"width": 512},
+)
+def switch_output(p, width):
+    """In one lane, an input is passed over only so often, however busy it is with other outputs."""
+    shape = CoreShape(width, ports=4, lanes=1, buffer_kib=8)
+    output, inner = p.add_opened(Output(shape, 0, 0))
+    steer, inputs = output.dispatcher, output.offers[1:]
+    p.m.d.comb += [steer.choice.eq(1), steer.clear.eq(1)]
+    waits, free, accepts = (
+        Cat(map(pick, inputs))
+        for pick in (lambda each: each.backlog[0], lambda each: each.free, lambda each: each.accepts[0])
+    )
+    granted = output.bid.grant[1:]
+    p.given(~(accepts & ~p.past(granted, shape.extra)).any())
+    p.holds(granted & granted - 1 == 0)
+    p.holds(~p.lasted(waits.all() & free.all() & ~granted.any(), 9))
+    one = p.fixed(Signal(range(len(inputs))))
+    p.given(one < len(inputs))
+    times = len(inputs) * (PATIENCE + 2) + 1
+    passed = _is_passed_over_at_most(
+        p, times, waits.bit_select(one, 1), accepts.bit_select(one, 1), accepts.any()
+    )
+
+    # The watch goes round the ports. It stays on the output's own for a cycle.
+    watched, seen = inner["watched"], inner["passed"]
+    unseen = sum(p.past(accepts.any(), 1 + age) for age in range(1 + shape.extra))
+    p.lemma(watched.matches(*(1 << port for port in range(shape.ports))) & (seen <= PATIENCE + 1))
+    p.lemma(seen == 0, when=watched[0])
+    for number in range(len(inputs)):
+        earlier = 0
+        for step in range(shape.ports):
+            port = (number + 2 + step) % shape.ports
+            p.lemma(passed <= earlier + seen + unseen, when=(one == number) & watched[port])
+            earlier += PATIENCE + 2 if port else 1
+    p.reaches((passed == 2) & granted.bit_select(one, 1))
+    if not shape.extra:
+        p.reaches((passed > PATIENCE) & granted.bit_select(one, 1) & ~free.bit_select(one, 1))
