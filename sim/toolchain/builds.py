@@ -8,7 +8,7 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from verbena.sim.errors import ToolError
@@ -50,13 +50,15 @@ def build(
     optimize: str = "-O1",
     flags: Sequence[str] = (),
     libraries: Sequence[Path] = (),
+    revise: Callable[[Path], None] | None = None,
 ) -> Path:
     """The path of an executable or, if `shared`, a library for ctypes. The model is `Vtop`, in "Vtop.h".
 
     `sources` are C++ files, headers, Verilog and Verilator control files; `generated` gives the text of more,
     by name. "pins.h" has `PIN(name)` for each port. `waves` builds FST tracing in and sets `VM_TRACE`.
     `optimize` is the compiler's level for the model and the harness. `flags` go to Verilator, and `libraries`
-    are shared libraries to link with.
+    are shared libraries to link with. `revise` is given the folder of Verilator's C++ before that is
+    compiled, and may add headers for `sources`. The cache knows it by the file that defines it.
     """
     tool, verilog = verilator(), design.verilog()
     files = {source.name: source.read_text() for source in sources} | dict(generated or {})
@@ -69,7 +71,8 @@ def build(
     )
     inputs[f"{design.name}.v"] = verilog
     arguments = _verilator_arguments(tool, design.name, inputs, flags, waves)
-    model_key = digest(str(tool.path), tool.version, optimize, *arguments, *inputs.values())
+    revision = [Path(revise.__code__.co_filename).read_bytes()] if revise else []
+    model_key = digest(str(tool.path), tool.version, optimize, *arguments, *inputs.values(), *revision)
     product = f"{design.name}.so" if shared else design.name
     # Unlike RPATH, the newer tag does not apply to what an embedded Python loads.
     link_flags = [*(_LINK_SHARED if shared else ()), "-Wl,--enable-new-dtags"]
@@ -82,6 +85,8 @@ def build(
         # Leaving zeros to Verilator lets one model start with zeros or with noise.
         _write(folder, inputs | {f"{design.name}.v": _ZERO_AT_START.sub(lambda m: m[1] or "", verilog)})
         _step(tool, [str(tool.path), *arguments], folder)
+        if revise:
+            revise(folder / "obj")
         _step(tool, [*_make(tool, optimize), *_model_goals(folder / "obj")], folder)
         for pattern in ("*.cpp", "*.o", "*.d"):
             for file in (folder / "obj").glob(pattern):

@@ -27,14 +27,15 @@ def _take_options(attrs):
 class Rig:
     """Nodes `a` and `b` come into being when first used. `rtl` names those that are not the model.
 
-    On InfiniBand each has a LID, and maps the SLs to its VLs in turn.
+    On InfiniBand each has a LID, and maps the SLs to its VLs in turn. `witness` makes of each scoreboard the
+    observer that its node is given in its place.
     """
 
-    def __init__(self, testbed, rtl, tick, watched=True):
+    def __init__(self, testbed, rtl, tick, watched=True, witness=None):
         self.tb, self.params = testbed, testbed.params
         self.random = random.Random(testbed.seed)
         self.scoreboards = {}
-        self._rtl, self._tick, self._watched = rtl, tick, watched
+        self._rtl, self._tick, self._watched, self._witness = rtl, tick, watched, witness
         bus = testbed.bus
         round_trip_ns = max(bus.latency_ns, bus.write_latency_ns or 0) * (2 if bus.reorder else 1)
         self._cycle_ns = 1000 / self.params.clock_mhz
@@ -117,7 +118,8 @@ class Rig:
         board = None
         if name in self._rtl and self._watched:
             board = Scoreboard(name, bus=self.tb.bus)
-        node = self.tb.add_node(name, model=name not in self._rtl, observer=board)
+        observer = self._witness(board) if board and self._witness else board
+        node = self.tb.add_node(name, model=name not in self._rtl, observer=observer)
         if board:
             self.scoreboards[node] = board
         if self._tick:
@@ -129,10 +131,10 @@ class Rig:
 
 
 @contextmanager
-def rigged(engine, params, *, rtl, tick=None, watched=True, **options):
+def rigged(engine, params, *, rtl, tick=None, watched=True, witness=None, **options):
     """A rig that ends by bringing its nodes to rest and checking their counters and stray accesses."""
     with Testbed(engine, params, **options) as testbed:
-        rig = Rig(testbed, rtl, tick, watched)
+        rig = Rig(testbed, rtl, tick, watched, witness)
         yield rig
         rig.settle()
         for node in rig.scoreboards:
