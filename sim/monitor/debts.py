@@ -19,7 +19,7 @@ class Debt(NamedTuple):
 def debt(responder: Responder) -> Debt | None:
     """The oldest, supposing that the design has dropped no packet for want of room."""
     arrivals, acked = responder.arrivals, responder.acked
-    if acked is None or responder.failed or arrivals.failed:
+    if acked is None or responder.failed or responder.suspicion or arrivals.failed:
         return None
     for start, read in responder.fetches:
         if acked + 1 < start + read.span(responder.mtu):

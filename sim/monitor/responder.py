@@ -29,6 +29,8 @@ class Responder:
         self.answered = self.refused = 0
         """How many requests had arrived at the last answer, and at the last NAK."""
         self.failed = False
+        self.suspicion: Finding | None = None
+        """Holds unless the QP has failed."""
         self.aborts = 0
         """The port's count of unreadable frames when `acked` last moved."""
         self._first: int | None = None
@@ -39,7 +41,7 @@ class Responder:
         self._reads: dict[int, list[tuple[int, Request]]] = {}
         """The READs that a Middle or Last response with this PSN would continue."""
         self._results: dict[int, int] = {}
-        self._aborts_now = 0
+        self._aborts_now = self._suspected = 0
 
     @property
     def is_fetching(self) -> bool:
@@ -60,7 +62,21 @@ class Responder:
             findings = self._ack(packet, psn)
         else:
             findings = self._nak(packet, psn)
-        return list(findings)
+        return self._with_proven_skips(list(findings), opcode)
+
+    def _with_proven_skips(self, found: list[Finding], opcode: Opcode) -> list[Finding]:
+        """A QP that fails may drop its READ data and still send ACKs. One that takes more has not failed."""
+        if opcode.family is Family.ACK:
+            if not self.suspicion and (skips := [each for each in found if each.rule == "response-skipped"]):
+                self.suspicion = Finding(
+                    "response-skipped", f"before an earlier ACK or NAK, {skips[0].reason}"
+                )
+                self._suspected = self.answered
+            found = [each for each in found if each.rule != "response-skipped"]
+        newest = [] if self.acked is None else self.arrivals.at(self.acked)
+        if self.suspicion and newest and newest[0].serial >= self._suspected:
+            found, self.suspicion = [self.suspicion, *found], None
+        return found
 
     # Each kind of answer
 

@@ -105,7 +105,7 @@ GUILTY = {
     "nak-repeated": [[*LIVE, send(2), ack(1, 1, SEQUENCE), send(3), ack(1, 1, SEQUENCE)]],
     "response-kind": [[send(0), data("ONLY", 0)], [read(0, 8), result(0, 0)]],
     "response-skipped": [
-        [*LIVE, read(1, 4), send(2), ack(2, 3)],
+        [*LIVE, read(1, 4), send(2), ack(2, 3), send(3), ack(3, 4)],
         [read(0, 3 * MTU), data("FIRST", 0), data("LAST", 2)],
     ],
     "read-response": [
@@ -160,6 +160,15 @@ INNOCENT = {
     ],
     "a duplicate READ cancels responses": [
         *(read(0, 2 * MTU), send(2), data("FIRST", 0), read(0, 4), data("ONLY", 0, 4), ack(2, 2)),
+    ],
+    "a QP that fails sends its last ACKs": [
+        *LIVE,
+        read(1, 4),
+        send(2),
+        send(3),
+        ack(2, 3),
+        ack(3, 4),
+        send(4),
     ],
     "Linux resumes a READ with Last": [
         *(read(0, 2 * MTU), data("FIRST", 0), data("LAST", 1), read(1, MTU, va=MTU), data("LAST", 1)),
