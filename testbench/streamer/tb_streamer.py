@@ -5,6 +5,7 @@ from cocotb.task import bridge
 
 from verbena.models.spec.streamer import STREAMER_PRESETS
 from verbena.sim.generate.streamer import streamer_design
+from verbena.sim.monitor import Monitor
 from verbena.testbench.runner import Bench, params
 from verbena.testbench.streamer.cases import all_cases
 from verbena.testbench.streamer.engine import CocotbEngine
@@ -20,7 +21,9 @@ def as_test(case):
             case.function(rig)
 
     async def test(dut):
-        await bridge(run)(dut)
+        with Monitor() as monitor:
+            monitor.attach(dut, dut.clk, tx="m_axis_tx", rx="s_axis_rx", reset=dut.rst, error_bit=0)
+            await bridge(run)(dut)
 
     test.__doc__ = case.function.__doc__
     return cocotb.test(name=case.name)(test)
