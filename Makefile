@@ -3,17 +3,18 @@ BIN    := .venv/bin
 READY  := .venv/ready
 
 # Values reach the commands through the environment, so the shell never reads them as syntax.
-export THOROUGH TEST SEED PRESET SEEDS MESSAGES QPS BYTES PARTS JOBS
+export THOROUGH TEST SEED PRESET SEEDS MESSAGES QPS CYCLES BYTES COUNT PARTS JOBS SCHEDULER OUT MUTANTS ONLY
 TEST_OPTION   = $(if $(TEST),--test "$$TEST")
 SEED_OPTION   = $(if $(SEED),--seed "$$SEED")
 PRESET_OPTION = $(if $(PRESET),--preset "$$PRESET")
+JOBS_OPTION   = $(if $(JOBS),--jobs "$$JOBS")
 switch        = $(if $(filter-out 0,$(1)),$(2))
 
-.PHONY: help setup sim test lint unit waves regress bench synth formal board interop
+.PHONY: help setup sim test lint unit waves regress mutate bench synth formal board interop
 .NOTPARALLEL:
 
 help:
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 9 | sed 's/^/make /'
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10 | sed 's/^/make /'
 
 setup: $(READY) ## Install Verbena into .venv. Every other target does this when it needs to
 
@@ -37,17 +38,22 @@ unit: $(READY) ## Run the tests that pytest drives. Takes THOROUGH=1
 waves: $(READY) ## Trace one test and open it in Surfer or GTKWave. Takes TEST= SEED= PRESET=
 	@$(BIN)/python -m verbena.testbench.waves $(TEST_OPTION) $(SEED_OPTION) $(PRESET_OPTION)
 
-regress: $(READY) ## Do the long runs. Takes TEST= SEED= PRESET= SEEDS= MESSAGES= QPS= BYTES= WAVES=1 SCOREBOARD=0
-	@$(BIN)/python -m verbena.testbench.regress $(TEST_OPTION) $(SEED_OPTION) $(PRESET_OPTION) \
+regress: $(READY) ## Do the long runs. Takes TEST= SEED= SEEDS= PRESET= JOBS= SCHEDULER= and more; see docs/regress.md
+	@$(BIN)/python -m verbena.testbench.regress $(TEST_OPTION) $(SEED_OPTION) $(PRESET_OPTION) $(JOBS_OPTION) \
 		$(if $(SEEDS),--seeds "$$SEEDS") $(if $(MESSAGES),--messages "$$MESSAGES") \
-		$(if $(QPS),--qps "$$QPS") $(if $(BYTES),--bytes "$$BYTES") \
+		$(if $(QPS),--qps "$$QPS") $(if $(CYCLES),--cycles "$$CYCLES") $(if $(BYTES),--bytes "$$BYTES") \
+		$(if $(COUNT),--count "$$COUNT") $(if $(SCHEDULER),--scheduler "$$SCHEDULER") $(if $(OUT),--out "$$OUT") \
 		$(call switch,$(WAVES),--waves) $(if $(filter 0,$(SCOREBOARD)),--no-scoreboard)
+
+mutate: $(READY) ## Put faults in the RTL, and fail if the cases miss them. Takes SEED= MUTANTS= ONLY= TEST= JOBS=
+	@$(BIN)/python -m verbena.testbench.mutation $(TEST_OPTION) $(SEED_OPTION) $(JOBS_OPTION) \
+		$(if $(MUTANTS),--mutants "$$MUTANTS") $(if $(ONLY),--only "$$ONLY")
 
 bench: $(READY) ## Measure and plot the RTL's speed, and fail if it is over budget. Takes TEST= PRESET=
 	@$(BIN)/python -m verbena.sim.bench $(TEST_OPTION) $(PRESET_OPTION)
 
 synth: $(READY) ## Synthesise and route, and fail if a design misses its budget. Takes PARTS= PRESET= JOBS=
-	@$(BIN)/python -m verbena.sim.synth $(PRESET_OPTION) $(if $(PARTS),--parts "$$PARTS") $(if $(JOBS),--jobs "$$JOBS")
+	@$(BIN)/python -m verbena.sim.synth $(PRESET_OPTION) $(if $(PARTS),--parts "$$PARTS") $(JOBS_OPTION)
 
 formal: $(READY) ## Prove the RTL's key rules, and show that each proof can fail. Takes TEST=
 	@$(BIN)/python -m verbena.testbench.formal $(TEST_OPTION)

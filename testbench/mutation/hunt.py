@@ -22,7 +22,6 @@ SLOWDOWN, SLACK_S = 3, 3
 HANGS = "it hangs"
 
 _LONGEST_S = 900
-_MEMORY_BYTES = 16 << 30
 _SYMPTOM_CHARACTERS = 200
 
 
@@ -40,7 +39,6 @@ class Outcome:
 def _in_child(action, patience_s, pipe):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_CPU, (patience_s, patience_s + 1))
-    resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     try:
         action()
     except BaseException as error:

@@ -44,7 +44,7 @@ class Target:
 
 
 TARGETS = (
-    *(Target("hca", build) for build in ("roce10", "ib10", "roce100", "tiny")),
+    *(Target("hca", build) for build in ("roce10", "ib10", "roce100", "tiny", "responder", "requester")),
     *(Target("switch", build) for build in ("ib10", "roce10", "roce100")),
     Target("streamer", "roce10"),
 )

@@ -1,115 +1,126 @@
 """The command line that `make regress` calls."""
 
-import argparse
-import secrets
-import time
-import traceback
+import signal
+from collections import defaultdict
+from concurrent.futures import as_completed
+from contextlib import contextmanager
 
 from verbena.sim.cli.common import Status, print_table
-from verbena.sim.errors import ToolError
+from verbena.sim.errors import InputError, ToolError
+from verbena.sim.sweep.workers import workers
 from verbena.sim.toolchain import progress
-from verbena.testbench.hca.case import BUILDS
+from verbena.testbench.regress import options as command_line
 from verbena.testbench.regress.published import EXPERIMENTS
-from verbena.testbench.regress.runs import OUT, RUNS
-from verbena.testbench.regress.scenarios import CHECKS
+from verbena.testbench.regress.runs import Result, perform
+from verbena.testbench.regress.shrinking import CASE, shrink
+from verbena.testbench.regress.store import Store, code_digest
 
-_PROGRESS_SECONDS = 20
-_NAMES = {"scenarios": list(CHECKS), "published": list(EXPERIMENTS)} | {name: [name] for name in RUNS}
-_TWO_WAY = [name for name, params in BUILDS.items() if params.requester and params.responder]
-
-
-def _number(low, high):
-    def parse(text):
-        if not text.isdecimal() or not low <= int(text) <= high:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {low} to {high}")
-        return int(text)
-
-    return parse
+MOST_SHRUNK = 4
 
 
-def _seed(text):
-    return secrets.randbelow(10**6) if text == "random" else _number(0, 1 << 32)(text)
+def _on_worker(code, function, *arguments):
+    if code_digest() != code:
+        raise ToolError("a worker's Verbena differs from this one; install the same, and start it again")
+    return function(*arguments)
 
 
-def _tests(text):
-    for name in text.split(","):
-        if name not in _NAMES:
-            raise argparse.ArgumentTypeError(f"there is no run {name!r}; choose from {', '.join(_NAMES)}")
-    return [run for name in text.split(",") for run in _NAMES[name]]
+@contextmanager
+def _crew(jobs, scheduler):
+    """Gives a function that calls another with each value of a dict, and yields the keys and results.
+
+    Where a worker died, or the call was lost some other way, the result is the exception.
+    """
+    if jobs == 1 and not scheduler:
+        yield lambda function, calls: ((key, function(*call)) for key, call in calls.items())
+        return
+
+    def each(function, calls):
+        keys = {
+            executor.submit(_on_worker, code_digest(), function, *call): key for key, call in calls.items()
+        }
+        for future in as_completed(keys):
+            error = InterruptedError("the scheduler has gone") if future.cancelled() else future.exception()
+            if isinstance(error, ToolError):
+                raise error
+            yield keys[future], error or future.result()
+
+    with workers(jobs, scheduler) as executor:
+        yield each
 
 
-def _parser():
-    parser = argparse.ArgumentParser("make regress", description="Does the runs that are too long for CI.")
-    add = parser.add_argument
-    add("--test", type=_tests, default=list(RUNS), help=f"any of {', '.join(_NAMES)}, with commas between")
-    add("--seed", type=_seed, default=1, help="a number, or `random`")
-    add("--preset", choices=_TWO_WAY, default="roce100")
-    add("--seeds", type=_number(1, 10**6), default=50, help="how many random runs, from --seed on")
-    add("--messages", type=_number(1, 10**9), help="in the soak and in each random run")
-    add("--qps", type=_number(1, 1 << 16), help="on each node, in the same runs")
-    add("--bytes", type=_number(1, 1 << 31), default=1 << 31, help="of the largest message")
-    add("--waves", action="store_true", help=f"write FST files to {OUT}")
-    add("--no-scoreboard", dest="scoreboard", action="store_false", help="leave it out of the random runs")
-    add("--engine", choices=["rtl", "model"], default="rtl")
-    return parser
+def _do(runs, results, store, each):
+    for run, result in each(perform, {run: (run,) for run in runs if run not in results}):
+        if not isinstance(result, Result):
+            progress(f"{run} is lost: {result!r}")
+            continue
+        results[run] = result
+        store.keep(run, result)
+        verdict = "passed" if result.passed else "FAILED"
+        progress(f"[{len(results)}/{len(runs)}] {verdict} {run}, {result.seconds:.0f} s")
+        if not result.passed:
+            print(f"\nFAILED {run}\n{result.text}  rerun  {run.command}\n", flush=True)
 
 
-def _rerun(options, name, seed):
-    if name in CHECKS or name in EXPERIMENTS:
-        return f"make regress TEST={name} SEED={seed}"
-    settings = {"TEST": name, "SEED": seed, "PRESET": options.preset}
-    if name == "largest":
-        settings["BYTES"] = options.bytes
-    else:
-        settings |= {"MESSAGES": options.messages, "QPS": options.qps}
-    if name == "random":
-        settings |= {"SEEDS": 1, "SCOREBOARD": None if options.scoreboard else 0}
-    return " ".join(
-        ["make regress", *(f"{key}={value}" for key, value in settings.items() if value is not None)]
-    )
+def _shrink(runs, results, store, each):
+    """The first failure of each kind."""
+    firsts = {}
+    for run in runs:
+        if run in results and results[run].play:
+            firsts.setdefault(results[run].signature, run)
+    calls = {run: (results[run].play, wanted) for wanted, run in list(firsts.items())[:MOST_SHRUNK]}
+    if calls:
+        progress(f"shrinking {', '.join(map(str, calls))}")
+    for run, shrunk in each(shrink, calls):
+        if isinstance(shrunk, BaseException):
+            progress(f"{run} could not be shrunk: {shrunk!r}")
+            continue
+        folder = store.keep_case(run, shrunk.files)
+        print(f"{run} is shrunk from {results[run].play.size} to {shrunk.size}, in {folder}")
+        print(f"  rerun  .venv/bin/pytest {folder / CASE}\n", flush=True)
 
 
-def _attempt(options, name, seed):
-    """Does one run, and returns whether it passed and its row of the table."""
-    start = told = time.monotonic()
-
-    def tell(fraction):
-        nonlocal told
-        if (now := time.monotonic()) > told + _PROGRESS_SECONDS:
-            told = now
-            progress(f"{name}, seed {seed}: {fraction:.1%} after {now - start:.0f} s")
-
-    try:
-        done, cycles = RUNS[name](options, seed, tell)
-    except ToolError:
-        raise
-    except Exception:
-        print(
-            f"\nFAILED {name}\n{traceback.format_exc(-4)}  rerun  {_rerun(options, name, seed)}\n", flush=True
+def _summarise(runs, results):
+    groups = defaultdict(list)
+    for run in filter(results.get, runs):
+        groups[run.test, run.preset or ""].append(results[run])
+    rows = []
+    for group, own in groups.items():
+        passed, cycles = sum(each.passed for each in own), sum(each.cycles for each in own)
+        figures = f"{cycles:,}" if cycles else "", f"{sum(each.seconds for each in own):.0f}"
+        rows.append(
+            [*group, passed, len(own) - passed, *figures, own[0].text if len(own) == passed == 1 else ""]
         )
-        return False, ["FAILED", "", f"{time.monotonic() - start:.0f}", _rerun(options, name, seed)]
-    return True, ["passed", f"{cycles:,}" if cycles else "", f"{time.monotonic() - start:.0f}", done]
+    print_table(["run", "preset", ">passed", ">failed", ">cycles", ">seconds", ""], rows)
+    engines = sorted({run.engine if run.test not in EXPERIMENTS else "fabric" for run in runs})
+    passed = sum(each.passed for each in results.values())
+    print(f"{passed} passed and {len(results) - passed} failed, on {' and '.join(engines)}")
+    if left := len(runs) - len(results):
+        print(f"{left} are not done; the same command does them")
+    return Status.GOOD if passed == len(runs) else Status.FAULTY
 
 
 def main(argv=None):
-    parser = _parser()
-    options = parser.parse_args(argv)
-    if (options.qps or 0) > (most := BUILDS[options.preset].qps):
-        parser.error(f"--qps is {options.qps}, and {options.preset} has only {most}")
-    seeds = {name: options.seeds if name == "random" else 1 for name in options.test}
-    runs = [(name, options.seed + step) for name, count in seeds.items() for step in range(count)]
-    rows, failures = [], 0
-    for name, seed in runs:
-        try:
-            passed, row = _attempt(options, name, seed)
-        except ToolError as error:
-            progress(str(error))
-            return Status.UNUSABLE
-        rows.append([name, seed, *row])
-        failures += not passed
-        progress(f"[{len(rows)}/{len(runs)}] {row[0]} {name}, seed {seed}, {row[2]} s")
-    print_table(["run", ">seed", "result", ">cycles", ">seconds", ""], rows)
-    preset = f" at {options.preset}" if seeds.keys() - CHECKS - EXPERIMENTS.keys() else ""
-    engine = options.engine if seeds.keys() - EXPERIMENTS.keys() else "fabric"
-    print(f"{len(runs) - failures} passed and {failures} failed, on {engine}{preset}")
-    return Status.FAULTY if failures else Status.GOOD
+    options, runs = command_line.parse(argv)
+    try:
+        store = Store(options.out)
+    except OSError as error:
+        progress(f"cannot write to {options.out}: {error.strerror}")
+        return Status.UNUSABLE
+    results, status = {run: found for run in runs if (found := store.find(run))}, None
+    if results:
+        progress(
+            f"{len(results):,} of the {len(runs):,} runs have passed on this code, says {store.path}/passed"
+        )
+    try:
+        if left := len(runs) - len(results):
+            with _crew(min(options.jobs, left), options.scheduler) as each:
+                _do(runs, results, store, each)
+                _shrink(runs, results, store, each)
+    except (InputError, ToolError) as error:
+        progress(str(error))
+        status = Status.UNUSABLE
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    store.finish(runs, results)
+    verdict = _summarise(runs, results)
+    return status or verdict
