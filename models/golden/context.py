@@ -1,7 +1,7 @@
 """What the parts of one QP have in common, and what all QPs have in common."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from verbena.models.golden.addresses import Path
@@ -60,6 +60,8 @@ class Context:
     """Set as soon as the QP is bound for ERR. Getting there is a step of its own."""
     send_failed: bool = False
     """The same for SQE."""
+    causes: set[Cause] = field(default_factory=set)
+    """`cause`, and any that came after it."""
 
     def count(self, counter: str) -> None:
         self.shared.counters[counter] += 1
@@ -69,6 +71,7 @@ class Context:
             self.send_failed = True
         else:
             self.cause = self.cause or cause
+            self.causes.add(cause)
 
     def announce(self, kind: EventKind, cause: Cause = Cause.NONE) -> None:
         self.shared.events.post(kind, self.attributes.qpn, cause)

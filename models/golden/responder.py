@@ -77,10 +77,14 @@ class Responder(ABC):
     def start(self, psn: int) -> None:
         self.expected = psn
 
-    def request(self, packet: Packet, view: View = PRESENT) -> Outcome:
+    def establish(self) -> None:
+        """A request has reached it."""
         if self.qp.state is QpState.RTR and self.qp.attributes.connected and not self.established:
             self.established = True
             self.qp.announce(EventKind.ESTABLISHED)
+
+    def request(self, packet: Packet, view: View = PRESENT) -> Outcome:
+        self.establish()
         outcome = Outcome(packet, unwrap(packet.bth.psn, self.expected), self.msn)
         self._deal_with(outcome, view)
         if not self.refused:

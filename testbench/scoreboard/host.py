@@ -16,6 +16,10 @@ TIMING_COUNTERS = {"dma_error", *_NAMES[_NAMES.index("tx_discarded") :]}
 """These depend on timing, or on how accesses are cut into bursts."""
 
 
+def _with_causes(register, value, causes):
+    return [register.record.encode(**register.record.decode(value) | {"cause": cause}) for cause in causes]
+
+
 class Host:
     def __init__(self, world, doorbells):
         self._world, self._doorbells = world, doorbells
@@ -63,7 +67,12 @@ class Host:
             return
         if register is r.EVENT and not value and not at_rest:
             return
-        if (expected := self._registers.read(address)) != value:
+        expected = self._registers.read(address)
+        if register is r.EVENT and (event := r.EVENT.record.decode(expected))["valid"]:
+            failed = event["kind"] == EventKind.QP_FAILED
+            causes = self._world.events.causes(event["number"]) if failed else ()
+            expected = value if value in _with_causes(r.EVENT, expected, causes) else expected
+        if abs(expected - value) > self._world.doubts[name]:
             fields = register.record.decode if register else lambda word: {"value": word}
             raise mismatch(f"{name} reads wrongly", record_difference(fields(expected), fields(value)))
 
@@ -131,6 +140,8 @@ class Host:
             self._end(order)
         allowed = [*self._statuses, self._commands.status(order, self._outcome)]
         about_a_qp = self._outcome is Outcome.OK and order.command in (Command.MODIFY_QP, Command.QUERY_QP)
+        if about_a_qp and (watch := self._world.watches.get(self._world.qps.slot(order.qp.qpn))):
+            allowed[:0] = _with_causes(r.STATUS, allowed[-1], watch.causes)
         if value not in allowed and (about_a_qp or actual["outcome"] != self._outcome):
             lines = record_difference(r.STATUS.record.decode(allowed[-1]), actual)
             raise mismatch(f"STATUS is wrong after command {order.command}", lines)

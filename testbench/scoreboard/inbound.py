@@ -99,15 +99,18 @@ class Inbound:
         elif passed:
             require(
                 qp and watch.may_work(since) and not qp.objection(packet),
-                f"a packet passes despite {verdict}",
+                f"a packet passes despite {verdict if isinstance(verdict, str) else 'the state of its QP'}",
             )
             if world.congestion and not looped:
                 world.congestion.taken(watch, packet)
             (self._responses if is_response(packet) else self._requests).append((packet, watch, world.cycle))
         elif isinstance(verdict, str):
             world.count(verdict)
-            if watch and watch.moving_to is not None:  # the RTL may have seen either state
-                world.inexact |= {verdict, "rx_unknown_qp"}
+            either_state = watch and (
+                watch.moving_to is not None or (watch.may_rest and watch.may_work(since))
+            )
+            if either_state and (objection := qp.objection(packet)):
+                world.doubts.update([objection, "rx_unknown_qp"])
         else:
             require(watch.may_rest, f"a good packet for {watch} is dropped at lookup")
             world.count("rx_unknown_qp")

@@ -1,6 +1,6 @@
 """The event queue and the CQs. What the model gives them waits until the RTL takes it."""
 
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from verbena.models.golden.completions import Arm, CompletionQueues
@@ -17,6 +17,8 @@ class OwedEvent:
     after: tuple = ()
     """Promises that must be kept first."""
     optional: bool = False
+    causes: frozenset = frozenset()
+    """Those that raced to fail the QP, of which the event may name any."""
 
     def __str__(self):
         return f"the event {EventKind(self.kind).name} of {self.number:#x}"
@@ -26,6 +28,7 @@ class WatchedEvents(Events):
     def __init__(self, *parts):
         super().__init__(*parts)
         self.owed = []
+        self._causes = defaultdict(deque)
 
     def post(self, kind, number, cause=Cause.NONE):
         self.owed.append(OwedEvent(kind, number, cause))
@@ -35,7 +38,9 @@ class WatchedEvents(Events):
         self.owed.append(OwedEvent(kind, number, optional=True))
 
     def find(self, kind, number):
-        return next((each for each in self.owed if (each.kind, each.number) == (kind, number)), None)
+        """One that is optional may be left from a race long past, so the others come first."""
+        owed = [each for each in self.owed if (each.kind, each.number) == (kind, number)]
+        return min(owed, key=lambda each: each.optional, default=None)
 
     def joined(self, kind, number):
         event = self.find(kind, number)
@@ -44,6 +49,12 @@ class WatchedEvents(Events):
         require(landed, f"{event} is raised before its CQE has landed")
         self.owed.remove(event)
         super().post(kind, number, event.cause)
+        if kind == EventKind.QP_FAILED:
+            self._causes[number].append(event.causes)
+
+    def causes(self, number):
+        """Those that a QP's oldest unread failure may name. Call it once for each."""
+        return self._causes[number].popleft() if self._causes[number] else ()
 
     def debt(self):
         self.owed = [event for event in self.owed if not event.optional]

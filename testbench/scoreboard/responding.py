@@ -1,6 +1,7 @@
 """Follows one QP's responder and receive queue."""
 
 from collections import deque
+from weakref import WeakSet
 
 from verbena.models.golden import BusError
 from verbena.models.golden.answers import CAUSES, Reply
@@ -15,6 +16,8 @@ from verbena.testbench.scoreboard.mismatch import MismatchError, require
 from verbena.testbench.scoreboard.owed import Owed
 from verbena.testbench.scoreboard.placement import Placement
 
+_SPOILT = "resp_remote_access_errors"
+
 
 class Responding:
     def __init__(self, world, qp):
@@ -22,12 +25,16 @@ class Responding:
         self.owed = qp.responder.answers = Owed(world, qp)
         self._placements = {}
         """For each of the responder's unfinished outcomes."""
+        self._spoilt = WeakSet()
+        """The outcomes that have counted as `_SPOILT`."""
         self._invalidated = {}
         """The region that a receive's message has invalidated, by the receive's place in the queue."""
         self._recently_posted = deque()
         self._asked = False
         """The SRQ has been asked for a receive for the next request."""
         self._catching_up = False
+        self._overrun = False
+        """A write has failed on the bus. The placer goes on until the QP stops, or it finds a fault."""
         self._excused = False
         """The QP has failed for another reason, so requests on their way may or may not have effect."""
 
@@ -48,6 +55,7 @@ class Responding:
         )
         require(not queue.held, f"{self} asks its SRQ although it holds a receive")
         self._asked = True
+        self._qp.responder.establish()
         if queue.available > 0 and not self._world.unsettled.destroys(Command.SET_SRQ, srqn=srqn):
             queue.hold()
 
@@ -62,7 +70,7 @@ class Responding:
         rnrs = self._world.shared.counters["out_of_buffer"]
 
         regions.begin(self._world.cycle, responder=True)
-        outcome = responder.request(packet, view)
+        outcome = self._step(packet, view)
         placement = Placement(self._world, self)
         if regions.replaced:
             self._invalidated[outcome.receive.index] = regions.replaced
@@ -89,6 +97,19 @@ class Responding:
             self._placements[outcome] = placement
             self._finish()
 
+    def _step(self, packet, view):
+        """What follows a write that has failed may still be placed, but is neither answered nor counted."""
+        responder, counters = self._qp.responder, self._world.shared.counters
+        spoilt = counters[_SPOILT]
+        responder.refused &= not self._overrun
+        outcome = responder.request(packet, view)
+        if self._overrun:
+            self._overrun, responder.refused, counters[_SPOILT] = not responder.refused, True, spoilt
+            responder.unfinished.clear()
+        elif counters[_SPOILT] != spoilt:
+            self._spoilt.add(outcome)
+        return outcome
+
     def _unseen(self, since):
         """How many receives were posted too recently for a responder that looked in cycle `since`."""
         while self._recently_posted and self._recently_posted[0][0] < since:
@@ -114,6 +135,10 @@ class Responding:
             outcome = responder.unfinished[0]
             placement = self._placements[outcome]
             if placement.failed:
+                self._overrun = not responder.refused
+                self._world.shared.counters[_SPOILT] -= sum(
+                    each in self._spoilt for each in responder.unfinished
+                )
                 responder.fault(outcome, BusError())
                 self._doubt_invalidations()
             elif not placement.landed:
@@ -136,10 +161,10 @@ class Responding:
 
     def find_cause(self):
         """Dooms the QP if the responder may have refused something."""
-        while not self._qp.cause:
+        while True:
             if (nak := self.owed.doomed_read()) is not None:
                 self._qp.doom(CAUSES[nak])
-            elif not self._explain():
+            if self._qp.cause or not self._explain():
                 return
 
     def _explain(self):
@@ -171,7 +196,7 @@ class Responding:
     # Answers and completions
 
     def failed(self):
-        if self._qp.cause not in REFUSAL_COUNTERS:
+        if not self._qp.causes <= REFUSAL_COUNTERS.keys():
             self._excused = True
             self.owed.release()
             self._doubt_invalidations()

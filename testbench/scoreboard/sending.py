@@ -22,6 +22,8 @@ class Sending:
         """For each READ or atomic that has not retired."""
         self._earliest_start = 0
         """Of the timer."""
+        self._overrun = None
+        """The READ or atomic whose write has failed on the bus, while the placer still takes what follows."""
         self._ended = False
         """A work request has completed in error, so the rest can only be flushed."""
 
@@ -41,7 +43,11 @@ class Sending:
         world.regions.begin(world.cycle)
         before = (completer.unacknowledged, len(completer.rewinds))
         waiting = completer.rnr_wait_ns is not None
+        completer.failed &= not self._overrun
         completer.response(packet)
+        if self._overrun:
+            self._overrun.error = WcStatus.GENERAL_ERR
+            self._overrun, completer.failed = None if completer.failed else self._overrun, True
         self.issuing.heard()
         if (placement := Placement(world, self)).promises:
             index = self._queue.holder(completer.unacknowledged - 1, self._queue.retired)
@@ -51,9 +57,8 @@ class Sending:
             self._earliest_start = world.cycle
 
     def timer(self):
+        """It runs on in a QP that is bound for ERR, of which the completer hears late."""
         completer, world = self._completer, self._world
-        if completer.failed or self._qp.cause:
-            return
         period = completer.timer_ns
         require(period is not None, "the ACK timeout fires although it is turned off")
         require(completer.rnr_wait_ns or not self._idle(), "the ACK timeout fires with nothing outstanding")
@@ -71,6 +76,7 @@ class Sending:
                 (work for work, all_ in self._placements.items() if any(each.failed for each in all_)), None
             )
             if work:
+                self._overrun = work if self._overrun or not self._completer.failed else None
                 work.error, self._completer.failed = WcStatus.GENERAL_ERR, True
 
     def region_gone(self, key):
@@ -87,6 +93,7 @@ class Sending:
         fatal = self._ended and self._qp.attributes.reliable
         if fatal and self._qp.state is not QpState.ERR and self._qp.cause in REFUSAL_COUNTERS:
             self._qp.cause = Cause.NONE  # the RTL has come to this error before the responder's
+            self._qp.causes -= REFUSAL_COUNTERS.keys()
         require(self._completer.can_retire, f"send {work.index} completes before it is acknowledged")
         landed = all(placement.landed for placement in self._placements.pop(work, ()))
         require(landed or work.error, f"READ {work.index} completes before its data has landed")

@@ -3,7 +3,7 @@
 import math
 
 from verbena.models.golden.host import Ring, unwrap_index
-from verbena.models.golden.queue_pairs import RECEIVING, SENDING
+from verbena.models.golden.queue_pairs import RECEIVING, REFUSAL_COUNTERS, SENDING
 from verbena.models.spec import rings
 from verbena.models.spec.codes import Cause, EventKind, QpState
 from verbena.testbench.scoreboard.mismatch import require
@@ -25,6 +25,8 @@ class Watch:
         """Where sends stopped in an SQD that the running command leaves before it was found drained."""
         self._doubtful = []
         """CQEs for a CQ that was being destroyed."""
+        self.causes = frozenset()
+        """Those that it had when it entered ERR. They come from several stages, and any may be first."""
         self._stopped_at = self._sends_stopped_at = -math.inf
 
     def __str__(self):
@@ -135,13 +137,20 @@ class Watch:
             qp.doom(Cause.DRIVER)
         if not qp.cause and any(promise.untouched for promise in self._doubtful):
             qp.doom(Cause.CQ_ERROR)
-        if not qp.cause:
-            self.responding.find_cause()
+        self.responding.find_cause()
         require(qp.cause, "the QP enters the error state for no reason")
         if qp.state in RECEIVING:
             self._stopped_at = self._world.cycle
         self._must_flush = (qp.sends.posted, qp.receives.own.posted)
+        self.causes = frozenset(qp.causes)
+        if len(self.causes) > 1:
+            self._world.doubts.update(
+                name for cause, name in REFUSAL_COUNTERS.items() if cause in self.causes
+            )
         qp.fail()
+        if qp.cause is not Cause.DRIVER:
+            event = self._world.events.owed[-1]
+            event.causes, event.optional = self.causes - {Cause.DRIVER}, Cause.DRIVER in self.causes
         self.responding.failed()
 
     def drained(self):

@@ -1,6 +1,7 @@
 """What the parts of a scoreboard share."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 from verbena.models.golden.context import Shared
@@ -54,6 +55,8 @@ class World:
         """By slot."""
         self.inexact = set()
         """Counters that a race has left the model unsure of."""
+        self.doubts = Counter()
+        """Counters that races may have put off, and by how much."""
         latency_ns = max(bus.latency_ns, bus.write_latency_ns or 0) * (2 if bus.reorder else 1)
         self.longest_pause = math.ceil(2 * params.qps + (self.cycles(latency_ns) + 200) / (1 - bus.stall))
         """A busy HCA shows some sign of life this often: it covers a timer sweep and a trip to memory."""
