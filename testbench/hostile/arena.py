@@ -4,13 +4,16 @@ from types import SimpleNamespace
 
 from verbena.models.spec import registers
 from verbena.models.spec.codes import Cause, EventKind, QpState, QpType, WcStatus, WrOpcode
+from verbena.models.spec.headers import BTH
+from verbena.models.spec.opcodes import Operation
 from verbena.models.spec.presets import MIN_FRAME_BYTES
+from verbena.models.spec.rings import MAX_READ_DEPTH
 from verbena.models.wire import Link, inspect
 from verbena.models.wire.parse import LINK_PACKET_BYTES
 from verbena.sim import verbs
 from verbena.sim.host.memory import BUS_PAGE
 from verbena.sim.verbs.types import QP0, QP1
-from verbena.testbench.hca.ends import RawPeer
+from verbena.testbench.hca.ends import PSNS, RawPeer
 from verbena.testbench.hostile import work
 from verbena.testbench.hostile.flow import DEPTH, Flow
 from verbena.testbench.hostile.frames import sealed
@@ -19,6 +22,9 @@ from verbena.testbench.hostile.plots import Plot, bystanders
 from verbena.testbench.hostile.witness import Far, Witness
 
 RC, UC, UD, RAW = QpType.RC, QpType.UC, QpType.UD, QpType.RAW_PACKET
+_RESPONSES = range(Operation.READ_RESPONSE_FIRST, Operation.ATOMIC_ACKNOWLEDGE + 1)
+_MOST_UNSENT = 4 * DEPTH
+"""The PSNs of a full send ring."""
 _STALLED_ROUNDS = 12
 _PATIENCE_CYCLES = 200_000
 
@@ -93,15 +99,22 @@ class Arena:
         for flow, own in drafts.items():
             if self.board:
                 flow.requests.follow(self.board.model_of(flow.qp.qp_num).responder)
-            requests = [next(flow.requests) for _ in range(choose.randint(1, 2 * packets - 1))]
+            count = choose.randint(1, 2 * packets - 1) if flow.is_due() else 0
+            requests = [next(flow.requests) for _ in range(count)]
             if flow.type in (RC, UC) and choose.random() < 0.01:
                 requests.append(flow.requests.cnp())
+            if flow.type is RC and choose.random() < 0.004:  # No outcome is defined beyond the largest depth.
+                requests += flow.requests.duplicates(
+                    choose.randint(2, MAX_READ_DEPTH * (1 if self.board else 6))
+                )
             own[:] = _merged(choose, [own, requests], flow)
         for flow, draft in _merged(choose, drafts.values()):
             self._send(flow, draft)
         for flow in failed:  # These commands meet the other QPs' packets.
             self.tally["restarts"] += 1
             flow.restart()
+        for flow in drafts:
+            flow.wander()
         if not self.spare_ready and choose.random() < 0.2:
             self.spare.renew(choose)
             self.spare_ready = True
@@ -163,7 +176,13 @@ class Arena:
             return False
         if qp.rq.room > DEPTH // 2 and choose.random() < 0.8:
             self._post(flow, qp.rq, work.receive, qp.rq.room)
-        if choose.random() < (0.6 if flow.type is RC else 0.1):
+        flow.resting -= 1
+        if (
+            flow.resting < 0
+            and flow.state is not QpState.RTR
+            and flow.is_due()
+            and choose.random() < (0.6 if flow.type is RC else 0.1)
+        ):
             self._post(flow, qp.sq, work.send, min(choose.randint(1, 3), qp.sq.room))
         return True
 
@@ -200,11 +219,24 @@ class Arena:
     # The wire
 
     def _send(self, flow, draft):
-        if mutant := self.garble_packet(flow, draft):
+        if (mutant := self.garble_packet(flow, draft)) and not self._races(mutant, draft):
             self.send_frame(mutant, hostile=True)
-            if self.choose.random() < 0.8:
+            if self.choose.random() < (0.5 if draft.fields["opcode"] in _RESPONSES else 0.95):
                 return
-        self.send_frame(sealed(draft.frame(), draft.route.infiniband), hostile=False)
+        if not self._races(frame := sealed(draft.frame(), draft.route.infiniband), draft):
+            self.send_frame(frame, hostile=False)
+
+    def _races(self, frame, draft):
+        """Whether it may answer a request that is still in the transmit buffer, unseen by the scoreboard."""
+        bth = frame[len(draft.route.data) :][: BTH.size]
+        if not (self.board and len(bth) == BTH.size and bth[0] in _RESPONSES):
+            return False
+        fields = BTH.unpack(bth)
+        flow, model = self._by_number.get(fields["dest_qp"]), self.board.model_of(fields["dest_qp"])
+        if not (flow and model) or (fields["psn"] - model.requester.issued) % PSNS >= _MOST_UNSENT:
+            return False
+        flow.resting = 2
+        return flow.qp.sq.head > model.requester.index
 
     def _listen(self):
         received = self.wire.received

@@ -1,6 +1,7 @@
 """Garbage doorbells. Some name nothing, some name another context's queues, and some are obeyed."""
 
 from verbena.models.spec import registers as r
+from verbena.models.spec.codes import QpState
 from verbena.sim.host.driver import INDEX_MASK
 from verbena.testbench.hostile.values import awkward
 
@@ -48,9 +49,13 @@ def flood(arena):
 def _write(arena, page, offset, low, index):
     """If the HCA will obey it, the host takes the stale entries that it announces as posted."""
     queues = {(r.SRQ_DOORBELL.offset, arena.srq.handle): arena.srq.rq}
-    for qp in (flow.qp for flow in arena.flows):
-        for register, queue in ((r.SEND_DOORBELL, qp.sq), (r.RECV_DOORBELL, qp.rq))[: 1 if qp.srq else 2]:
-            queues[register.offset + 4 * (qp.qp_num >> 16), qp.qp_num & 0xFFFF] = queue
+    for flow in arena.flows:
+        qp = flow.qp
+        word, low_bits = 4 * (qp.qp_num >> 16), qp.qp_num & 0xFFFF
+        if flow.state is not QpState.RTR:
+            queues[r.SEND_DOORBELL.offset + word, low_bits] = qp.sq
+        if not qp.srq:
+            queues[r.RECV_DOORBELL.offset + word, low_bits] = qp.rq
     address = r.DOORBELL_PAGE + page * r.DOORBELL_PAGE_BYTES + offset
     if (queue := queues.get((address, low))) and (step := index - queue.head & INDEX_MASK) <= queue.size:
         for _ in range(step):

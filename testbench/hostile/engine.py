@@ -54,7 +54,8 @@ class MonitoredEngine(NativeEngine):
         return round(self.now_ns * self.params.clock_mhz / 1000)
 
     def add(self, params, memory, observer):
-        monitors = self.monitor, _, self.depth = DmaMonitor(), LeakMonitor(), Depth()
+        self.monitor, self.depth = DmaMonitor(), Depth()
+        monitors = self.monitor, LeakMonitor(self.monitor), self.depth
         for each in monitors:
             each.start(params, memory)
         observer = _together(*monitors, observer or Observer())

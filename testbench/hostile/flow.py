@@ -14,6 +14,7 @@ from verbena.testbench.hostile.peer import Requests
 from verbena.testbench.hostile.plots import Plot
 
 DEPTH = 16
+_LEAST_MTU = 256
 _GROUP, _GROUP_LID = "ff12::1234", 0xC012
 _REMOTE = Access.REMOTE_READ | Access.REMOTE_WRITE | Access.REMOTE_ATOMIC
 
@@ -33,7 +34,7 @@ class RawCq(verbs.CQ):
 class Flow:
     """`gid` is as for a `RawPeer`. `routes` are the ways to the QP, each with the QP number that it needs."""
 
-    def __init__(self, arena, qp_type, gid, *, mtu=256, shared=False, qp_num=None):
+    def __init__(self, arena, qp_type, gid, *, mtu=_LEAST_MTU, shared=False, qp_num=None):
         rig, choose = arena.rig, arena.choose
         self.arena, self.type, self.mtu, self._choose = arena, qp_type, mtu, choose
         self.wide = choose.random() < 0.6
@@ -47,11 +48,13 @@ class Flow:
         self.peer_qpn = arena.new_peer_qpn()
         self._lane = choose.randrange(rig.params.lanes)
         self._ah = self.handle = None
+        self.resting = 0
+        """The rounds for which the host will post no send."""
         self._find_ways(gid)
         self.start()
 
     def start(self):
-        """Takes the QP from RESET to RTS, with new attributes."""
+        """Takes the QP from RESET to RTS, or for now only to RTR, with new attributes."""
         choose, psn = self._choose, self._psn()
         attrs = {"path_mtu": self.mtu, "sq_psn": self._psn(), "qkey": QKEY} | self._path
         if self.type in (QpType.RC, QpType.UC):
@@ -65,7 +68,9 @@ class Flow:
                 "max_dest_rd_atomic": choose.choice([2, 16, 64, 64]),
                 "qp_access_flags": _REMOTE if choose.random() < 0.95 else _REMOTE & choose.randrange(16),
             }
-        self._end.bring_up(QpState.RTS, **attrs)
+        self.state = QpState.RTS if choose.random() < 0.9 else QpState.RTR
+        """As the driver last set it."""
+        self._end.bring_up(self.state, **attrs)
         self.requests = Requests(self, choose, psn)
         self.failed, self.stalled = False, 0
         """The rounds for which its sends have not moved."""
@@ -76,6 +81,25 @@ class Flow:
             if cqe["receive"] and self.qp.srq:
                 self.arena.retire(self.qp.rq, cqe)
         self.start()
+
+    def wander(self):
+        """Now and then moves the QP on to RTS, or from there to SQD or ERR."""
+        chance, choose = 0.01 if self.state is QpState.RTS else 0.3, self._choose
+        if choose.random() < chance:
+            states = [QpState.SQD, QpState.SQD, QpState.ERR] if self.state is QpState.RTS else [QpState.RTS]
+            self.state = choose.choice(states)
+            self.failed |= self.state is QpState.ERR
+            try:
+                self.qp.modify(self.state)
+            except verbs.VerbsError:
+                assert self.qp.query().qp_state in (QpState.SQE, QpState.ERR), (
+                    f"{self.qp} refuses a legal move"
+                )
+                self.failed = True
+
+    def is_due(self):
+        """A QP has traffic the less often the longer its packets are."""
+        return self._choose.randrange(self.mtu) < 2 * _LEAST_MTU
 
     def poll(self):
         for cqe in self.cq.drain():

@@ -86,6 +86,10 @@ class DmaMonitor(Observer):
         if ok and grant.kind == "CQ" and len(data) == rings.CQE.size:
             self._completed(rings.CQE.unpack(data))
 
+    def is_scratch(self, address):
+        """Whether it is in a QP's copy of an SRQ's receive."""
+        return any(grant.kind == "kept receive" for _, _, grant in self._pages[address // BUS_PAGE])
+
     # Accesses
 
     def _allow(self, cycle, address, length, ok, write):

@@ -10,15 +10,16 @@ _BY_SERVICE = {service: [code for code in OPCODES if code >> 5 == service] for s
 
 
 class Mutator:
-    """`baits` are the plots, and `flows` the QPs, that a packet may be turned towards."""
+    """Gives a packet another meaning, or has it edited.
+
+    `baits` are the plots, and `flows` the QPs, that it may be turned towards.
+    """
 
     def __init__(self, choose, baits, flows):
         self._choose, self._baits, self._flows = choose, baits, flows
         meanings = {self._opcode: 5, self._psn: 4, self._size: 4, self._target: 6, self._answer: 5}
         self._meanings = _weighted(meanings | {self._other_qp: 1, self._other_route: 1})
-        self._edits = _weighted(
-            {self._transport_field: 8, self._route_field: 3, self._bytes: 4, self._cut: 3}
-        )
+        self._edit = Editor(choose)
 
     def __call__(self, flow, draft):
         """A frame that is not the draft's."""
@@ -33,11 +34,9 @@ class Mutator:
                     edits += 1
             frame = changed.frame()
             for _ in range(edits):
-                choose.choice(self._edits)(changed, frame)
+                self._edit(changed, frame)
             mutant = sealed(frame, infiniband)
         return mutant
-
-    # A well-formed packet that means something else
 
     def _opcode(self, flow, draft):
         choose, fields = self._choose, draft.fields
@@ -79,7 +78,18 @@ class Mutator:
     def _other_route(self, flow, draft):
         draft.route = self._choose.choice(self._choose.choice(self._flows).routes)[0]
 
-    # Edits of its bytes
+
+class Editor:
+    """Changes a field or some bytes of a draft's frame, or its length."""
+
+    def __init__(self, choose, route_weight=3):
+        self._choose = choose
+        self._edits = _weighted(
+            {self._transport_field: 8, self._route_field: route_weight, self._bytes: 4, self._cut: 3}
+        )
+
+    def __call__(self, draft, frame):
+        self._choose.choice(self._edits)(draft, frame)
 
     def _transport_field(self, draft, frame):
         self._field(frame, len(draft.route.data), transport_records(draft.fields["opcode"]))

@@ -3,10 +3,13 @@
 import random
 from collections import Counter
 
+from verbena.models.spec.opcodes import Operation
+from verbena.testbench.hostile import link
 from verbena.testbench.hostile.arena import Arena
 from verbena.testbench.hostile.engine import monitored
 from verbena.testbench.hostile.mutations import Mutator
 
+_OPENING = (Operation.SEND_FIRST, Operation.WRITE_FIRST, Operation.READ_RESPONSE_FIRST)
 _FLOWS = 18
 _CHECK_EVERY = 2_000
 
@@ -16,15 +19,23 @@ def attack(engine, choose, count, progress=lambda fraction: None):
     tally = Counter()
     with engine.rigged(choose.getrandbits(32)) as rig:
         arena = Arena(engine, rig, choose, tally)
+        if not rig.params.infiniband:
+            link.vary_priorities(rig.a, choose)
         arena.populate(_FLOWS)
-        mutate, share = Mutator(choose, arena.baits, arena.flows), choose.choice([0.6, 0.75, 0.9])
+        mutate, share = Mutator(choose, arena.baits, arena.flows), choose.choice([0.75, 0.85, 0.95])
 
         def garble(flow, draft):
-            return mutate(flow, draft) if tally["hostile"] < count and choose.random() < share else None
+            """A message's first packet is spared more often, so that the rest find it under way."""
+            chance = share / 2 if draft.fields["opcode"] % 32 in _OPENING else share
+            return mutate(flow, draft) if tally["hostile"] < count and choose.random() < chance else None
 
         arena.garble_packet = garble
         while tally["hostile"] < count:
+            if spoils_link := choose.random() < 0.1:
+                arena.send_frame(link.mutant(rig.params, choose), hostile=True)
             arena.play()
+            if spoils_link and not rig.params.infiniband:
+                arena.send_frame(link.RESUME, hostile=False)
             arena.deliver()
             if tally["hostile"] // _CHECK_EVERY > tally["checks"]:
                 arena.check()
@@ -43,7 +54,7 @@ def run(params, seed, count, progress, *, waves=None):
     with monitored(params, choose, seed, waves) as engine:
         tally = attack(engine, choose, count, progress)
         return (
-            f"{count:,} mutants among {tally['valid']:,} valid packets: {tally['port']:,} ended at the port, "
+            f"{count:,} mutants among {tally['valid']:,} other packets: {tally['port']:,} ended at the port, "
             f"{tally['lookup']:,} at QP lookup and {tally['transport']:,} in the transport; "
             f"{tally['restarts']:,} QP restarts"
         ), engine.cycles

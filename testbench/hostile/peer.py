@@ -76,6 +76,11 @@ class Requests:
         }
         return Draft(route, fields, choose.randbytes(size))
 
+    def duplicates(self, count):
+        """READs and atomics with the last PSNs, in order, whatever requests really had them."""
+        kinds = self._choose.choice([[Op.READ_REQUEST], [Op.READ_REQUEST, Op.READ_REQUEST, Op.FETCH_ADD]])
+        return [self.draft(self._choose.choice(kinds), psn) for psn in range(self.psn - count, self.psn)]
+
     def cnp(self):
         draft = self.draft(ROCE_CNP, 0)
         draft.fields |= {"becn": 1, "mig_req": 0, "se": 0, "ack_req": 0}

@@ -41,6 +41,7 @@ class Witness:
             return packet
 
         end.receive(size, at + _MTU)
+        end.qp.query()  # A command ends after the doorbells before it.
         far.write(self._theirs, written, at)
         far.send(Op.SEND_ONLY, self._theirs + 1, payload=sent)
         far.read(self._theirs + 2, size, at)
