@@ -1,0 +1,1 @@
+"""The test plan: each protocol rule, and the tests that check it."""
