@@ -115,6 +115,8 @@ class Commands(wiring.Component):
                     with steps.If(~self._action.matches(Setup.START_RECEIVING, Setup.START_SENDING)):
                         self._start(m, wave + 1)
         with steps.step("START", "SETTLE"):
+            # An invalidation that was checked against the old region may since have struck the new one.
+            m.d.sync += self.region.en.eq(steps.settled("sets_region", command == Command.SET_REGION))
             m.d.sync += self.move.valid.eq(self._starting & ~self._resuming)
             with m.If(self._resuming):  # the last flush is over, so the next WQE is known
                 m.d.sync += [self._resuming.eq(0), self._action.eq(Setup.RESUME_SENDING)]

@@ -164,3 +164,23 @@ def more_duplicate_reads_than_the_reply_ring_holds_get_only_bytes_that_were_aske
         peer.write(count, b"after")
         peer.hears_only(f"ACK {count}")
         assert state(end) is QpState.RTS
+
+
+@case(bus=QUICK_BUS, model=False, watched=False)
+def an_invalidation_that_races_a_renewal_spares_the_new_key(rig):
+    """The scoreboard cannot tell whether the old key was still there."""
+    end, peer = rig.raw(size=MTU, psn=PSN)
+    mr, outcomes = verbs.MR(end.pd, MTU, invalidatable=True), set()
+    for gap in range(0, 120 if rig.params.narrow else 80):
+        stock(end)
+        peer.send(Op.SEND_ONLY_INVALIDATE, PSN, rkey=mr.rkey)
+        rig.tb.run(rig.cycles_ns(gap))
+        mr.renew()
+        outcomes.update(end.statuses())
+        rig.tb.run(rig.cycles_ns(100))
+        restarted(end, peer)
+        with row(f"{gap} cycles later"):
+            peer.write(PSN, b"new", va=mr.addr, rkey=mr.rkey)
+            peer.hears(f"ACK {PSN}")
+        restarted(end, peer)
+    assert WcStatus.SUCCESS in outcomes
