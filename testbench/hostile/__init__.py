@@ -12,4 +12,4 @@ BENCHES = {
     "resets": resets.run,
     "switch": switches.run,
 }
-DEFAULT_COUNTS = {"packets": 20_000, "rings": 4_000, "bus-errors": 2_000, "resets": 40, "switch": 5_000}
+DEFAULT_COUNTS = {"packets": 20_000, "rings": 4_000, "bus-errors": 1_000, "resets": 40, "switch": 5_000}

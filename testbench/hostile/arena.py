@@ -19,13 +19,13 @@ from verbena.testbench.hostile.flow import DEPTH, Flow
 from verbena.testbench.hostile.frames import sealed
 from verbena.testbench.hostile.peer import answers
 from verbena.testbench.hostile.plots import Plot, bystanders
+from verbena.testbench.hostile.spare import Spare
 from verbena.testbench.hostile.witness import Far, Witness
 
 RC, UC, UD, RAW = QpType.RC, QpType.UC, QpType.UD, QpType.RAW_PACKET
 _RESPONSES = range(Operation.READ_RESPONSE_FIRST, Operation.ATOMIC_ACKNOWLEDGE + 1)
 _MOST_UNSENT = 4 * DEPTH
 """The PSNs of a full send ring."""
-_STALLED_ROUNDS = 12
 _PATIENCE_CYCLES = 200_000
 
 
@@ -50,10 +50,11 @@ class Arena:
         self.pd = verbs.PD(node)
         self.witness = Witness(rig, self.wire)
         self.bystanders = bystanders(rig, self.pd, self._invalidate)
-        self.spare, self.spare_ready = Plot.new(rig, self.pd, 2 * BUS_PAGE, invalidatable=True), True
+        self.spare = Spare(self)
         self._huge = Plot.new(rig, self.pd, 3 * BUS_PAGE, page_size=1 << 21)
         theirs = self.witness.end.mr
-        self.baits = [self.spare, self._huge, *self.bystanders.values()]
+        self.baits = [self.spare.plot, self._huge, *self.bystanders.values()]
+        """Where trespassers aim. The first is the spare region."""
         self.baits.append(SimpleNamespace(key=theirs.lkey, address=theirs.addr, length=theirs.length))
         private = self.bystanders["a region without remote rights"]
         self.local_baits = [bait for bait in self.baits if bait is not private]
@@ -97,17 +98,7 @@ class Arena:
         for flow in failed:
             del drafts[flow]
         for flow, own in drafts.items():
-            if self.board:
-                flow.requests.follow(self.board.model_of(flow.qp.qp_num).responder)
-            count = choose.randint(1, 2 * packets - 1) if flow.is_due() else 0
-            requests = [next(flow.requests) for _ in range(count)]
-            if flow.type in (RC, UC) and choose.random() < 0.01:
-                requests.append(flow.requests.cnp())
-            if flow.type is RC and choose.random() < 0.004:  # No outcome is defined beyond the largest depth.
-                requests += flow.requests.duplicates(
-                    choose.randint(2, MAX_READ_DEPTH * (1 if self.board else 6))
-                )
-            own[:] = _merged(choose, [own, requests], flow)
+            own[:] = _merged(choose, [own, self._requests(flow, packets)], flow)
         for flow, draft in _merged(choose, drafts.values()):
             self._send(flow, draft)
         for flow in failed:  # These commands meet the other QPs' packets.
@@ -115,9 +106,7 @@ class Arena:
             flow.restart()
         for flow in drafts:
             flow.wander()
-        if not self.spare_ready and choose.random() < 0.2:
-            self.spare.renew(choose)
-            self.spare_ready = True
+        self.spare.tend()
 
     def deliver(self):
         """Runs until the HCA has taken up every frame."""
@@ -157,10 +146,6 @@ class Arena:
         else:
             queue.tail = queue.head
 
-    def spend_spare(self):
-        self.spare_ready = False
-        return self.spare.key
-
     def new_peer_qpn(self):
         self._peers += 1
         return RawPeer.QPN + self._peers
@@ -172,17 +157,13 @@ class Arena:
         choose, qp = self.choose, flow.qp
         flow.poll()
         flow.stalled += qp.sq.outstanding > 0
-        if flow.failed or flow.stalled > _STALLED_ROUNDS:
+        if flow.failed or flow.stalled > work.STALLED_ROUNDS:
             return False
         if qp.rq.room > DEPTH // 2 and choose.random() < 0.8:
             self._post(flow, qp.rq, work.receive, qp.rq.room)
         flow.resting -= 1
-        if (
-            flow.resting < 0
-            and flow.state is not QpState.RTR
-            and flow.is_due()
-            and choose.random() < (0.6 if flow.type is RC else 0.1)
-        ):
+        may_send = flow.resting < 0 and flow.state is not QpState.RTR and flow.is_due()
+        if may_send and choose.random() < (0.6 if flow.type is RC else 0.1):
             self._post(flow, qp.sq, work.send, min(choose.randint(1, 3), qp.sq.room))
         return True
 
@@ -212,11 +193,25 @@ class Arena:
             each.close()
 
     def _check_memory(self):
-        plots = self.bystanders | {"the spare region": self.spare, "the region of huge pages": self._huge}
+        plots = self.bystanders | {
+            "the spare region": self.spare.plot,
+            "the region of huge pages": self._huge,
+        }
         for name, plot in (plots | {f"the region of {flow.qp}": flow.plot for flow in self.flows}).items():
             plot.check(name)
 
     # The wire
+
+    def _requests(self, flow, packets):
+        choose, requests = self.choose, flow.requests
+        if self.board:
+            requests.follow(self.board.model_of(flow.qp.qp_num).responder)
+        drafts = [next(requests) for _ in range(choose.randint(1, 2 * packets - 1) if flow.is_due() else 0)]
+        if flow.type in (RC, UC) and choose.random() < 0.01:
+            drafts.append(requests.cnp())
+        if flow.type is RC and choose.random() < 0.004:  # No outcome is defined beyond the largest depth.
+            drafts += requests.duplicates(choose.randint(2, MAX_READ_DEPTH * (1 if self.board else 6)))
+        return drafts
 
     def _send(self, flow, draft):
         if (mutant := self.garble_packet(flow, draft)) and not self._races(mutant, draft):

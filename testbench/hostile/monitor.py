@@ -86,6 +86,11 @@ class DmaMonitor(Observer):
         if ok and grant.kind == "CQ" and len(data) == rings.CQE.size:
             self._completed(rings.CQE.unpack(data))
 
+    def is_registered(self, key):
+        return any(
+            grant.fields["key"] == key for grant in self._entries["region", key % self._params.regions]
+        )
+
     def is_scratch(self, address):
         """Whether it is in a QP's copy of an SRQ's receive."""
         return any(grant.kind == "kept receive" for _, _, grant in self._pages[address // BUS_PAGE])

@@ -63,7 +63,9 @@ class Mutator:
     def _target(self, flow, draft):
         fields = draft.fields
         length = 8 if h.ATOMIC_ETH in draft.records else fields["dma_len"]
-        fields["rkey"], fields["va"] = trespass(self._choose, flow.plot, self._baits, length)
+        key, fields["va"] = trespass(self._choose, flow.plot, self._baits, length)
+        if not (h.IETH in draft.records and key == flow.arena.spare.plot.key):
+            fields["rkey"] = key
 
     def _answer(self, flow, draft):
         """Mostly codes that let the QP live, and RNR waits that soon end."""

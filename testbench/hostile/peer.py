@@ -45,9 +45,10 @@ class Requests:
         operation, size, length = self._continued() if self._family else self._started()
         draft = self.draft(_SERVICES.get(flow.type, Service.UD) << 5 | operation, self.psn, size, length)
         if operation in (Op.SEND_LAST_INVALIDATE, Op.SEND_ONLY_INVALIDATE):
-            draft.fields["rkey"] = flow.arena.spend_spare()
+            draft.fields["rkey"] = flow.arena.spare.spend(rounds=4)
+        else:
+            self._recent = [*self._recent[-7:], draft]
         self.psn += max(-(-length // flow.mtu), 1) if operation is Op.READ_REQUEST else 1
-        self._recent = [*self._recent[-7:], draft]
         return draft
 
     def draft(self, opcode, psn, size=0, length=ATOMIC_BYTES):
@@ -125,7 +126,7 @@ class Requests:
         return operation, size, size
 
     def _invalidates(self):
-        return self._flow.type is QpType.RC and self._flow.arena.spare_ready and self._choose.random() < 0.2
+        return self._flow.type is QpType.RC and self._flow.arena.spare.ready and self._choose.random() < 0.2
 
 
 def answers(flow, choose, packet):

@@ -21,7 +21,7 @@ class _CutShortError(Exception):
 
 
 def _start_command(arena):
-    """One that ends nothing by itself, and that the reset will overtake."""
+    """A move of a QP, which the reset will overtake."""
     driver, number = arena.node.driver, arena.choose.choice(arena.flows).qp.qp_num
     record = registers.QP.encode(qpn=number, state=arena.choose.choice([QpState.ERR, QpState.RESET]))
     driver.write(registers.MAILBOX, 0, word=record)

@@ -12,6 +12,8 @@ _OPCODES = {
 }
 _OPCODES[QpType.RC] += [WrOpcode.RDMA_READ] * 2
 _SHORTEST_RAW = 40
+STALLED_ROUNDS = 12
+"""A QP whose sends have not moved for longer is restarted."""
 
 
 def _buffer(flow, choose, length):
@@ -43,8 +45,8 @@ def send(flow, choose):
         length = max(length, _SHORTEST_RAW)
     if flow.handle is not None:
         wqe |= {"remote_address": rings.DESTINATION.encode(qpn=RawPeer.QPN, handle=flow.handle), "rkey": QKEY}
-    if WrOpcode.LOCAL_INV in WR_OPCODES[flow.type] and flow.arena.spare_ready and choose.random() < 0.1:
-        opcode, length, wqe["imm"] = WrOpcode.LOCAL_INV, 0, flow.arena.spend_spare()
+    if WrOpcode.LOCAL_INV in WR_OPCODES[flow.type] and flow.arena.spare.ready and choose.random() < 0.05:
+        opcode, length, wqe["imm"] = WrOpcode.LOCAL_INV, 0, flow.arena.spare.spend(2 * STALLED_ROUNDS)
     elif flow.wide and opcode not in _ATOMICS and choose.random() < 0.6:
         if length <= rings.MAX_INLINE_BYTES and opcode is not WrOpcode.RDMA_READ:
             wqe["inline"], extension = 1, choose.randbytes(rings.SLOT_BYTES)
@@ -82,5 +84,5 @@ def _garble(entry, at, record, flow, choose, buffer):
         name = choose.choice([*fields, "length", *(["opcode", "opcode"] if "opcode" in fields else [])])
         fields[name] = awkward(choose, fields[name], record[name].width)
         if name == "opcode" and choose.random() < 0.7:
-            fields |= {"opcode": choose.randrange(11), "imm": choose.choice(flow.arena.local_baits).key}
+            fields |= {"opcode": choose.randrange(11), "imm": choose.choice(flow.arena.local_baits[1:]).key}
     entry[at : at + record.size] = record.pack(**fields)

@@ -171,7 +171,7 @@ def an_invalidation_that_races_a_renewal_spares_the_new_key(rig):
     """The scoreboard cannot tell whether the old key was still there."""
     end, peer = rig.raw(size=MTU, psn=PSN)
     mr, outcomes = verbs.MR(end.pd, MTU, invalidatable=True), set()
-    for gap in range(0, 120 if rig.params.narrow else 80):
+    for gap in range(120 if rig.params.narrow else 80):
         stock(end)
         peer.send(Op.SEND_ONLY_INVALIDATE, PSN, rkey=mr.rkey)
         rig.tb.run(rig.cycles_ns(gap))
