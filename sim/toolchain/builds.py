@@ -38,6 +38,8 @@ $(PRODUCT): $(OBJECTS)
 _ZERO_AT_START = re.compile(
     r"^(  reg [^=\n]*) = \d+'[hd]0+(?=;$)|^  initial begin : clear_.*?^  end$", re.MULTILINE | re.DOTALL
 )
+# Verilator would give every row of a memory the same noise.
+_ROW_SALT = r"(\[__Vi0\].*, __VscopeHash, \d+ull)", r"\1 + __Vi0 * 0x9E3779B97F4A7C15ull"
 
 
 def build(
@@ -72,7 +74,9 @@ def build(
     inputs[f"{design.name}.v"] = verilog
     arguments = _verilator_arguments(tool, design.name, inputs, flags, waves)
     revision = [Path(revise.__code__.co_filename).read_bytes()] if revise else []
-    model_key = digest(str(tool.path), tool.version, optimize, *arguments, *inputs.values(), *revision)
+    model_key = digest(
+        str(tool.path), tool.version, optimize, *arguments, *inputs.values(), *_ROW_SALT, *revision
+    )
     product = f"{design.name}.so" if shared else design.name
     # Unlike RPATH, the newer tag does not apply to what an embedded Python loads.
     link_flags = [*(_LINK_SHARED if shared else ()), "-Wl,--enable-new-dtags"]
@@ -85,6 +89,8 @@ def build(
         # Leaving zeros to Verilator lets one model start with zeros or with noise.
         _write(folder, inputs | {f"{design.name}.v": _ZERO_AT_START.sub(lambda m: m[1] or "", verilog)})
         _step(tool, [str(tool.path), *arguments], folder)
+        for file in (folder / "obj").glob("*Slow.cpp"):
+            file.write_text(re.sub(*_ROW_SALT, file.read_text()))
         if revise:
             revise(folder / "obj")
         _step(tool, [*_make(tool, optimize), *_model_goals(folder / "obj")], folder)

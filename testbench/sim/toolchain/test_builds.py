@@ -66,6 +66,28 @@ def test_a_second_harness_shares_the_compiled_model(capsys):
     assert "compiling" not in capsys.readouterr().err
 
 
+class Rams(wiring.Component):
+    address: In(4)
+    write: In(1)
+    o: Out(32)
+
+    def elaborate(self, platform):
+        m = Module()
+        for half, width in enumerate((16, 100)):
+            m.submodules[f"ram_{width}"] = ram = memory.Memory(shape=width, depth=16, init=[])
+            write, read = ram.write_port(), ram.read_port(domain="comb")
+            m.d.comb += [write.addr.eq(self.address), write.en.eq(self.write), read.addr.eq(self.address)]
+            m.d.comb += self.o.word_select(half, 16).eq(read.data[-16:])
+        return m
+
+
+def test_noise_at_power_up_differs_from_row_to_row():
+    harness = HARNESS.replace("Vtop top;", "Verilated::randReset(2); Verilated::randSeed(1); Vtop top;")
+    library = ctypes.CDLL(str(build(Design("rams", Rams), generated={"harness.cpp": harness}, shared=True)))
+    rows = [library.look_up(address) for address in range(16)]
+    assert len({row & 0xFFFF for row in rows}) == len({row >> 16 for row in rows}) == 16
+
+
 def test_a_failed_build_names_its_first_error():
     with pytest.raises(ToolError, match=r"harness\.cpp:1.*no good.*build\.log"):
         build(Design("tables", Tables), generated={"harness.cpp": "#error no good\n"}, shared=True)
