@@ -59,8 +59,8 @@ class Arena:
         private = self.bystanders["a region without remote rights"]
         self.local_baits = [bait for bait in self.baits if bait is not private]
 
-    def populate(self, count):
-        """Makes so many QPs. Any six have every service between them."""
+    def populate(self, count, sharing=True):
+        """Makes so many QPs. The first six have every service, and with `sharing` some use the SRQ."""
         choose, gids = self.choose, self.gids
         self.srq = verbs.SRQ(self.pd, 4 * DEPTH)
         kinds = [(RC, False), (RC, True), (UC, False), (UD, False), (RAW, False), (RC, False)]
@@ -72,7 +72,7 @@ class Arena:
             special = qp_type is UD and not shared and choose.random() < 0.3
             qp_num = choose.choice([QP0, QP1][not self.rig.params.infiniband :]) if special else None
             gid = gids[(first + number) % len(gids)]
-            self.flows.append(Flow(self, qp_type, gid, mtu=mtu, shared=shared, qp_num=qp_num))
+            self.flows.append(Flow(self, qp_type, gid, mtu=mtu, shared=shared and sharing, qp_num=qp_num))
         self._by_peer = {flow.peer_qpn: flow for flow in self.flows if flow.type is RC}
         self._by_number = {flow.qp.qp_num: flow for flow in self.flows}
 

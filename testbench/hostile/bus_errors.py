@@ -13,6 +13,7 @@ from verbena.testbench.hostile.engine import monitored
 from verbena.testbench.hostile.mutations import Mutator
 
 _FLOWS, _ROUNDS = 8, 10
+_CHANCES = (0, 0, 0.003, 0.02)
 
 
 def _spoil(arena, watched):
@@ -35,11 +36,12 @@ def _life(engine, choose, tally, count, watched, progress):
         mutate, before = Mutator(choose, arena.baits, arena.flows), tally["errors"]
         arena.garble_packet = lambda flow, draft: mutate(flow, draft) if choose.random() < 0.03 else None
         while tally["errors"] < count:
-            arena.populate(_FLOWS)
+            reads, writes = 0 if watched else choose.choice(_CHANCES), choose.choice(_CHANCES)
+            # The model keeps no copy of an SRQ's receive in host memory, so it has none that can fail.
+            arena.populate(_FLOWS, sharing=not (watched and writes))
             for _ in range(choose.randint(1, 6)):
                 _spoil(arena, watched)
-            chances = [0, 0.003, 0.02]
-            engine.device.flake(0 if watched else choose.choice(chances), choose.choice(chances))
+            engine.device.flake(reads, writes)
             for _ in range(_ROUNDS):
                 arena.play(packets=2)
                 if not watched:
