@@ -37,9 +37,9 @@ class Rig:
         self.buffer_bytes = self.streamer.params.buffer_kib << 10
         self.frames = []
 
-    def serve(self, gbps=None, **terms):
+    def serve(self, gbps=None, delay_ns=0, **terms):
         self.node = self.testbed.add_node(model=True)
-        self.wire = self.testbed.connect(self.streamer, self.node, gbps=gbps)
+        self.wire = self.testbed.connect(self.streamer, self.node, gbps=gbps, delay_ns=delay_ns)
         self.tap, self.server = self.wire.tap(sender=self.streamer), Server(self.node, self.streamer)
         self.server.connect(**terms)
 

@@ -4,8 +4,9 @@ from itertools import pairwise
 
 from verbena.models.spec.opcodes import AethKind, Operation
 from verbena.models.spec.streamer import BLOCK_LOG, IMMEDIATE
-from verbena.models.wire import pause_frame
+from verbena.models.wire import Link, pause_frame
 from verbena.sim.dcb import Dcqcn, set_dcqcn
+from verbena.sim.wires.frames import packet_in
 from verbena.testbench.streamer.rig import case
 
 MESSAGE = 256
@@ -78,6 +79,21 @@ def the_ring_is_never_overrun(rig):
         assert len(rig.data_packets()) == 1024 // 128 + taken
         rig.take(numbers[taken : taken + 1])
     rig.take(numbers[3:])
+
+
+@case()
+def asking_for_room_holds_up_no_message(rig):
+    """A second READ would wait for the first, and all that follows with it."""
+    rig.serve(ring_bytes=1 << 14, message_bytes=1 << 13, delay_ns=8000)
+    rig.offer(1 << 13)
+    for _ in range(40):
+        rig.testbed.run(2000)
+        rig.offer(8)
+    packets = ((frame.time_ns, packet_in(frame, Link.ETHERNET)) for frame in rig.tap.frames)
+    sent = [(ns, packet.bth.opcode) for ns, packet in packets if packet]
+    assert sum(opcode == Operation.READ_REQUEST for _, opcode in sent) >= 3
+    times = [ns for ns, opcode in sent if opcode == Operation.WRITE_ONLY_IMM]
+    assert max(later - earlier for earlier, later in pairwise(times)) < 4000
 
 
 @case()

@@ -246,7 +246,7 @@ def both_ends_read_and_write_each_other_at_full_rate_without_deadlock(rig):
         end.holds((size, end.peer.data[:size]), (2 * size, end.peer.data[:size]))
 
 
-@case(**rtl_only, bus={"stall": 0.5})
+@case(**rtl_only, bus={"stall": 0.5}, infiniband=False)
 def mixed_traffic_overflows_every_table_on_a_stalling_bus(rig):
     traffic(rig, qps=8, messages=20, slot=2500, mtus=[256, 1024], loss=0.01, timeout=5)
     assert count(rig.a, "record_cache_miss")

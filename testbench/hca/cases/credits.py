@@ -7,7 +7,7 @@ from verbena.models.spec.opcodes import Operation as Op
 from verbena.models.spec.registers import RECV_DOORBELL
 from verbena.sim import verbs
 from verbena.testbench.hca.case import NARROW, case
-from verbena.testbench.hca.cases.support import MTU, SEND, count, counting, row, stock, train
+from verbena.testbench.hca.cases.support import MTU, SEND, count, counting, respond, row, stock, train
 
 
 def codes(answers):
@@ -229,3 +229,16 @@ def a_sender_that_outruns_the_receives_wastes_only_probes(rig):
     b.holds((0, a.data[:1000]))
     assert count(rig.b, "out_of_sequence") == 0
     assert count(rig.a, "retransmitted_pkts") == count(rig.b, "out_of_buffer")
+
+
+@case(presets=NARROW)
+def sends_that_a_read_response_acknowledges_use_up_their_credits(rig):
+    """No ACK gives new ones, so the old ones must be counted down."""
+    end, peer = limited(rig, 3)
+    post_sends(end, 2)
+    end.read(4)
+    peer.hears(*sends(1, 2), "READ_REQUEST 3")
+    respond(peer, 3, b"data")
+    end.succeed(3)
+    post_sends(end, 5)
+    peer.hears_only(*sends(4, 5))

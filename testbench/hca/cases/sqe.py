@@ -225,3 +225,19 @@ def in_sqd_an_unreliable_qp_finishes_what_it_started_and_starts_no_more(rig):
             end.qp.modify(QpState.RTS)
             peer.hears(f"{kind.name}_SEND_ONLY {packets}")
             completes(end, (2, OK))
+
+
+@case(presets=NARROW)
+def a_send_queue_that_was_held_in_sqd_when_it_failed_goes_on_after_sqe(rig):
+    end, peer = rig.raw(qp_type=UC)
+    hold(rig.a, 0)
+    end.qp.post_send([end.wr(WrOpcode.SEND, 4, wr_id=1), refused_buffer(end, 2)])
+    peer.hears_nothing()
+    end.qp.modify(QpState.SQD)
+    end.send(4, wr_id=3)
+    peer.hears_nothing()
+    release(rig.a)
+    peer.hears("UC_SEND_ONLY 0")
+    completes(end, (1, OK), (2, WcStatus.LOC_PROT_ERR), (3, FLUSHED))
+    is_in_sqe(end)
+    resumes(peer, 500)

@@ -1,5 +1,7 @@
 """Shared receive queues when things fail or go away."""
 
+from itertools import product
+
 from verbena.models.spec import registers
 from verbena.models.spec.codes import Cause, QpState, WcStatus, WrOpcode
 from verbena.sim import verbs
@@ -238,3 +240,12 @@ def only_its_own_context_rings_an_srq_and_by_no_more_than_its_size(rig):
         peer.hears_only("RNR 0")
         supply(end, range(16))
         takes_receive(end, peer, 0, 0)
+
+
+@case(presets=NARROW)
+def no_context_can_ring_an_srq_that_was_never_made_whatever_its_entry_held_at_power_up(rig):
+    bells = list(product(range(registers.CONTEXTS), range(min(rig.params.srqs, 16))))
+    with counting(rig.a, bad_doorbell=len(bells)):
+        for page, srqn in bells:
+            rig.a.driver.write(registers.SRQ_DOORBELL, context=page, srqn=srqn, index=1)
+        rig.tb.run(rig.quiet_ns + rig.cycles_ns(16 * len(bells)))
