@@ -175,16 +175,16 @@ class Clerk(wiring.Component):
     def _send(self, m: Module, port: memory.ReadPort, top: Signal, sending: Signal) -> Value:
         """Returns whether the last beat has left the RAM's register."""
         size = exact_log2(self._params.beat_bytes)
-        beats, row, begun = channel("beats", self.o.p.shape()), Signal.like(port.addr, name="row"), Signal()
-        free, more = ~beats.valid | beats.ready, ~(begun & beats.p.last)
+        beats, row = channel("beats", self.o.p.shape()), Signal.like(port.addr, name="row")
+        free = ~beats.valid | beats.ready
         m.d.comb += [beats.p.data.eq(port.data), port.en.eq(free)]
         with m.If(sending):
             m.d.comb += port.addr.eq(row)
             with m.If(free):
                 last = row == top[size:]
-                m.d.sync += [beats.valid.eq(more), begun.eq(1), row.eq(row + 1), beats.p.last.eq(last)]
+                m.d.sync += [beats.valid.eq(~beats.p.last), row.eq(row + 1), beats.p.last.eq(last)]
         with m.Else():
-            m.d.sync += [row.eq(0), begun.eq(0)]
+            m.d.sync += row.eq(0)
         m.d.comb += beats.p.keep.eq(
             Mux(beats.p.last, carried(m, keep_through(top[:size]), 1, name="keep"), -1)
         )
