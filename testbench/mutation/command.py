@@ -60,8 +60,8 @@ def _errands(shares, wanted, pattern):
 
 
 def _catch(shares, errands, jobs):
-    """The trial and the symptom for each mutant that is caught."""
-    caught, pending, waiting = {}, {}, errands[::-1]
+    """The trial and the symptom for each mutant that is caught, and the trials that fail by themselves."""
+    caught, unsound, pending, waiting = {}, set(), {}, errands[::-1]
     with workers(jobs, None) as executor, Meter() as meter:
         while waiting or pending:
             while waiting and len(pending) < jobs:
@@ -73,9 +73,10 @@ def _catch(shares, errands, jobs):
                 try:
                     caught = {name: (trial, symptom) for name, symptom in future.result().items()} | caught
                 except SoundDesignError as error:
-                    raise ToolError(f"{trial} fails with no mutant: {error}") from None
+                    progress(f"{trial} fails with no mutant, and so is left out: {error}")
+                    unsound.add(trial)
             meter.tell(1 - len(waiting) / len(errands), f"{len(caught)} caught")
-    return caught
+    return caught, unsound
 
 
 def _results(names, caught):
@@ -119,12 +120,13 @@ def main(argv=None):
         if not (errands := _errands(shares, wanted, options.test)):
             parser.error(f"no case matches {options.test.pattern!r}")
         progress(f"seed {options.seed} draws {len(drawn)} of {total:,} possible mutants")
-        results = _results(wanted, _catch(shares, errands, options.jobs))
+        caught, unsound = _catch(shares, errands, options.jobs)
     except ToolError as error:
         progress(str(error))
         return Status.UNUSABLE
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    results = _results(wanted, caught)
     if whole := not options.only and not options.test.pattern:
         OUT.parent.mkdir(parents=True, exist_ok=True)
         record = {"format": FORMAT, "version": VERSION, "seed": options.seed, "possible": total}
@@ -132,4 +134,7 @@ def main(argv=None):
     else:
         for each in filter(lambda each: each["caught_by"], results):
             print(f"{each['name']} is caught by {each['caught_by']}: {each['symptom']}")
-    return judge(results, whole)
+    status = judge(results, whole)
+    for trial in sorted(unsound):
+        print(f"{trial} fails with no mutant")
+    return Status.FAULTY if unsound else status
