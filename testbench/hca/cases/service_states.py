@@ -2,11 +2,20 @@
 
 from verbena.models.spec import registers
 from verbena.models.spec.codes import QP_TRANSITIONS, Cause, QpState, QpType, WcStatus, WrOpcode
-from verbena.models.spec.opcodes import Operation, Service
+from verbena.models.spec.opcodes import MAX_MESSAGE_BYTES, Operation, Service
 from verbena.models.spec.registers import Command, Outcome
 from verbena.sim import verbs
 from verbena.testbench.hca.case import NARROW, case
-from verbena.testbench.hca.cases.services import OK, RAW, RC, completes, datagram, is_in_sqe, is_unharmed
+from verbena.testbench.hca.cases.services import (
+    OK,
+    RAW,
+    RC,
+    completes,
+    datagram,
+    forge,
+    is_in_sqe,
+    is_unharmed,
+)
 from verbena.testbench.hca.cases.sqe import LENGTH, UNRELIABLE, enter_sqe, raw_frame, refused_buffer
 from verbena.testbench.hca.cases.support import (
     FLUSHED,
@@ -140,3 +149,19 @@ def a_qp_of_each_type_drops_the_sends_of_every_other_service(rig):
         assert not end.cq.pending
         end.untouched()
         is_unharmed(end)
+
+
+@case(**QUICK)
+def an_atomic_or_a_send_above_2_gib_puts_an_unreliable_qp_in_sqe(rig):
+    for kind in UNRELIABLE:
+        end, peer = rig.raw(size=256, qp_type=kind)
+        for opcode, length, status in (
+            (WrOpcode.ATOMIC_FETCH_AND_ADD, 8, WcStatus.LOC_QP_OP_ERR),
+            (WrOpcode.SEND, MAX_MESSAGE_BYTES + 1, WcStatus.LOC_LEN_ERR),
+        ):
+            with row(f"{kind.name}, {opcode.name}"):
+                forge(end, opcode, length)
+                completes(end, (0, status))
+                is_in_sqe(end)
+                end.qp.modify(RTS)
+    peer.hears_nothing()
