@@ -54,7 +54,7 @@ def requests_behind_a_write_that_fails_are_not_acknowledged(rig):
     """They may reach their own buffers."""
     end, peer = paged(rig)
     end.mr.dma.fail(0, 64)
-    for gap in range(0, 60, 6):
+    for gap in range(0, 200, 8):
         with row(f"{gap} cycles apart"):
             peer.write(PSN, b"lost")
             rig.tb.run(rig.cycles_ns(gap))
@@ -68,7 +68,7 @@ def requests_behind_a_write_that_fails_are_not_acknowledged(rig):
 def a_read_behind_one_whose_data_cannot_be_stored_is_flushed(rig):
     end, peer = paged(rig)
     end.mr.dma.fail(0, 64)
-    for gap in range(0, 60, 6):
+    for gap in range(0, 200, 8):
         with row(f"{gap} cycles apart"):
             end.read(4)
             end.read(4, at=PAGE)
@@ -82,18 +82,19 @@ def a_read_behind_one_whose_data_cannot_be_stored_is_flushed(rig):
 
 @case(presets=NARROW, bus=QUICK_BUS)
 def a_qp_that_fails_for_two_reasons_at_once_raises_one_event(rig):
-    for gap in range(0, 64, 4):
-        end, peer = rig.raw(size=MTU, cq=verbs.CQ(rig.a, 16))
-        end.cq.ring.dma.fail()
+    end, peer = rig.raw(size=MTU, depth=64, psn=PSN)
+    end.cq.ring.dma.fail()
+    for gap in range(0, 120, 3):
         stock(end)
-        peer.send(Op.SEND_ONLY, 0)
+        peer.send(Op.SEND_ONLY, PSN)
         rig.tb.run(rig.cycles_ns(gap))
-        peer.send(Op.SEND_LAST, 1, payload=b"out of order")
+        peer.send(Op.SEND_LAST, PSN + 1, payload=b"out of order")
         peer.drain()
         with row(f"{gap} cycles apart"):
             (event,) = iter(rig.a.get_async_event, None)
             assert event.cause in (Cause.CQ_ERROR, Cause.INVALID_REQUEST)
             assert end.qp.query().cause is event.cause
+        restarted(end, peer)
 
 
 @case(presets=NARROW, bus={"latency_ns": 100, "write_latency_ns": 20_000}, tick=16)
@@ -113,7 +114,7 @@ def the_ack_timeout_may_fire_in_a_qp_that_is_bound_for_error(rig):
 @case(presets=NARROW, bus=QUICK_BUS)
 def a_bad_packet_for_a_qp_that_is_just_failing_counts_once(rig):
     end, peer = rig.raw(psn=PSN)
-    for gap in range(0, 48, 2):
+    for gap in range(0, 120, 3):
         before = rig.a.counters("rx_bad_header", "rx_unknown_qp")
         peer.send(Op.SEND_LAST, PSN)
         rig.tb.run(rig.cycles_ns(gap))
