@@ -5,7 +5,7 @@ from functools import wraps
 from itertools import accumulate
 
 from verbena.models.golden.link.packets import is_link_packet
-from verbena.models.spec.codes import Cause, QpState
+from verbena.models.spec.codes import Cause, EventKind, QpState
 from verbena.models.spec.presets import MAX_FRAME_BYTES
 from verbena.models.spec.registers import Command
 from verbena.models.spec.rings import SLOT_BYTES
@@ -87,7 +87,7 @@ class Scoreboard(Observer):
             "cq": self._cq,
             "failure": lambda slot, sends_only: self._watch(slot).failure(sends_only),
             "drained": lambda slot: self._watch(slot).drained(),
-            "event": self._host.event,
+            "event": self._event,
         }
 
     @property
@@ -209,6 +209,11 @@ class Scoreboard(Observer):
     def _rate(self, slot, notified, rate):
         require(self._world.congestion, "an InfiniBand QP is paced")
         self._world.congestion.rate(slot, notified, rate)
+
+    def _event(self, kind, number):
+        if kind == EventKind.ESTABLISHED:
+            self._inbound.establish(number)
+        self._host.event(kind, number)
 
     def _srq(self, slot, asked, index):
         if asked:

@@ -126,6 +126,11 @@ class Inbound:
         _, watch, _ = self._requests[0]
         watch.responding.ask(srqn)
 
+    def establish(self, qpn):
+        """A packet that waits for its SRQ may raise its QP's event before the trace shows anything else."""
+        if self._requests and (qp := self._requests[0][1].qp).attributes.qpn == qpn and qp.attributes.shared:
+            qp.responder.establish()
+
     def request(self, slot, ignored, starved, credits):
         packet, watch, since = self._take(self._requests, slot, "responder")
         if ignored:

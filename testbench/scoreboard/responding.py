@@ -55,7 +55,6 @@ class Responding:
         )
         require(not queue.held, f"{self} asks its SRQ although it holds a receive")
         self._asked = True
-        self._qp.responder.establish()
         if queue.available > 0 and not self._world.unsettled.destroys(Command.SET_SRQ, srqn=srqn):
             queue.hold()
 
