@@ -5,6 +5,7 @@ import random
 from verbena.models.spec.opcodes import OPCODES
 from verbena.models.spec.port import FIRST_MULTICAST_LID
 from verbena.models.wire import Framing, Packet
+from verbena.sim.verbs.addresses import mac_text
 from verbena.testbench.hostile.frames import Draft, Route, sealed
 from verbena.testbench.hostile.mutations import Editor
 from verbena.testbench.switch.case import rigged
@@ -64,6 +65,8 @@ def run(params, seed, count, progress, *, waves=None):
         rig.recover() if infiniband else rig.settle()
         copies = sum(len(peer.take_frames()) for peer in peers) + len(rig.host.take())
         drops = sum(sum(end.drops().values()) for end in (rig.host, *peers))
+        for peer in () if infiniband else peers:  # A mutant's source address may have taken its entry.
+            rig.switch.station(mac_text(peer.mac), peer.number)
         for source, dest in zip(peers, peers[1:] + peers[:1], strict=True):
             sent = source.stream(dest, 2)
             rig.settle()
