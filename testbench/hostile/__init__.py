@@ -1,6 +1,7 @@
 """Benches that give one RTL HCA, or a switch, hostile input. See docs/hostile.md.
 
-Each is `bench(params, seed, count, progress, *, waves=None)`, and returns a summary and the cycles run.
+Each is `bench(params, seed, count, progress, *, waves=None, capture=None)`, and returns a summary and the
+cycles run.
 """
 
 from verbena.testbench.hostile import bus_errors, packets, resets, rings, switches

@@ -59,9 +59,9 @@ def _life(engine, choose, tally, count, watched, progress):
         assert bool(counted) == bool(monitor.errors), f"dma_error is {counted} after {monitor.errors} errors"
 
 
-def run(params, seed, count, progress, *, waves=None):
+def run(params, seed, count, progress, *, waves=None, capture=None):
     choose, tally = random.Random(f"{seed} hostile bus"), Counter()
-    with monitored(params, choose, seed, waves) as engine:
+    with monitored(params, choose, seed, waves, capture) as engine:
         _life(engine, choose, tally, count // 2, True, lambda done: progress(done / count))
         until = tally["errors"] + count - count // 2
         _life(engine, choose, tally, until, False, lambda done: progress(done / until))

@@ -11,6 +11,7 @@ from verbena.testbench.hca.rig import rigged
 from verbena.testbench.hostile.depth import Depth
 from verbena.testbench.hostile.leaks import LeakMonitor
 from verbena.testbench.hostile.monitor import DmaMonitor
+from verbena.testbench.hostile.recorder import Recorder
 
 _POLL_CYCLES = 32
 _SIGHTS = (
@@ -45,9 +46,10 @@ class MonitoredEngine(NativeEngine):
 
     device = None
 
-    def __init__(self, params, bus, seed, waves):
+    def __init__(self, params, bus, seed, waves, capture):
         super().__init__(params, bus, seed, waves, random_start=True)
         self.params, self.bus = params, bus
+        self.recorders = [Recorder(capture, params)] if capture else []
 
     @property
     def cycles(self):
@@ -58,7 +60,7 @@ class MonitoredEngine(NativeEngine):
         monitors = self.monitor, LeakMonitor(self.monitor), self.depth
         for each in monitors:
             each.start(params, memory)
-        observer = _together(*monitors, observer or Observer())
+        observer = _together(*self.recorders, *monitors, observer or Observer())
         self.device = (
             self.reset(self.device, memory, observer)
             if self.device
@@ -82,7 +84,7 @@ class MonitoredEngine(NativeEngine):
 
 
 @contextmanager
-def monitored(params, choose, seed, waves):
+def monitored(params, choose, seed, waves, capture=None):
     """An engine whose host bus is drawn by `choose`."""
     bus = HostBus(
         latency_ns=choose.choice([20, 100, 300]),
@@ -91,7 +93,7 @@ def monitored(params, choose, seed, waves):
         stall=choose.choice([0, 0.1, 0.1, 0.3]),
         reorder=choose.random() < 0.7,
     )
-    engine = MonitoredEngine(params, bus, seed, waves)
+    engine = MonitoredEngine(params, bus, seed, waves, capture)
     try:
         yield engine
     except Exception as error:
@@ -99,3 +101,5 @@ def monitored(params, choose, seed, waves):
         raise
     finally:
         NativeEngine.close(engine)
+        for recorder in engine.recorders:
+            recorder.close()

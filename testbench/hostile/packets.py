@@ -49,9 +49,9 @@ def attack(engine, choose, count, progress=lambda fraction: None):
     return tally
 
 
-def run(params, seed, count, progress, *, waves=None):
+def run(params, seed, count, progress, *, waves=None, capture=None):
     choose = random.Random(f"{seed} hostile packets")
-    with monitored(params, choose, seed, waves) as engine:
+    with monitored(params, choose, seed, waves, capture) as engine:
         tally = attack(engine, choose, count, progress)
         return (
             f"{count:,} mutants among {tally['valid']:,} other packets: {tally['port']:,} ended at the port, "

@@ -67,9 +67,9 @@ def _await_the_moment(arena):
             rig.tb.run(rig.cycles_ns(10))
 
 
-def run(params, seed, count, progress, *, waves=None):
+def run(params, seed, count, progress, *, waves=None, capture=None):
     choose, tally, past = random.Random(f"{seed} hostile resets"), Counter(), {"frames": [], "plots": []}
-    with monitored(params, choose, seed, waves) as engine:
+    with monitored(params, choose, seed, waves, capture) as engine:
         for number in range(count + 1):
             _life(engine, choose, tally, past, last=number == count)
             progress((number + 1) / (count + 1))

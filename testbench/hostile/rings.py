@@ -76,9 +76,9 @@ def _life(engine, choose, tally, count, watched, progress):
         tally.update(rig.a.counters("bad_doorbell", "req_cqe_error", "resp_cqe_error"))
 
 
-def run(params, seed, count, progress, *, waves=None):
+def run(params, seed, count, progress, *, waves=None, capture=None):
     choose, tally = random.Random(f"{seed} hostile rings"), Counter()
-    with monitored(params, choose, seed, waves) as engine:
+    with monitored(params, choose, seed, waves, capture) as engine:
         for until, watched in ((count // 2, True), (count, False)):
             _life(engine, choose, tally, until, watched, lambda done: progress(done / count))
         return (

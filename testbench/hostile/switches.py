@@ -44,7 +44,8 @@ def _plug_in(rig):
     return peers
 
 
-def run(params, seed, count, progress, *, waves=None):
+def run(params, seed, count, progress, *, waves=None, capture=None):
+    """A switch has many wires, and gives no capture."""
     """`params` are those of an HCA beside the switch."""
     choose = random.Random(f"{seed} hostile switch")
     edit, infiniband = Editor(choose, route_weight=12), params.infiniband

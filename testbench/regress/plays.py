@@ -96,7 +96,7 @@ class Hostile:
 
     def play(self, progress=lambda fraction: None, *, waves=None, capture=None):
         bench = hostile.BENCHES[self.bench]
-        return bench(BUILDS[self.preset], self.seed, self.count, progress, waves=waves)
+        return bench(BUILDS[self.preset], self.seed, self.count, progress, waves=waves, capture=capture)
 
     @property
     def size(self):
