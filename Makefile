@@ -3,14 +3,14 @@ BIN    := .venv/bin
 READY  := .venv/ready
 
 # Values reach the commands through the environment, so the shell never reads them as syntax.
-export THOROUGH TEST SEED PRESET SEEDS MESSAGES QPS CYCLES BYTES COUNT PARTS JOBS SCHEDULER OUT MUTANTS ONLY
+export THOROUGH TEST SEED PRESET SEEDS MESSAGES QPS CYCLES BYTES COUNT PARTS JOBS SCHEDULER OUT MUTANTS ONLY SECONDS
 TEST_OPTION   = $(if $(TEST),--test "$$TEST")
 SEED_OPTION   = $(if $(SEED),--seed "$$SEED")
 PRESET_OPTION = $(if $(PRESET),--preset "$$PRESET")
 JOBS_OPTION   = $(if $(JOBS),--jobs "$$JOBS")
 switch        = $(if $(filter-out 0,$(1)),$(2))
 
-.PHONY: help setup sim test lint unit waves regress mutate bench synth formal board interop
+.PHONY: help setup sim test lint unit waves regress coverage mutate fuzz bench synth formal board interop
 .NOTPARALLEL:
 
 help:
@@ -45,9 +45,15 @@ regress: $(READY) ## Do the long runs. Takes TEST= SEED= SEEDS= PRESET= JOBS= SC
 		$(if $(COUNT),--count "$$COUNT") $(if $(SCHEDULER),--scheduler "$$SCHEDULER") $(if $(OUT),--out "$$OUT") \
 		$(call switch,$(WAVES),--waves) $(if $(filter 0,$(SCOREBOARD)),--no-scoreboard)
 
+coverage: $(READY) ## Measure functional, line and toggle coverage into build/coverage/index.html. Takes TEST= PRESET= JOBS=
+	@$(BIN)/python -m verbena.testbench.coverage $(TEST_OPTION) $(PRESET_OPTION) $(JOBS_OPTION)
+
 mutate: $(READY) ## Put faults in the RTL, and fail if the cases miss them. Takes SEED= MUTANTS= ONLY= TEST= JOBS=
 	@$(BIN)/python -m verbena.testbench.mutation $(TEST_OPTION) $(SEED_OPTION) $(JOBS_OPTION) \
 		$(if $(MUTANTS),--mutants "$$MUTANTS") $(if $(ONLY),--only "$$ONLY")
+
+fuzz: $(READY) ## Fuzz the packet, capture and scenario readers. Takes TEST= SECONDS= SEED=
+	@$(BIN)/python -m verbena.testbench.fuzz $(TEST_OPTION) $(SEED_OPTION) $(if $(SECONDS),--seconds "$$SECONDS")
 
 bench: $(READY) ## Measure and plot the RTL's speed, and fail if it is over budget. Takes TEST= PRESET=
 	@$(BIN)/python -m verbena.sim.bench $(TEST_OPTION) $(PRESET_OPTION)
