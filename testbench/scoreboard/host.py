@@ -141,7 +141,8 @@ class Host:
         allowed = [*self._statuses, self._commands.status(order, self._outcome)]
         about_a_qp = self._outcome is Outcome.OK and order.command in (Command.MODIFY_QP, Command.QUERY_QP)
         if about_a_qp and (watch := self._world.watches.get(self._world.qps.slot(order.qp.qpn))):
-            allowed[:0] = _with_causes(r.STATUS, allowed[-1], watch.causes)
+            failed = [each for each in allowed if r.STATUS.record.decode(each)["cause"]]
+            allowed[:0] = [other for each in failed for other in _with_causes(r.STATUS, each, watch.causes)]
         if value not in allowed and (about_a_qp or actual["outcome"] != self._outcome):
             lines = record_difference(r.STATUS.record.decode(allowed[-1]), actual)
             raise mismatch(f"STATUS is wrong after command {order.command}", lines)

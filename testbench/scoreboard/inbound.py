@@ -46,7 +46,7 @@ class Inbound:
         self._pool.commit(arrival)
         require(not counter, f"a frame is committed that should count as {counter}")
         due = self._pool.lane(packet, arrival)
-        require(lane == due, f"a frame of lane {due} is committed to lane {lane}")
+        require(due in (lane, None), f"a frame of lane {due} is committed to lane {lane}")
         world.count("rcvd_pkts")
         self._lanes[lane].append((packet, arrival, world.cycle))
 

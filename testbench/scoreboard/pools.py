@@ -3,6 +3,8 @@
 from collections import deque
 
 from verbena.models.golden.infiniband import ALSO_PORT_ERRORS, refused_as
+from verbena.models.golden.lossless.priorities import WITH_DSCP
+from verbena.models.spec.headers import ETH, VLAN, EtherType
 from verbena.sim.engines import wire_ns
 from verbena.testbench.scoreboard.mismatch import require
 from verbena.testbench.scoreboard.timing import FEW_CYCLES
@@ -16,7 +18,11 @@ class Pool:
         self._leaving = deque()
 
     def lane(self, packet, arrival):
-        return arrival.lane
+        """None if the frame ends before its priority does, and so may have any."""
+        frame = arrival.frame
+        ethertype = int.from_bytes(frame[ETH.size - 2 : ETH.size])
+        needed = {EtherType.VLAN: VLAN.size + 2} | dict.fromkeys(WITH_DSCP, 2)
+        return arrival.lane if len(frame) >= ETH.size + needed.get(ethertype, 0) else None
 
     def commit(self, arrival):
         if arrival:

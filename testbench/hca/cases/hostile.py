@@ -2,12 +2,15 @@
 
 from verbena.models.spec import registers
 from verbena.models.spec.codes import Cause, QpState, WcStatus
+from verbena.models.spec.headers import ETH, EtherType
 from verbena.models.spec.opcodes import Operation as Op
 from verbena.models.spec.rings import MAX_READ_DEPTH
 from verbena.sim import verbs
 from verbena.testbench.hca.case import NARROW, case
 from verbena.testbench.hca.cases.bus_errors import paged
+from verbena.testbench.hca.cases.ethernet.support import classify
 from verbena.testbench.hca.cases.events import notified
+from verbena.testbench.hca.cases.raw import ethernet, steered, takes
 from verbena.testbench.hca.cases.refusals import PSN
 from verbena.testbench.hca.cases.support import (
     FLUSHED,
@@ -185,3 +188,13 @@ def an_invalidation_that_races_a_renewal_spares_the_new_key(rig):
             peer.hears(f"ACK {PSN}")
         restarted(end, peer)
     assert WcStatus.SUCCESS in outcomes
+
+
+@case(presets=NARROW, infiniband=False)
+def a_raw_frame_that_ends_before_its_priority_arrives_whole_in_some_lane(rig):
+    """The RTL takes the DSCP from bytes that are not the frame's, and the model from zeros."""
+    classify(rig.a, lanes=dict.fromkeys(range(1, 8), 1), lossless=())
+    _, peer = steered(rig)
+    header = ethernet(rig, ETH.size - 2) + EtherType.IPV4.to_bytes(2)
+    for runt in (header, header + b"\x45") * 3:
+        takes(peer, [runt])
