@@ -1,5 +1,6 @@
 """The kinds of run. Each takes a `Run` and a function to tell its progress to, and returns what it did."""
 
+import re
 import time
 import traceback
 from dataclasses import dataclass, fields, replace
@@ -22,6 +23,7 @@ from verbena.testbench.traffic import OPERATIONS, Recipe
 OUT = Path("build/regress")
 SOAK_MESSAGES, RANDOM_MESSAGES, RANDOM_CYCLES, LARGEST_BYTES = 1_000_000, 400, 50_000, 1 << 31
 _PROGRESS_SECONDS = 60
+_DETAILS = re.compile(r"0x[0-9a-f]+|[\d,.]+|node \w+")
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,10 @@ class Result:
 
 
 def signature(error):
-    """The same for failures that are alike: the kind of error, and the check that raised it."""
-    places = [
-        f"{Path(frame.filename).name}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)
-    ]
-    return f"{type(error).__name__} at {places[-1]}"
+    """The same for failures that are alike: the check that raised it, and its words without their numbers."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    words = _DETAILS.sub("", str(error).partition("\n")[0])
+    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {words}"
 
 
 def perform(run):

@@ -134,6 +134,17 @@ def test_a_failure_is_shrunk_to_a_case_that_fails_alike(capsys, monkeypatch):
     case()
 
 
+def test_failures_are_alike_if_they_differ_only_in_numbers():
+    def signature(text):
+        with pytest.raises(ValueError, match="node") as raised:
+            raise ValueError(text)
+        return runs.signature(raised.value)
+
+    first = signature("node a, cycle 7: PSN 0x1f is late\nmore")
+    assert first == signature("node b, cycle 1,234: PSN 0xabc is late")
+    assert first != signature("node a, cycle 7: PSN 0x1f is early")
+
+
 @pytest.mark.thorough
 def test_a_cluster_gives_the_same_verdicts_though_a_worker_is_killed(tmp_path):
     distributed = pytest.importorskip("distributed")
