@@ -2,6 +2,10 @@
 
 import os
 
+import pytest
+
+pytest.register_assert_rewrite("verbena.testbench.switch.cases", "verbena.testbench.switch.ethernet.cases")
+
 
 def is_thorough(item):
     """Those that are marked so, and those that name ib100 unless they are of the model."""

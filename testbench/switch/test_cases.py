@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 
 from verbena.testbench.suite import switch_on_rtl
-from verbena.testbench.switch.case import PRESETS, all_cases, rigged
-
-pytest.register_assert_rewrite(*PRESETS)
+from verbena.testbench.switch.case import all_cases, rigged
 
 SEED = int(os.environ.get("SEED") or 1)
 RUNS = [

@@ -227,8 +227,9 @@ def in_sqd_an_unreliable_qp_finishes_what_it_started_and_starts_no_more(rig):
             completes(end, (2, OK))
 
 
-@case(presets=NARROW)
+@case(presets=NARROW, model=False)
 def a_send_queue_that_was_held_in_sqd_when_it_failed_goes_on_after_sqe(rig):
+    """Only the RTL starts work requests on a paused lane."""
     end, peer = rig.raw(qp_type=UC)
     hold(rig.a, 0)
     end.qp.post_send([end.wr(WrOpcode.SEND, 4, wr_id=1), refused_buffer(end, 2)])
