@@ -160,7 +160,9 @@ class Connection(cm.Connection):
         if cause is codes.Cause.DRIVER or self.state not in _FLOWING:
             self.disconnect()
         else:
-            self._terminate(IwarpError(Cause.RDMAP_LOCAL_FAILURE, f"its QP has failed with {cause.name}"))
+            # Until the RTR has come the connection is still MPA's, which has a code of its own.
+            local = Cause.MPA_LOCAL_FAILURE if self.state is State.REP_SENT else Cause.RDMAP_LOCAL_FAILURE
+            self._terminate(IwarpError(local, f"its QP has failed with {cause.name}"))
 
     def _transmit(self) -> None:
         self._reactor.check_thread()

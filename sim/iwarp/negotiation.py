@@ -33,6 +33,9 @@ class Negotiated:
     """How many READs it has outstanding at most."""
     rtr: Rtr
     """The client's first message, or at the server those that it may be."""
+    peer_ird: int | None
+    peer_ord: int | None
+    """As the peer's start frame gave them, if it did."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,8 @@ def outcome(ours: Start, theirs: Start, attr: QPAttr) -> Negotiated:
         ird=ird,
         ord=ord,
         rtr=rtr,
+        peer_ird=theirs.enhanced.ird if theirs.enhanced else None,
+        peer_ord=theirs.enhanced.ord if theirs.enhanced else None,
     )
 
 

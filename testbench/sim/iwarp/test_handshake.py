@@ -56,6 +56,7 @@ def test_a_server_lowers_each_depth_to_the_clients_other(stack, asked, answer, d
     terms, attr = peer.connection.negotiated, peer.qp.query()
     assert peer.reply == reply(*answer)
     assert (terms.ird, terms.ord) == (attr.max_dest_rd_atomic, attr.max_rd_atomic) == depths
+    assert (terms.peer_ird, terms.peer_ord) == asked
 
 
 @pytest.mark.parametrize(
@@ -66,6 +67,13 @@ def test_a_client_takes_the_depths_of_the_reply(stack, answer, depths):
     terms = peer.connection.negotiated
     assert peer.request.enhanced == Enhanced(5, 7, True, True, True, True)
     assert (terms.ird, terms.ord, terms.rtr, peer.state) == (*depths, Rtr.NONE, QpState.RTS)
+    assert (terms.peer_ird, terms.peer_ord) == answer
+
+
+def test_a_server_that_fails_before_the_rtr_has_come_blames_mpa(stack):
+    peer = Peer(stack).as_client(Start(revision=2, enhanced=Enhanced(1, 1, True, write_rtr=True)))
+    peer.qp.post_send(SendWR(WrOpcode.LOCAL_INV, invalidate_rkey=peer.memory.rkey ^ 1 << 20))
+    assert peer.terminate()[0] == (2, 0, 5)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +159,7 @@ def test_revision_2_speaks_1_with_a_peer_that_does(stack):
     assert (
         astuple(a.connection.negotiated)
         == astuple(b.connection.negotiated)
-        == (1, True, False, False, 16, 3, Rtr.NONE)
+        == (1, True, False, False, 16, 3, Rtr.NONE, None, None)
     )
     assert Peer(stack).as_server(Start(reply=True, revision=1)).connection.negotiated.revision == 1
 
