@@ -7,13 +7,14 @@ from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from verbena.models.spec.mad import PATH_RECORD, Attribute, Method
+from verbena.models.spec.mad import Attribute, Method
 from verbena.models.spec.mad_subnet import NODE_INFO, PORT_INFO, NodeType, SmpAttribute
 from verbena.models.spec.opcodes import MTU_BYTES
 from verbena.models.spec.port import FIRST_MULTICAST_LID, PORT_CONTROL
 from verbena.models.spec.presets import MAX_MTU
 from verbena.models.spec.record import Record
 from verbena.sim.cm.messages import Fields
+from verbena.sim.errors import WaitError
 from verbena.sim.subnet import Mad, start_agents
 from verbena.sim.subnet.manager import client
 from verbena.sim.subnet.manager.tasks import Future
@@ -140,12 +141,10 @@ async def find_lid(node: Node, path: AHAttr, gid: int, pkey: int) -> Route:
 async def _from_administrator(node: Node, path: AHAttr, gid: int, pkey: int) -> Route:
     query = client.path_query(node) | {"dgid": gid, "pkey": pkey, "reversible": 1}
     query |= {"sl": path.sl} if path.sl else {}
-    answer = await client.ask(start_agents(node), Method.GET, Attribute.PATH_RECORD, query)
-    if not answer:
-        raise NoRouteError("the subnet administrator did not answer")
-    if answer.status:
-        raise NoRouteError(f"the subnet administrator has no path to it (status {answer.status:#x})")
-    record = PATH_RECORD.unpack(answer.data)
+    try:
+        record = await client.request(node, Method.GET, Attribute.PATH_RECORD, query, "a path")
+    except (client.DeniedError, WaitError) as error:
+        raise NoRouteError(str(error)) from None
     found = replace(path, dlid=record["dlid"], sl=record["sl"])
     return Route(found, MTU_BYTES.get(record["mtu"], MAX_MTU), record["rate"], record["hop_limit"])
 

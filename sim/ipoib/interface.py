@@ -19,13 +19,14 @@ from verbena.models.spec.neighbours import (
 from verbena.models.spec.opcodes import MTU_BYTES, MULTICAST_QPN
 from verbena.sim.errors import InputError, WaitError
 from verbena.sim.ipoib.outbox import Outbox
-from verbena.sim.ipoib.paths import Paths, RefusedError
+from verbena.sim.ipoib.paths import Paths
 from verbena.sim.ipoib.searches import Searches
 from verbena.sim.net.discovery import ND_TYPES, Discovery, Message, Outgoing, solicited_node
 from verbena.sim.net.interface import BACKLOG, Interface, questions_for
 from verbena.sim.net.ip import ALL_NODES, EVERYBODY, IpPacket, is_group, is_host
 from verbena.sim.net.link import Link
 from verbena.sim.node import Node
+from verbena.sim.subnet.manager.client import DeniedError
 from verbena.sim.subnet.manager.tasks import Future, spawn
 from verbena.sim.testbed import Testbed
 from verbena.sim.verbs import QpType
@@ -174,7 +175,7 @@ class IPoIB(Interface):
         question = _DISCOVERY.question(self._mac, self._source(gid), gid)
         try:
             await self._paths.find(self._paths.mgid(question.to))
-        except RefusedError as refusal:
+        except DeniedError as refusal:
             raise WaitError(f"nobody listens for solicitations of {gid_text(gid)}: {refusal}") from None
         with closing(self._tries((0, gid), lambda: self._post(question))) as deadlines:
             for deadline in deadlines:

@@ -1,22 +1,12 @@
 """What the subnet administrator tells an interface: its groups, and the path to each port."""
 
 from verbena.models.spec import ipoib
-from verbena.models.spec.mad import (
-    FULL_MEMBER,
-    MC_MEMBER_RECORD,
-    PATH_RECORD,
-    SEND_ONLY_MEMBER,
-    Attribute,
-    Method,
-    Selector,
-    Status,
-)
-from verbena.sim.errors import InputError, WaitError
+from verbena.models.spec.mad import FULL_MEMBER, SEND_ONLY_MEMBER, Attribute, Method, Selector, Status
 from verbena.sim.ipoib.searches import Searches
 from verbena.sim.net.interface import NEIGHBOURS
 from verbena.sim.net.ip import EVERYBODY, is_group
 from verbena.sim.node import Node
-from verbena.sim.subnet import Mad, start_agents
+from verbena.sim.subnet import start_agents
 from verbena.sim.subnet.manager import client
 from verbena.sim.subnet.manager.devices import Fields
 from verbena.sim.verbs import AHAttr
@@ -25,15 +15,6 @@ from verbena.sim.verbs.addresses import gid_text, is_ipv4
 _FULL_KEY = 0x8000
 _INHERITED = ("qkey", "pkey", "sl", "tclass", "flow_label", "hop_limit", "mtu")
 """What the link's other groups take from the broadcast group."""
-
-
-class RefusedError(InputError):
-    """The subnet administrator has said no."""
-
-    def __init__(self, node: Node, what: str, status: int) -> None:
-        name = Status(status).name if status in list(Status) else f"status {status:#x}"
-        super().__init__(f"the subnet administrator refused {node} {what}: {name}")
-        self.status = status
 
 
 class Paths:
@@ -64,7 +45,7 @@ class Paths:
         mgid = self.mgid(EVERYBODY)
         try:
             self.broadcast = await self._join(mgid, FULL_MEMBER, {"pkey": self._pkey})
-        except RefusedError as refusal:
+        except client.DeniedError as refusal:
             if refusal.status != Status.TOO_FEW_COMPONENTS:
                 raise
             terms = {"qkey": ipoib.DEFAULT_QKEY, "pkey": self._pkey, "sl": 0, "tclass": 0, "flow_label": 0}
@@ -86,8 +67,9 @@ class Paths:
             await self._join(gid, SEND_ONLY_MEMBER, {"pkey": self._pkey})
             return self._groups[gid]
         query = client.path_query(self._node) | {"dgid": gid, "pkey": self._pkey}
-        answer = await self._ask(Method.GET, Attribute.PATH_RECORD, query, f"a path to {gid_text(gid)}")
-        path = PATH_RECORD.unpack(answer.data)
+        path = await client.request(
+            self._node, Method.GET, Attribute.PATH_RECORD, query, f"a path to {gid_text(gid)}"
+        )
         if len(self._ports) >= NEIGHBOURS:
             del self._ports[next(iter(self._ports))]
         return self._ports.setdefault(gid, AHAttr(dlid=path["dlid"], sl=path["sl"]))
@@ -95,8 +77,7 @@ class Paths:
     async def _join(self, mgid: int, state: int, terms: Fields) -> Fields:
         query = {"mgid": mgid, "port_gid": self._port_gid, "join_state": state}
         what = f"a join of {gid_text(mgid)}"
-        answer = await self._ask(Method.SET, Attribute.MC_MEMBER_RECORD, query | terms, what)
-        group = MC_MEMBER_RECORD.unpack(answer.data)
+        group = await client.request(self._node, Method.SET, Attribute.MC_MEMBER_RECORD, query | terms, what)
         # A new manager knows no groups, so the request that it will get must be able to make this one.
         client.keep_joined(self._node, query | _terms(group), group)
         self._groups[mgid] = AHAttr(
@@ -108,14 +89,6 @@ class Paths:
             flow_label=group["flow_label"],
         )
         return group
-
-    async def _ask(self, method: Method, attribute: Attribute, query: Fields, what: str) -> Mad:
-        answer = await client.ask(start_agents(self._node), method, attribute, query)
-        if not answer:
-            raise WaitError(f"{self._node} asked for {what}, and no subnet administrator answered")
-        if answer.status:
-            raise RefusedError(self._node, what, answer.status)
-        return answer
 
 
 def _terms(group: Fields) -> Fields:

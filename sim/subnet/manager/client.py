@@ -37,6 +37,15 @@ _memberships: WeakKeyDictionary[Firmware, dict[int, Fields]] = WeakKeyDictionary
 """For each host and MGID, the request that would join it again."""
 
 
+class DeniedError(InputError):
+    """The subnet administrator has said no."""
+
+    def __init__(self, node: Node, what: str, status: int) -> None:
+        cause = _CAUSES.get(status) or (Status(status).name if status in list(Status) else "no more is known")
+        super().__init__(f"the subnet administrator refused {node} {what}: {cause} (status {status:#x})")
+        self.status = status
+
+
 @dataclass(frozen=True)
 class PathRecord:
     """`mtu` is in bytes, and `gbps` is the slowest link's nominal rate: 10 for 4xSDR."""
@@ -143,29 +152,30 @@ def _joined(node: Node) -> dict[int, Fields]:
 
         def rejoin() -> None:
             for query in joined.values():
-                spawn(ask(firmware, Method.SET, Attribute.MC_MEMBER_RECORD, query))
+                spawn(_ask(firmware, Method.SET, Attribute.MC_MEMBER_RECORD, query))
 
         firmware.on_reregister(rejoin)
     return _memberships[firmware]
 
 
 def _call(node: Node, method: Method, attribute: Attribute, query: Fields, what: str) -> Fields:
-    task = spawn(ask(start_agents(node), method, attribute, query))
+    task = spawn(request(node, method, attribute, query, what))
     cast(Testbed, node._clock).run_until(lambda: task.done, timeout_ns=math.inf)
-    if not (answer := task.result()):
+    return task.result()
+
+
+async def request(node: Node, method: Method, attribute: Attribute, query: Fields, what: str) -> Fields:
+    """The record, for firmware, which cannot wait. Raises `WaitError` or `DeniedError`."""
+    if not (answer := await _ask(start_agents(node), method, attribute, query)):
         state = node.port.state
         cause = _UNANSWERED if state == PortState.ACTIVE else f"its port is in {state.name}"
-        raise WaitError(f"{node} asked for {what}, and had no answer: {cause}")
+        raise WaitError(f"{node} asked for {what}, and the subnet administrator did not answer: {cause}")
     if answer.status:
-        cause = _CAUSES.get(answer.status, "no more is known")
-        raise InputError(
-            f"the subnet administrator refused {node} {what}: {cause} (status {answer.status:#x})"
-        )
+        raise DeniedError(node, what, answer.status)
     return _RECORDS[attribute].unpack(answer.data)
 
 
-async def ask(firmware: Firmware, method: Method, attribute: Attribute, query: Fields) -> Mad | None:
-    """The administrator's answer, for firmware, which cannot wait."""
+async def _ask(firmware: Firmware, method: Method, attribute: Attribute, query: Fields) -> Mad | None:
     record = _RECORDS[attribute]
     mask = spec.components(record, *query)
     mad = Mad.of(MgmtClass.ADMINISTRATION, method, attribute, record.pack(**query), components=mask)

@@ -192,7 +192,7 @@ def test_a_grh_and_path_bits_are_kept_both_ways():
 def test_an_administrator_that_has_no_path_or_is_dead():
     tb, manager = fabric()
     ends = Ends(tb)
-    assert "administrator has no path" in str(failure(ends.call("fe80::9", qp=ends.a.another())))
+    assert "it knows of no such path" in str(failure(ends.call("fe80::9", qp=ends.a.another())))
     manager.kill()
     assert "administrator did not answer" in str(failure(ends.call(qp=ends.a.another())))
     ends.establish(dlid=ends.b.node.lid).exchange()

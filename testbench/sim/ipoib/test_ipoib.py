@@ -182,7 +182,7 @@ def test_it_needs_infiniband_and_a_living_manager():
     _, b = interfaces(subnet)
     subnet.manager.kill()
     held = len(list(subnet.nodes[1]._qps))
-    with pytest.raises(WaitError, match=f"join of {BROADCAST}, and no subnet administrator answered"):
+    with pytest.raises(WaitError, match=f"join of {BROADCAST}, and the subnet administrator did not answer"):
         IPoIB(subnet.nodes[1], "10.0.0.9")
     assert len(list(subnet.nodes[1]._qps)) == held
     with pytest.raises(WaitError, match="nobody answered"):
