@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import re
 import time
 from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -13,6 +12,7 @@ from verbena.sim.cli.common import Status, print_table
 from verbena.sim.errors import ToolError
 from verbena.sim.sweep.workers import workers
 from verbena.sim.toolchain import progress
+from verbena.testbench.arguments import pattern
 from verbena.testbench.coverage import optional
 from verbena.testbench.coverage import results as merging
 from verbena.testbench.coverage.page import render
@@ -24,15 +24,6 @@ from verbena.testbench.hca import case
 
 _PROGRESS_SECONDS = 20
 _INTERRUPTED = 130
-
-
-def _pattern(text):
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
-
-
 BUILDS = (*case.BUILDS, *optional.BUILDS)
 
 
@@ -55,7 +46,7 @@ def _jobs(text):
 def _parser():
     parser = argparse.ArgumentParser("make coverage", description="Measures what the directed cases cover.")
     add = parser.add_argument
-    add("--test", type=_pattern, metavar="REGEX", help="only the trials whose DESIGN/CASE-BUILD has a match")
+    add("--test", type=pattern, metavar="REGEX", help="only the trials whose DESIGN/CASE-BUILD has a match")
     add(
         "--preset",
         type=_presets,

@@ -7,7 +7,7 @@ from verbena.sim.host.bus import HostBus
 from verbena.testbench.hca.case import all_cases
 from verbena.testbench.hca.cases import smoke
 from verbena.testbench.hca.rig import rigged
-from verbena.testbench.hca.test_cases import SEED
+from verbena.testbench.rerun import SEED
 from verbena.testbench.suite import HCA_BUS
 
 CASES = [case for case in all_cases() if case.function.__module__ == smoke.__name__]

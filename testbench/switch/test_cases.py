@@ -3,15 +3,12 @@
 SEED and WAVES=1 in the environment choose the seed and write build/cases/switch-NAME.fst.
 """
 
-import os
-from pathlib import Path
-
 import pytest
 
+from verbena.testbench.rerun import SEED, repeatable
 from verbena.testbench.suite import switch_on_rtl
 from verbena.testbench.switch.case import all_cases, rigged
 
-SEED = int(os.environ.get("SEED") or 1)
 RUNS = [
     pytest.param(case, preset, id=f"{case.name}-{preset}", marks=[pytest.mark.thorough] * (preset == "ib100"))
     for case in all_cases()
@@ -27,14 +24,8 @@ def test_model(case, preset):
 
 @pytest.mark.parametrize(("case", "preset"), RUNS)
 def test_rtl(case, preset, request):
-    options = {"seed": SEED}
-    if os.environ.get("WAVES", "") not in ("", "0"):
-        options["waves"] = Path("build/cases") / f"switch-{case.name}-{preset}.fst"
-        options["waves"].parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with switch_on_rtl(case, preset, **options) as rig:
-            case.function(rig)
-    except Exception as error:
-        settings = f"SEED={SEED} WAVES=1 THOROUGH=1"
-        error.add_note(f"  seed   {SEED}\n  rerun  {settings} .venv/bin/pytest '{request.node.nodeid}'")
-        raise
+    with (
+        repeatable(request, f"switch-{case.name}-{preset}") as options,
+        switch_on_rtl(case, preset, **options) as rig,
+    ):
+        case.function(rig)

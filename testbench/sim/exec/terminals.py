@@ -1,6 +1,5 @@
 """Runs `verbena exec`, or programs on hosts that the test itself holds, and leaves no process behind."""
 
-import os
 import socket
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from verbena.sim.exec import launcher, library, rendezvous
+from verbena.testbench.sim.processes import children
 
 PATIENCE_S = 300
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL, "text": True}
@@ -41,25 +41,10 @@ def succeed(*processes):
     return [out for _, out, _ in results], [err for _, _, err in results]
 
 
-def state(pid):
-    """The fields of /proc/PID/stat from the state on, or None once the process has ended."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except (FileNotFoundError, ProcessLookupError):
-        return None
-    return None if fields[0] == "Z" else fields
-
-
-def children(pid):
-    """Those of any of its threads, even one that has been joined and is still ending."""
-    running = [int(each.name) for each in Path("/proc").glob("[0-9]*")]
-    return [each for each in running if (fields := state(each)) and int(fields[1]) == pid]
-
-
 def simulator_pid(fabric):
     """That of one which this process has started."""
     path = bytes(rendezvous.socket_path(fabric))
-    (pid,) = (pid for pid in children(os.getpid()) if path in Path(f"/proc/{pid}/cmdline").read_bytes())
+    (pid,) = (pid for pid in children() if path in Path(f"/proc/{pid}/cmdline").read_bytes())
     return pid
 
 

@@ -17,6 +17,7 @@ from verbena.sim.errors import InputError
 from verbena.sim.exec import abi, launcher, rendezvous
 from verbena.testbench.sim.exec import terminals as t
 from verbena.testbench.sim.exec.terminals import built, finish, needs_library, succeed, until
+from verbena.testbench.sim.processes import children, state
 
 pytestmark = needs_library
 
@@ -55,10 +56,10 @@ def test_streams_status_and_signals_are_the_programs(terminals, shared):
 def test_a_killed_command_leaves_no_process(terminals):
     process = terminals.command("--engine", "model", "--", "sh", "-c", "echo; exec sleep 600")
     process.stdout.readline()
-    left = t.children(process.pid)
+    left = children(process.pid)
     assert len(left) == 2
     process.kill()
-    until(lambda: not any(map(t.state, left)))
+    until(lambda: not any(map(state, left)))
 
 
 @pytest.mark.parametrize("preset", ["roce10", "ib10"])

@@ -21,10 +21,10 @@ from verbena.testbench.sim.exec.terminals import (
     connect,
     needs_library,
     simulator_pid,
-    state,
     succeed,
     until,
 )
+from verbena.testbench.sim.processes import state
 
 pytestmark = needs_library
 needs_stock = pytest.mark.skipif(

@@ -11,7 +11,7 @@ from verbena.sim.cli import main
 from verbena.sim.interop import opensm, programs
 from verbena.sim.subnet import performance
 from verbena.sim.subnet.port_info import LinkInfo
-from verbena.testbench.sim.interop.processes import children
+from verbena.testbench.sim.processes import children
 
 MISSING = [name for name in programs.PACKAGES if not programs.find(name)]
 needs_tools = pytest.mark.skipif(

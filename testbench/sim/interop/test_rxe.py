@@ -11,7 +11,7 @@ from verbena.sim.cli import main
 from verbena.sim.interop.linux import bridge, host, losses, rxe, transfers
 from verbena.sim.interop.linux.ends import Settings
 from verbena.sim.interop.linux.pair import Pair
-from verbena.testbench.sim.interop.processes import children
+from verbena.testbench.sim.interop.sabotage import AWKWARD_FOLDER, only_the_faults_fail
 
 needs_tools = pytest.mark.skipif(bool(host.lack()), reason=host.lack() or "")
 
@@ -85,17 +85,10 @@ def test_the_rtl_talks_to_linux_and_faults_are_caught(capsys, tmp_path, monkeypa
     """One boot serves for both. The faults come first, to show that a failure harms no later case."""
     faulty = {name: rxe.Case(play, leads, "ipv4") for name, (play, leads, _) in SABOTAGE.items()}
     monkeypatch.setattr(rxe, "CASES", faulty | rxe.CASES)
-    out, before = tmp_path / "a folder; $(with) signs, and a comma", children()
+    out = tmp_path / AWKWARD_FOLDER
     choice = [word for name in (*SABOTAGE, *SHORT_SET) for word in ("--case", name)]
-    status = main(["interop", "rxe", "--out", str(out), "--json", *choice])
-    result = json.loads(capsys.readouterr().out)
-    failures = {check["name"]: check["detail"] for check in result["checks"] if not check["passed"]}
-    for name, (*_, reason) in SABOTAGE.items():
-        assert reason in failures.pop(name)
-    assert failures == {}
-    assert (status, result["passed"], result["failed"]) == (1, len(SHORT_SET), len(SABOTAGE))
+    result = only_the_faults_fail(capsys, ["rxe", "--out", str(out), *choice], SABOTAGE, SHORT_SET)
     assert result["engine"] == "rtl"
-    assert children() <= before
     for name in SHORT_SET:
         assert main(["pcap", "check", str(out / f"{name}.pcap"), "--json"]) == 0
         assert json.loads(capsys.readouterr().out)["icrc_ok"] >= 2

@@ -16,7 +16,7 @@ from verbena.sim.errors import ToolError
 from verbena.sim.interop.linux import drivers, host, messages, packages, relay, rping, rxe, siw, terminates
 from verbena.sim.interop.linux.session import Terms
 from verbena.sim.iwarp import protection, receiver
-from verbena.testbench.sim.interop.processes import children
+from verbena.testbench.sim.interop.sabotage import AWKWARD_FOLDER, only_the_faults_fail
 
 lack = host.lack(drivers=True)
 
@@ -93,16 +93,9 @@ def test_the_provider_talks_to_linux_and_faults_are_caught(capsys, tmp_path, mon
     faulty = {name: siw.Case(play, terms) for name, (play, terms, _) in SABOTAGE.items()}
     sound = {"confined": siw.Case(confined, Terms(True, True)), **siw.CASES}
     monkeypatch.setattr(siw, "CASES", faulty | sound)
-    out, before = tmp_path / "a folder; $(with) signs, and a comma", children()
-    status = main(["interop", "siw", "--out", str(out), "--json"])
-    result = json.loads(capsys.readouterr().out)
-    failures = {check["name"]: check["detail"] for check in result["checks"] if not check["passed"]}
-    for name, (*_, reason) in SABOTAGE.items():
-        assert reason in failures.pop(name)
-    assert failures == {}
-    assert (status, result["passed"], result["failed"]) == (1, len(sound), len(SABOTAGE))
+    out = tmp_path / AWKWARD_FOLDER
+    only_the_faults_fail(capsys, ["siw", "--out", str(out)], SABOTAGE, sound)
     assert (out / "terminals.txt").read_text().count("data mismatch") == 1
-    assert children() <= before
     assert {path.stem for path in out.glob("*.pcap")} == set(siw.CASES)
 
 
