@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Self
+from typing import Any, Self
 
 from verbena.models.spec import nvme
 from verbena.models.spec.nvme import Admin, Cns, Fabrics, Io, Property, Status
@@ -28,6 +28,8 @@ class Host:
     """Connects an admin queue and one I/O queue, which holds `depth` commands less one.
 
     It finds `model`, `serial`, `version`, `blocks`, `block_size` and one command's `max_blocks`.
+    It has no timer, so with a `keep_alive_ms` its user must call `keep_alive`.
+    `options` are those of `cm.connect`.
     """
 
     def __init__(
@@ -39,12 +41,15 @@ class Host:
         nqn: str = NQN,
         port: int = nvme.PORT,
         depth: int = 16,
+        keep_alive_ms: int = 0,
+        **options: Any,
     ) -> None:
         self._nqn, depth = checked_nqn(nqn), checked("depth", depth, 2, 1024)
+        kato = checked("keep_alive_ms", keep_alive_ms, 0, nvme.CONNECT["kato"].mask)
         with ExitStack() as queues:
-            self._admin = HostQueue(node, (address, port), run_until)
+            self._admin = HostQueue(node, (address, port), run_until, options)
             queues.callback(self._admin.close)
-            cntlid = self._connect(self._admin, nvme.ANY_CONTROLLER)
+            cntlid = self._connect(self._admin, nvme.ANY_CONTROLLER, kato)
             deepest = self._enable()
             in_capsule = self._identify()
             self._command(
@@ -52,7 +57,7 @@ class Host:
             )
 
             sizes = {"depth": min(depth, deepest), "in_capsule": in_capsule}
-            self._io = HostQueue(node, (address, port), run_until, qid=1, **sizes)
+            self._io = HostQueue(node, (address, port), run_until, options, qid=1, **sizes)
             queues.callback(self._io.close)
             self._connect(self._io, cntlid)
             self._queues: ExitStack | None = queues.pop_all()
@@ -107,8 +112,8 @@ class Host:
                 self._set_cc(**_ENABLED, shn=nvme.NORMAL_SHUTDOWN)
                 self._await("shut down", lambda csts: csts["shst"] == nvme.SHUTDOWN_COMPLETE)
 
-    def _connect(self, queue: HostQueue, cntlid: int) -> int:
-        """Gives the controller's ID. It asks for no keep-alive timeout, since it has no timer of its own."""
+    def _connect(self, queue: HostQueue, cntlid: int, kato: int = 0) -> int:
+        """Gives the controller's ID."""
         names = {"subnqn": to_field(self._nqn), "hostnqn": to_field(HOST_NQN)}
         data = nvme.CONNECT_DATA.pack(hostid=int.from_bytes(HOST_ID.bytes, "little"), cntlid=cntlid, **names)
         fields = {
@@ -116,6 +121,7 @@ class Host:
             "fctype": Fabrics.CONNECT,
             "qid": queue.qid,
             "sqsize": queue.depth - 1,
+            "kato": kato,
         }
         request = queue.submit(f"Connect to {self._nqn}", nvme.CONNECT, data, **fields)
         try:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from verbena.models.spec import nvme
 from verbena.models.spec.nvme import Rejection, Sgl, Status
@@ -46,6 +47,7 @@ class HostQueue:
         node: verbs.Context,
         place: tuple[str, int],
         run_until: RunUntil,
+        options: dict[str, Any] | None = None,
         *,
         qid: int = 0,
         depth: int = nvme.ADMIN_DEPTH,
@@ -59,7 +61,7 @@ class HostQueue:
         self._pair = QueuePair(node, depth, nvme.COMPLETION.size, sends=depth)
         try:
             self._capsules = self._pair.slots(depth, nvme.COMMAND.size + in_capsule)
-            self._connect(*place)
+            self._connect(*place, options or {})
         except BaseException:
             self._pair.close()
             raise
@@ -111,9 +113,9 @@ class HostQueue:
                 self._end_loan(self._outstanding.popitem()[1])
             self._pair.close()
 
-    def _connect(self, address: str, port: int) -> None:
+    def _connect(self, address: str, port: int, options: dict[str, Any]) -> None:
         wish = nvme.CM_REQUEST.pack(qid=self.qid, hrqsize=self.depth, hsqsize=self.depth - 1)
-        self._connection = connection = cm.connect(self._pair.qp, address, port, wish)
+        self._connection = connection = cm.connect(self._pair.qp, address, port, wish, **options)
         self._run_until(lambda: connection.state in (cm.State.ESTABLISHED, cm.State.CLOSED))
         if error := connection.error:
             cause = str(error)

@@ -13,7 +13,17 @@ from verbena.sim.errors import InputError, ToolError
 from verbena.sim.generate.header import streamer_header
 from verbena.sim.generate.streamer import HEADER, RECEIVER
 from verbena.sim.interop.checks import Check, attempt, claim, expect
-from verbena.sim.interop.linux import host, image, losses, machine, pingpong, rping, streaming, transfers
+from verbena.sim.interop.linux import (
+    host,
+    image,
+    losses,
+    machine,
+    nvme,
+    pingpong,
+    rping,
+    streaming,
+    transfers,
+)
 from verbena.sim.interop.linux.bridge import Bridge
 from verbena.sim.interop.linux.scene import Network, Scene
 from verbena.sim.interop.linux.suite import Outcome, judged, matching
@@ -24,7 +34,7 @@ from verbena.sim.verbs.addresses import gid_number
 
 RECIPE = image.Recipe(
     "rxe",
-    ("rdma_rxe",),
+    ("rdma_rxe", *nvme.MODULES),
     ("ibv_rc_pingpong", "rping"),
     (Path(__file__).with_name("probe.c"), RECEIVER),
     ((HEADER, streamer_header(StreamerParameters())),),
@@ -67,6 +77,7 @@ def _cases(plays: dict[str, Callable[[Scene], str]], *roles: str) -> dict[str, C
 CASES = {
     **_cases(transfers.CASES | losses.CASES, "requester", "responder"),
     **_cases({"pingpong": pingpong.run, "rping": rping.run}, "client", "server"),
+    **_cases({"nvme": nvme.run}, "host", "target"),
 }
 """Each is named for what it tries, the node's role, and the IP version."""
 

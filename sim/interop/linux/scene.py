@@ -14,7 +14,7 @@ from verbena.sim.node import Node
 from verbena.sim.verbs.addresses import mac_number
 from verbena.sim.wires import Tap
 
-_TIMERS: dict[str, Any] = {"timeout": 19, "local_response_timeout": 20, "response_timeout": 20}
+TIMERS: dict[str, Any] = {"timeout": 19, "local_response_timeout": 20, "response_timeout": 20}
 """Linux takes its own from the request. These are the ones that it would have chosen: 2 s and 4 s."""
 
 
@@ -53,7 +53,7 @@ class Scene:
         return cm.listen(self.node, port)
 
     def connect(self, qp: verbs.QP, port: int) -> cm.Connection:
-        return cm.connect(qp, self.network.theirs, port, **_TIMERS)
+        return cm.connect(qp, self.network.theirs, port, **TIMERS)
 
     def await_accept(self) -> None:
         """Nothing: Linux is ready for requests before it replies."""

@@ -8,7 +8,7 @@ import pytest
 
 from verbena.models.spec.codes import WrOpcode
 from verbena.sim.cli import main
-from verbena.sim.interop.linux import bridge, host, losses, rxe, transfers
+from verbena.sim.interop.linux import bridge, host, losses, nvme, rxe, transfers
 from verbena.sim.interop.linux.ends import Settings
 from verbena.sim.interop.linux.pair import Pair
 from verbena.testbench.sim.interop.sabotage import AWKWARD_FOLDER, only_the_faults_fail
@@ -20,6 +20,7 @@ SHORT_SET = [
     *("atomic-requester-ipv6", "uc-responder-ipv4", "ud-requester-ipv6", "rnr-requester-ipv4"),
     *("access-error-responder-ipv4", "lost-response-requester-ipv4", "lost-both-responder-ipv4"),
     *("pingpong-server-ipv6", "rping-client-ipv4", "rping-server-ipv6"),
+    *("nvme-host-ipv6", "nvme-target-ipv4"),
     *("streamer-first-data", "streamer-write", "streamer-restart"),
 ]
 
@@ -68,6 +69,12 @@ def with_a_bad_frame(scene):
     return seen
 
 
+def with_a_wrong_block(scene):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(nvme.Disk, "read", lambda disk, lba, count: bytes(512 * count))
+        return nvme.run(scene)
+
+
 overrun = tampered(WrOpcode.RDMA_WRITE, lambda packet: {"payload": packet.payload + b"!", "dma_len": 4})
 SABOTAGE = {
     "guard-at-linux": (overrun, True, "byte 75 at Linux is 0x21"),
@@ -76,6 +83,7 @@ SABOTAGE = {
     "no-drop": (never_dropped, True, "came to be dropped"),
     "silence": (never_answered, False, "probe has not answered after 20 us"),
     "bad-frame": (with_a_bad_frame, False, "rx_icrc_error"),
+    "wrong-block": (with_a_wrong_block, False, "what Linux has read is not"),
 }
 """Each must fail, for this reason."""
 
