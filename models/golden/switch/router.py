@@ -13,7 +13,8 @@ from verbena.models.spec import router as r
 from verbena.models.spec.headers import BTH, GRH, ICRC_BYTES, LRH, LinkNextHeader
 from verbena.models.spec.port import FIRST_MULTICAST_LID, MANAGEMENT_VL, PERMISSIVE_LID
 from verbena.models.spec.record import Record
-from verbena.models.spec.switch import MAP_VERSION, SwitchParameters
+from verbena.models.spec.register import Register
+from verbena.models.spec.switch import SwitchParameters
 from verbena.models.wire import Header
 
 _HEADERS = LRH.size + GRH.size
@@ -102,34 +103,28 @@ class Router(Switch):
 
     # Registers
 
-    def read32(self, address: int) -> int:
-        register, word, port = self._pages.decode(address)
-        params = self.params
+    def _read(self, register: Register | None, word: int, port: int) -> int:
         match register:
-            case r.BUILD:
-                sizes = {"ports": params.ports, "lanes": params.lanes, **logs(params, "width")}
-                return r.BUILD.record.encode(version=MAP_VERSION, infiniband=1, router=1, **sizes)
             case r.TABLES:
-                return r.TABLES.record.encode(**logs(params, "routes"))
+                return r.TABLES.record.encode(**logs(self.params, "routes"))
             case r.KEY | r.GID_HOP:
                 return self._staged.read(register, word)
             case r.LID:
                 return self._addresses[port].read(register)
             case r.ROUTER_COUNTER:
                 return self.links[port].counters[_COUNTER_NAMES[word]] % (1 << 32)
-        return super().read32(address)
+        return super()._read(register, word, port)
 
-    def write32(self, address: int, value: int) -> None:
-        register, word, port = self._pages.decode(address)
+    def _write(self, register: Register, word: int, port: int, fields: dict[str, int]) -> None:
         match register:
             case r.KEY | r.GID_HOP:
-                self._staged.write(register, word, register.record.decode(value))
+                self._staged.write(register, word, fields)
             case r.LID:
-                self._addresses[port].write(register, word, register.record.decode(value))
+                self._addresses[port].write(register, word, fields)
             case r.GID_ROUTE:
-                self._set_route(**register.record.decode(value))
+                self._set_route(**fields)
             case _:
-                super().write32(address, value)
+                super()._write(register, word, port, fields)
 
     def _set_route(self, index: int, length: int, port: int) -> None:
         key = sum(word << 32 * n for n, word in enumerate(self._staged.column(r.KEY, "word")))

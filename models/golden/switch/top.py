@@ -13,6 +13,7 @@ from verbena.models.golden.switch.queues import Departure
 from verbena.models.golden.switch.tables import Tables, is_multicast
 from verbena.models.spec import switch as s
 from verbena.models.spec.port import MANAGEMENT_VL, PortState, window
+from verbena.models.spec.register import Register
 from verbena.models.spec.registers import TICK
 
 
@@ -126,18 +127,17 @@ class Switch:
         return self._changed != 0
 
     def read32(self, address: int) -> int:
-        register, word, port = self._pages.decode(address)
+        return self._read(*self._pages.decode(address))
+
+    def _read(self, register: Register | None, word: int, port: int) -> int:
         params = self.params
         match register:
             case s.ID:
                 return s.MAGIC
             case s.BUILD:
-                sizes = {
-                    "ports": params.ports,
-                    "lanes": params.lanes,
-                    **logs(params, "width", "lids", "groups"),
-                }
-                return s.BUILD.record.encode(version=s.MAP_VERSION, infiniband=1, **sizes)
+                sizes = {"ports": params.ports, "lanes": params.lanes, **logs(params, "width")}
+                kind = {"router": 1} if params.router else logs(params, "lids", "groups")
+                return s.BUILD.record.encode(version=s.MAP_VERSION, infiniband=1, **sizes, **kind)
             case s.CHANGED:
                 changed, self._changed = self._changed, 0
                 return changed
@@ -149,9 +149,11 @@ class Switch:
 
     def write32(self, address: int, value: int) -> None:
         register, word, port = self._pages.decode(address)
-        if register is None:
-            return
-        fields, tables = register.record.decode(value), self._tables
+        if register is not None:
+            self._write(register, word, port, register.record.decode(value))
+
+    def _write(self, register: Register, word: int, port: int, fields: dict[str, int]) -> None:
+        tables = self._tables
         match register:
             case s.ROUTE if fields["lid"] < self.params.lids:
                 tables.routes[fields["lid"]] = fields["port"]
