@@ -49,11 +49,12 @@ class Side:
     async def play(self, script, idle=never, stall=never):
         """Offers beats and `Connection`s in order, and returns each frame that leaves with its last `user`.
 
-        The beat after a connection is offered with it. `faults` gets what each connection was left with.
+        The beat after a connection is offered with it, and must wait unless it goes on with a frame.
+        `faults` gets what each connection was left with.
         """
         script, frames, parts, self.faults, self.cycles = deque(script), [], [], [], 0
         connection = beat = refused = None
-        idle, stall, quiet = idle(), stall(), 0
+        idle, stall, quiet, inside = idle(), stall(), 0, False
         while script or connection or beat or quiet < _QUIET:
             if not beat and not next(idle):
                 if not connection and script and isinstance(script[0], Connection):
@@ -66,8 +67,8 @@ class Side:
             await self.edge
             self.cycles, quiet = self.cycles + 1, quiet + 1
             if beat and self.i["ready"].value:
-                assert not connection, "a beat was taken before its connection"
-                beat, quiet = None, 0
+                assert inside or not connection, "a beat was taken before its connection"
+                beat, quiet, inside = None, 0, not beat.get("last", True)
             if connection and self.start["ready"].value:
                 self.faults.append(int(self.fault.value))
                 connection, quiet = None, 0

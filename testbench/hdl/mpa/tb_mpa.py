@@ -8,7 +8,8 @@ import cocotb
 
 from verbena.hdl.mpa.layouts import Fault
 from verbena.models.spec.iwarp import MARKER_INTERVAL, MAX_ULPDU, WORD
-from verbena.models.wire.iwarp import Deframer, Framer, crc32c
+from verbena.models.wire.iwarp import Deframer, Framer, IwarpError, crc32c
+from verbena.models.wire.iwarp.fpdu import length_offset
 from verbena.sim.generate.mpa import mpa_design
 from verbena.testbench.hdl.link.streams import PATTERNS, bursts, half, never
 from verbena.testbench.hdl.mpa.pins import Connection, sides
@@ -163,6 +164,42 @@ async def a_start_ends_an_unfinished_fpdu_as_bad(rx):
         assert whole == (ulpdu, GOOD)
 
 
+async def a_start_waits_for_the_ulpdu_that_has_begun(tx):
+    old, new, ulpdu = Connection(True, True, 500), Connection(False, True, 8), random.randbytes(3 * tx.size)
+    first, *rest = tx.beats(ulpdu)
+    for idle, stall in ((never, never), (half, bursts)):
+        frames = await tx.play([old, first, new, *rest, *tx.beats(ulpdu)], idle, stall)
+        assert frames == [(each.codec(Framer).frame(ulpdu), 0) for each in (old, new)]
+
+
+async def damaged_streams_are_judged_as_the_library_does(rx):
+    """A bit is flipped, often in a length or a marker, and the stream ends anywhere."""
+    for _ in range(200 if THOROUGH else 10):
+        connection = Connection(random.random() < 0.5, random.random() < 0.8, random.choice(PLACES[-24:]))
+        framer, codec = connection.codec(Framer), connection.codec(Deframer)
+        fpdus = [framer.frame(random.randbytes(random.randrange(80))) for _ in range(4)]
+        stream, marker = bytearray(b"".join(fpdus) + bytes(100)), MARKER_INTERVAL - connection.position
+        at = random.choice([len(fpdus[0]) + 1, marker + 3, random.randrange(len(stream))])
+        stream[at] ^= 1 << random.randrange(8)
+        stream, good = bytes(stream[: random.randint(at, len(stream))]), []
+        try:
+            good.extend((ulpdu, GOOD) for ulpdu in codec.feed(stream))
+            lead = length_offset(codec.position, connection.markers)
+            verdicts = [CUT_SHORT] * (codec.pending >= lead + WORD)
+        except IwarpError as error:
+            verdicts = [error.cause & 3]
+        frames = await rx.play([connection, *segmented(rx, stream), connection], half, half)
+        assert (frames[: len(good)], [fault for _, fault in frames[len(good) :]]) == (good, verdicts)
+
+
+async def any_length_is_received(rx):
+    if THOROUGH or rx.size >= 64:
+        ulpdu = random.randbytes(0xFFFF)
+        fpdu = b"\xff\xff" + ulpdu + bytes(3)
+        beats = rx.beats(fpdu + crc32c(fpdu).to_bytes(WORD, "little"))
+        assert await rx.play([Connection(), *beats]) == [(ulpdu, GOOD)]
+
+
 async def a_wrong_length_spoils_the_crc_from_there_on(tx):
     ulpdu = bytes(2 * tx.size)
     holed = list(tx.beats(ulpdu))
@@ -172,6 +209,8 @@ async def a_wrong_length_spoils_the_crc_from_there_on(tx):
         frames = await tx.play([Connection(True, True), *tx.beats(b"good"), *beats, *tx.beats(b"after")])
         sound = [crc32c(fpdu[:-WORD]).to_bytes(WORD, "little") == fpdu[-WORD:] for fpdu, _ in frames]
         assert (sound, tx.faults) == ([True, False, False], [1])
+    [(fpdu, _)] = await tx.play([Connection(False), *tx.beats(b"no CRC", 5)])
+    assert (fpdu[-WORD:], tx.faults) == (bytes(WORD), [1])
 
 
 async def real_streams(tx, rx):
@@ -222,4 +261,7 @@ async def faults(dut):
     await nothing_follows_a_bad_fpdu_until_a_start(rx)
     await reserved_bits_the_pad_and_an_unused_crc_are_not_looked_at(rx)
     await a_start_ends_an_unfinished_fpdu_as_bad(rx)
+    await a_start_waits_for_the_ulpdu_that_has_begun(tx)
+    await damaged_streams_are_judged_as_the_library_does(rx)
+    await any_length_is_received(rx)
     await a_wrong_length_spoils_the_crc_from_there_on(tx)
