@@ -58,8 +58,8 @@ class RouterRig(Rig):
 
 
 @contextmanager
-def rigged(engine, preset, seed):
+def rigged(engine, preset, seed, build=BUILD, kind=RouterRig):
     with Testbed(engine, preset, seed=seed, random_start=engine == "rtl") as testbed:
-        rig = RouterRig(testbed, **BUILD)
+        rig = kind(testbed, **build)
         yield rig
         rig.finish()
