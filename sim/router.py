@@ -12,7 +12,7 @@ from verbena.sim.engines import Phy
 from verbena.sim.errors import InputError
 from verbena.sim.page import Page, whole
 from verbena.sim.port import Counters, Port, counters_in
-from verbena.sim.switch import InfinibandSwitch, changed_routes
+from verbena.sim.switch import InfinibandSwitch, changed_routes, parsed_prefix
 
 if TYPE_CHECKING:
     from verbena.sim.subnet import Firmware
@@ -33,12 +33,21 @@ class RouterPort(Port):
     owner: Router
     firmware: Firmware | None = None
     """Its own agents, once they are started."""
-    lid = lmc = 0
+    _lid = _lmc = 0
     _counters = _COUNTERS
 
     @property
     def guid(self) -> int:
         return self.owner.guid ^ self.number << 32
+
+    @property
+    def lid(self) -> int:
+        """The lowest of its LIDs, or 0 while it has none."""
+        return self._lid
+
+    @property
+    def lmc(self) -> int:
+        return self._lmc
 
     def set_lid(self, lid: int, lmc: int = 0) -> None:
         """Gives it the 2**lmc LIDs from `lid` on. 0 takes them away."""
@@ -48,7 +57,7 @@ class RouterPort(Port):
         lmc = whole("lmc", lmc, 0, spec.LID.record["lmc"].mask)
         if lid % (1 << lmc):
             raise InputError(f"lid is {lid}; with lmc {lmc} it must be a multiple of {1 << lmc}")
-        self.lid, self.lmc = lid, lmc
+        self._lid, self._lmc = lid, lmc
         self.write(spec.LID, base=lid, lmc=lmc)
         self._status()
 
@@ -68,7 +77,7 @@ class Router(InfinibandSwitch[RouterPort]):
 
         With no `dlid` that is the low 16 bits of each packet's DGID. With no `sl` a packet keeps its own.
         """
-        hops, key = dict(self._routes), _prefix(prefix)
+        hops, key = dict(self._routes), _routable(prefix)
         if port is None:
             hops.pop(key, None)
         else:
@@ -103,15 +112,15 @@ class Router(InfinibandSwitch[RouterPort]):
         return self.read(spec.BUILD) | self.read(spec.TABLES), sizes
 
 
-def _prefix(text: str) -> IPv6Network:
-    try:
-        prefix = IPv6Network(str(text))
-    except ValueError as error:
-        cause = "has bits set beyond its length" if "host bits" in str(error) else "is not a GID or a prefix"
-        raise InputError(f"{text!r} {cause}; give one such as 'fd00:0:0:2::/64'") from None
+def unroutable(prefix: IPv6Network) -> str | None:
+    """Its kind, if no router forwards to it."""
+    return next((kind for kind, scope in _UNROUTABLE.items() if prefix.subnet_of(scope)), None)
+
+
+def _routable(text: str) -> IPv6Network:
+    prefix = parsed_prefix(text, IPv6Network, "a GID or a prefix", "fd00:0:0:2::/64")
     if prefix.prefixlen % PREFIX_STEP_BITS:
         raise InputError(f"the length of {text} must be a multiple of {PREFIX_STEP_BITS}")
-    for kind, scope in _UNROUTABLE.items():
-        if prefix.subnet_of(scope):
-            raise InputError(f"{text} is {kind}, and no router forwards to it")
+    if kind := unroutable(prefix):
+        raise InputError(f"{text} is {kind}, and no router forwards to it")
     return prefix

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, SupportsBytes, TypeVar
@@ -34,6 +34,7 @@ _BUSY_POLLS = 100_000
 P = TypeVar("P", bound=BasePort)
 _InfinibandPort = TypeVar("_InfinibandPort", bound=Port)
 _Route = TypeVar("_Route")
+_Prefix = TypeVar("_Prefix")
 
 
 def switch_beside(params: Parameters, overrides: Mapping[str, float | str]) -> SwitchParameters:
@@ -46,6 +47,19 @@ def switch_beside(params: Parameters, overrides: Mapping[str, float | str]) -> S
         if getattr(result, name) != getattr(params, name):
             raise InputError(f"a switch has the testbed's {name}, which is {getattr(params, name):g}")
     return result
+
+
+def parsed_prefix(text: str, parse: Callable[[str], _Prefix], kind: str, example: str) -> _Prefix:
+    """`parse` is one of `ipaddress`'s. It would keep a zone, and so tell two names of one prefix apart."""
+    try:
+        prefix = parse(str(text))
+    except ValueError as error:
+        cause = "has bits set beyond its length" if "host bits" in str(error) else f"is not {kind}"
+    else:
+        if "%" not in str(text):
+            return prefix
+        cause = "names a zone"
+    raise InputError(f"{text!r} {cause}; give one such as {example!r}")
 
 
 def changed_routes(old: Sequence[_Route], new: Sequence[_Route]) -> Iterator[tuple[int, _Route | None]]:

@@ -11,7 +11,7 @@ from verbena.models.spec.port import PERMISSIVE_LID
 from verbena.sim.cm.connection import ConnectError, State
 from verbena.sim.cm.exchange import Exchange
 from verbena.sim.cm.messages import Fields, Received, ip_header
-from verbena.sim.cm.routes import NoRouteError, Route, find_lid, port_mtu
+from verbena.sim.cm.routes import NoRouteError, Route, entry_of, find_lid, port_mtu
 from verbena.sim.cm.terms import Terms
 from verbena.sim.subnet import Peer
 from verbena.sim.subnet.manager.tasks import Future, spawn
@@ -56,18 +56,22 @@ class Active(Exchange):
         if self.state is not State.RESOLVING:
             return
         try:
-            self._route = route = search.result()
+            self._route = route = self._with_grh(search.result())
         except NoRouteError as cause:
             self._close(ConnectError(f"{self!r} has no route: {cause}"))
             return
-        if route.hop_limit > 1 and route.path.dgid is None:
-            index = self._manager.node._gids.index(self._call.source)
-            grh = replace(
-                route.path, dgid=gid_text(self._call.gid), sgid_index=index, hop_limit=route.hop_limit
-            )
-            self._route = route = route._replace(path=grh)
         self._to = Peer(route.path.dlid or 0, route.path.sl, path=route.path)
         self._request(min(self._terms.attr.path_mtu, route.mtu, port_mtu(self._manager.node)))
+
+    def _with_grh(self, route: Route) -> Route:
+        """Adds one to a path that has turned out to lead to a router."""
+        if route.hop_limit <= 1 or route.path.dgid is not None:
+            return route
+        node, call = self._manager.node, self._call
+        if (index := entry_of(node, call.source.gid)) is None:
+            raise NoRouteError(f"{call.source} is no longer a GID of {node}")
+        path = replace(route.path, dgid=gid_text(call.gid), sgid_index=index, hop_limit=route.hop_limit)
+        return route._replace(path=path)
 
     def _request(self, mtu: int) -> None:
         call, self._mtu = self._call, mtu

@@ -13,9 +13,9 @@ from verbena.models.spec.switch import NO_ROUTE, SwitchParameters
 from verbena.sim.engines import Phy, SwitchDevice
 from verbena.sim.errors import InputError
 from verbena.sim.ethernet.port import EthernetPort
-from verbena.sim.ethernet.routes import Hop, Prefix, Route, Tables
+from verbena.sim.ethernet.routes import Hop, Route, Tables
 from verbena.sim.page import Page
-from verbena.sim.switch import BaseSwitch, changed_routes
+from verbena.sim.switch import BaseSwitch, changed_routes, parsed_prefix
 from verbena.sim.verbs.addresses import mac_number, mac_text
 
 if TYPE_CHECKING:
@@ -58,7 +58,8 @@ class EthernetSwitch(BaseSwitch[EthernetPort]):
     def route(self, prefix: str, hops: Iterable[tuple[int, str]] | None) -> None:
         """Sets the next hops of an IP prefix, each a port and a MAC address. With none it has no route."""
         old, params = self._tables, self.params
-        new = old.changed(_prefix(prefix), self._hops(prefix, hops))
+        key = parsed_prefix(prefix, ip_network, "an IP prefix", "10.1.0.0/24")
+        new = old.changed(key, self._hops(prefix, hops))
         if new is None:
             raise InputError(f"{self} has no room for the next hops of {prefix}: it has hops={params.hops}")
         if len(new.routes) > params.routes:
@@ -113,11 +114,3 @@ class EthernetSwitch(BaseSwitch[EthernetPort]):
             port._page.write(ethernet.MAC_LOW, address=mac & _WORD)
             port._page.write(ethernet.MAC_HIGH, address=mac >> 32)
         self._flush()
-
-
-def _prefix(text: str) -> Prefix:
-    try:
-        return ip_network(str(text))
-    except ValueError as error:
-        cause = "has bits set beyond its length" if "host bits" in str(error) else "is not an IP prefix"
-        raise InputError(f"{text!r} {cause}; give one such as '10.1.0.0/24'") from None

@@ -147,6 +147,8 @@ def start_agents(device: Node | Switch | RouterPort) -> Firmware:
     """Starts a device's firmware, unless it runs. A node's takes QP0, QP1, a PD, a CQ, a region and 4 AHs."""
     if isinstance(device, Router):
         raise InputError(f"{device} is a router, whose ports each have their own agents; name one")
+    if isinstance(device, RouterPort) and not device.number:
+        raise InputError(f"{device} is in no subnet, so it has no agents")
     if device.firmware is None:
         if isinstance(device, Switch):
             device.firmware = _SwitchFirmware(device)

@@ -1,10 +1,12 @@
 """Path records, found by following the forwarding tables."""
 
 from collections.abc import Iterator
+from ipaddress import IPv6Network
 
 from verbena.models.spec.mad import Status
 from verbena.models.spec.mad_subnet import DEFAULT_GID_PREFIX, LINEAR_BLOCK, SmpAttribute
 from verbena.models.spec.port import MANAGEMENT_VL
+from verbena.sim.router import unroutable
 from verbena.sim.subnet.manager.devices import Device, Fields, Port
 from verbena.sim.subnet.manager.discovery import Fabric
 from verbena.sim.subnet.manager.queries import DEFAULT_PKEY, RefusedError, capacity, select
@@ -33,11 +35,7 @@ def find_paths(fabric: Fabric, settings: Settings, query: Fields) -> Iterator[Fi
         name: query[name] for name in _ECHOED if name in query
     }
     dgid, beyond = query.get("dgid"), {}
-    if (
-        dgid is not None
-        and dgid >> 64 not in (settings.gid_prefix, DEFAULT_GID_PREFIX)
-        and dgid >> 120 != 0xFF
-    ):
+    if dgid is not None and dgid >> 64 != settings.gid_prefix and not unroutable(IPv6Network(dgid)):
         # The path to another subnet ends at a router.
         if not (routers := [device.gid for device in fabric if device.is_router]):
             return

@@ -65,9 +65,9 @@ class PortSetup:
         settings = self._settings
         mtu = min(spec.MTU_CODES[settings.mtu], _shared(port, "mtu_cap"))
         link = {"neighbour_mtu": mtu, "high_limit": settings.high_limit}
-        if port.device.is_switch:
-            return link | {"hoq_life": settings.hoq_life, "stall_count": _STALL_COUNT}
-        return link | self._address(port.device)
+        if port.device.is_switch or port.device.is_router:
+            link |= {"hoq_life": settings.hoq_life, "stall_count": _STALL_COUNT}
+        return link if port.device.is_switch else link | self._address(port.device)
 
     def _vl_code(self, port: Port) -> int:
         """A link's VLs are fixed once either end has left Init."""

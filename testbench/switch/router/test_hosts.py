@@ -262,6 +262,56 @@ def test_a_ports_agents_answer_for_it_alone_and_pass_nothing_on(engine):
         assert counts["port_rcv_packets"] == router.port(2).counters("rx_for_agents")["rx_for_agents"] > 0
 
 
+def managed(**settings):
+    """A model router with two hosts, each the manager of its subnet."""
+    tb = Testbed("model", "ib10")
+    router, hosts = tb.add_switch(**BUILD), [tb.add_node(), tb.add_node()]
+    for number, node in enumerate(hosts, 1):
+        tb.connect(node, router.port(number))
+        SubnetManager(node, gid_prefix=prefix(number), **settings).wait_until_up()
+        router.route(node.gid, number, dlid=node.lid)
+    return tb, router, *hosts
+
+
+def test_a_manager_limits_how_long_packets_wait_in_a_router():
+    tb, router, a, b = managed(hoq_life=2)
+    router.port(2).arbitrate(low=[], high=[])
+    side = Side(a)
+    qp = ready(side.another(verbs.QpType.UD), qkey=QKEY)
+    handle = verbs.AH(side.pd, verbs.AHAttr(dlid=router.port(1).lid, dgid=b.gid))
+    qp.post_send(SendWR(sg_list=[side.mr.sge(0, 8)], ah=handle, remote_qpn=2, remote_qkey=QKEY))
+    succeed(side)
+    for discards in (0, 1):
+        tb.run(10_000)
+        assert router.port(2).counters("port_xmit_discards") == {"port_xmit_discards": discards}
+
+
+def test_no_path_to_a_link_local_gid_leads_to_a_router():
+    _, _, a, _ = managed()
+    assert query_path(a, dgid="fec0::1").hop_limit == 255
+    for gid in ("fe80:0:0:5::1", "febf::1"):
+        with pytest.raises(InputError, match="no such path"):
+            query_path(a, dgid=gid)
+
+
+def test_a_connection_fails_if_its_gid_goes_while_it_asks_the_way():
+    _, _, a, b = managed()
+    cm.listen(b, 7)
+    client = cm.connect(Side(a).qp, b.gid, 7)
+    a.set_gid_prefix(prefix(9))
+    with pytest.raises(cm.ConnectError, match=r"has no route: fd00:\S+ is no longer a GID of node0"):
+        client.wait()
+
+
+def test_a_ports_lids_change_only_by_set_lid():
+    port = Testbed("model", "ib10").add_switch(**BUILD).port(1)
+    port.set_lid(8, 2)
+    for name in ("lid", "lmc"):
+        with pytest.raises(AttributeError):
+            setattr(port, name, 1)
+    assert (port.lid, port.lmc) == (8, 2)
+
+
 def test_a_subnet_without_a_router_has_no_path_to_another():
     tb = Testbed("model", "ib10")
     a, b = tb.add_node(), tb.add_node()
@@ -275,6 +325,7 @@ MISUSES = {
     "must be a multiple of 16": lambda tb, router: router.route("fd00::/8", 1),
     "has bits set beyond its length": lambda tb, router: router.route("fd00::1/64", 1),
     "is not a GID or a prefix": lambda tb, router: router.route("10.0.0.0/16", 1),
+    "names a zone": lambda tb, router: router.route("fd00::1%ib0", 1),
     "is link-local": lambda tb, router: router.route(tb.add_node().gid, 1),
     "is multicast": lambda tb, router: router.route("ff12::/16", 1),
     "a route's port on switch0 is 0": lambda tb, router: router.route("::/0", 0),
@@ -284,6 +335,7 @@ MISUSES = {
     "must be a multiple of 4": lambda tb, router: router.port(1).set_lid(6, 2),
     "is in no subnet": lambda tb, router: router.port(0).set_lid(6),
     "each have their own agents": lambda tb, router: start_agents(router),
+    "is in no subnet, so it has no agents": lambda tb, router: start_agents(router.port(0)),
     "that of a multicast group": lambda tb, router: SubnetManager(tb.add_node(), gid_prefix=0xFF12 << 48),
     "needs infiniband": lambda tb, router: Testbed("model", "roce10").add_switch(router=1),
 }
