@@ -202,6 +202,9 @@ class Completer(wiring.Component):
             wc_opcode=wc_opcode,
             byte_len=found.length,
         )
+        if self._params.rd:  # Its QP goes on after SQE, so a READ's fault stops only the rest of that READ.
+            with m.If(~self.o.valid & qp.rd & ~qp.is_eec):
+                m.d.sync += copy(self.o.p, guard=Guard.EEC, opens=segment.first)
 
     def _measure(self, m: Module) -> None:
         """Names the event's sequel, and places a packet among the PSNs outstanding."""

@@ -83,7 +83,7 @@ class Gate(wiring.Component):
         self._params = params
         state = ("state", "cause", "generation", "epoch")
         config = ("transport", "qpn_high", "pd", "mtu_shift", "dest_qpn", "pkey", "qkey", *path(params))
-        lease = ("rd", "leased", "lease_index", "psn_offset")
+        lease = ("rd", "leased", "holder", "lease_index", "psn_offset")
         ends = ("client_qpn", "remote_qpn", "remote_qkey", "peer_qpn")
         link = {}
         if params.infiniband:
@@ -215,7 +215,7 @@ class Gate(wiring.Component):
         halted = qp.requests_halted & (qp.sent_epoch == packet.epoch)
         request_due = sends(qp.state) & (packet.epoch == qp.epoch) & ~halted
         if params.rd:  # A packet may outlast its lease, and so its path.
-            leased = qp.leased & (packet.index == qp.lease_index)
+            leased = qp.leased & (packet.slot == qp.holder) & (packet.index == qp.lease_index)
             request_due &= ~qp.rd | (packet.fault != Fault.NONE) | leased
         acknowledge = packet.opcode == Operation.ACKNOWLEDGE
         reply_due = Mux(acknowledge, qp.state != QpState.RESET, answers_reads(qp.state, qp.cause))

@@ -200,7 +200,7 @@ class Requester(wiring.Component):
             "at_frontier": qp.send_psn == qp.frontier_psn,
         }
         if lessee := self._lessee:
-            flags["awaits_answers"] |= sound & lessee.waits
+            flags["awaits_answers"] |= lessee.follows | sound & lessee.waits
             flags["gives_way"] |= sound & lessee.comes_again
             flags["unstarted"] &= ~qp.is_eec  # A RESYNC belongs to the message before it.
         numbers = {"first_psn": PSN_BITS, "in_use": PSN_BITS, "fault": Fault}

@@ -97,6 +97,8 @@ def _remote(qp: QP, opcode: int, wr: SendWR) -> dict[str, int]:
         if wr.eec is None:
             raise ValueError("an RD send needs eec")
         qp.context._check_owns(opened(wr.eec, EEC), qp)
+        if index(wr.remote_qpn) == QP0:
+            raise ValueError("an RD send needs remote_qpn, which cannot be 0")
         fields |= {"eecn": wr.eec.eec_num, "remote_qpn": index(wr.remote_qpn)}
         fields["remote_qkey"] = index(wr.remote_qkey)
     elif wr.eec is not None:

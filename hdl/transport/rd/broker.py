@@ -138,7 +138,7 @@ class Broker(wiring.Component):
             fault = Mux(usable, Mux(foreign, Fault.DOMAIN, Fault.OPCODE), Fault.CONTEXT)
             m.d.sync += [lease.leased.eq(0), self.refusal.valid.eq(~done)]
             m.d.sync += copy(self.refusal.p, asked, fault=fault)
-            steps.go("REFUSE")
+            steps.go("REVOKE")
         with steps.Elif(~asked.holding):
             with m.If(~eec.leased & (eec.state == QpState.RTS) & ~self._disturbed):
                 m.d.sync += asked.holding.eq(1)
@@ -184,16 +184,16 @@ class Broker(wiring.Component):
             m.d.comb += [port.en.eq(enabled), port.slot.eq(config.slot), *copy(port.data, config.data)]
         with steps.step("LEND", "GRANT", at_once=True):
             store(asked.eecn)
-        # Both at once, or the gate could give the new path to a packet of the last message.
         with steps.step("GRANT", "KEEP", when=~config.en, at_once=True):
             m.d.comb += [self.connection.en.eq(1), self.connection.slot.eq(asked.slot)]
             m.d.comb += copy(self.connection.data, eec)
             store(asked.slot)
             post(m, self.wake, asked)
-        with steps.step("REFUSE", "NEXT", at_once=True):
-            store(asked.slot)
-        with steps.step("RELEASE", "NEXT", at_once=True):
+        with steps.step("RELEASE", "REVOKE", at_once=True):
             store(asked.eecn)
+        # A retry may still wait in its lane, and must not leave once the EEC has been reset.
+        with steps.step("REVOKE", "NEXT", at_once=True):
+            store(asked.slot)
         with steps.step("RESYNC", "KEEP", at_once=True):
             store(asked.eecn)
             post(m, self.doorbell, qpn=asked.eecn, index=asked.index + 1, page=eec.context)

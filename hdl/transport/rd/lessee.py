@@ -11,8 +11,9 @@ from verbena.hdl.stream.visit import Visit
 class Lessee:
     """An RD QP's WQE claims its EEC once those before it have completed, and then counts as started.
 
-    It `waits` until it has the lease. It `comes_again`, by a new fetch, if the broker is not taking claims or
-    the lease has moved the QP to another lane.
+    It `waits` until it has the lease. It `comes_again`, by a new fetch, if the broker is not taking claims,
+    a READ's data has yet to be stored, or the lease has moved the QP to another lane. A faulty WQE claims
+    nothing, but still waits while it `follows` another, whose RESYNC would count its PSN.
     """
 
     READS = ("rd", "is_eec", "lane", "leased", "holder", "lease_index")
@@ -24,12 +25,14 @@ class Lessee:
         leased = named(m, "leased", leased)
         oldest = named(m, "oldest", qp.head_index == qp.send_index)
         due = named(m, "claim_due", qp.rd & ~leased & oldest & (qp.send_index == qp.frontier_index))
+        early = named(m, "claim_early", claims.valid | (qp.reads_landed != qp.reads_done))
 
-        self.waits = visit.settled("unleased", qp.rd & ~leased & ~(due & claims.valid))
+        self.follows = visit.settled("follows", qp.rd & ~oldest)
+        self.waits = visit.settled("unleased", qp.rd & ~leased & ~(due & early))
         self.comes_again = visit.settled("comes_again", qp.rd & (~leased | (wqe.lane != qp.lane)))
         self._due, self._behind = Signal(name="claims"), Signal(name="follows_another")
-        m.d.sync += self._due.eq(visit.settled("may_claim", due & ~claims.valid & (wqe.fault == Fault.NONE)))
-        m.d.sync += self._behind.eq(qp.rd & ~oldest)
+        m.d.sync += self._due.eq(visit.settled("may_claim", due & ~early & (wqe.fault == Fault.NONE)))
+        m.d.sync += self._behind.eq(self.follows)
         outbox(m, claims)
         address(m, claims, wqe)
 

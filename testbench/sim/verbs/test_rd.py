@@ -57,6 +57,7 @@ REFUSALS = {
     "needs eec": lambda a, b: a.qp.post_send(verbs.SendWR()),
     "EEC .* of": lambda a, b: a.qp.post_send(verbs.SendWR(eec=b.eec)),
     "EEC .* closed": lambda a, b: a.qp.post_send(verbs.SendWR(eec=closed(a.eec))),
+    "needs remote_qpn": lambda a, b: a.qp.post_send(verbs.SendWR(eec=a.eec)),
     "remote_qpn": lambda a, b: a.qp.post_send(verbs.SendWR(eec=a.eec, remote_qpn=1 << 24)),
     "LOCAL_INV": lambda a, b: a.qp.post_send(verbs.SendWR(verbs.WrOpcode.LOCAL_INV, eec=a.eec)),
     "SEND_WITH_INV": lambda a, b: a.qp.post_send(verbs.SendWR(verbs.WrOpcode.SEND_WITH_INV, eec=a.eec)),
