@@ -257,9 +257,20 @@ def report(nodes: Sequence[Node], switches: Sequence[AnySwitch]) -> list[str]:
 
 
 def describe_qps(node: Adapter) -> list[str]:
+    """And its EECs. Those that are most likely to be at fault come first."""
     qps = sorted(node._qps, key=lambda qp: (-qp.sq.outstanding, qp._attr.qp_state is QpState.RTS))
-    more = [f"and {len(qps) - _REPORTED} more QPs"] if len(qps) > _REPORTED else []
-    return [*map(_describe, qps[:_REPORTED]), *more]
+    states = [(eec, eec.query().qp_state) for eec in node._eecs.values()]
+    states.sort(key=lambda each: each[1] is QpState.RTS)
+    return [
+        *map(_describe, qps[:_REPORTED]),
+        *_more(len(qps), "QPs"),
+        *(f"EEC {eec.eec_num:#x} is in {state.name}" for eec, state in states[:_REPORTED]),
+        *_more(len(states), "EECs"),
+    ]
+
+
+def _more(count: int, kind: str) -> list[str]:
+    return [f"and {count - _REPORTED} more {kind}"] if count > _REPORTED else []
 
 
 def _counts(counters: dict[str, int]) -> str:

@@ -7,7 +7,7 @@ from verbena.models.spec.limits import ParameterError
 from verbena.models.spec.presets import preset
 from verbena.models.spec.registers import Command, Outcome
 from verbena.models.wire import Framing, Packet
-from verbena.sim import Testbed, verbs
+from verbena.sim import Testbed, WaitError, verbs
 from verbena.sim.verbs import QpState, QpType
 from verbena.testbench.sim.pair import ENGINES, ready
 
@@ -82,6 +82,15 @@ def test_a_domain_outlives_its_qps_and_eecs_and_their_numbers_come_free(domains)
         user.close()
     a.rdd.close()
     assert a.make(qp_num=a.eec.eec_num).query().qp_state is QpState.RESET
+
+
+def test_a_wait_that_fails_names_the_eec_that_holds_a_send_up(domains):
+    a, b = domains
+    verbs.connect(a.eec, b.eec)
+    a.eec.modify(QpState.SQD)
+    a.qp.post_send(verbs.SendWR(eec=a.eec, remote_qpn=b.qp.qp_num))
+    with pytest.raises(WaitError, match=f"EEC {a.eec.eec_num:#x} is in SQD"):
+        a.cq.wait()
 
 
 def test_a_context_outlives_its_domains():
