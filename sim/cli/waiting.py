@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from datetime import timedelta
+from math import inf
 from typing import Any, Self
 
 from rich.console import Console
@@ -40,7 +41,7 @@ class Meter:
         self._first = first_s, first_share = self._first or (now_s, share)
         self._bar.update(self._task, total=1, completed=share, description=text)
         if self._bar.disable and now_s >= self._told_s + LINE_EVERY_S:
-            left_s = (now_s - first_s) * (1 - share) / max(share - first_share, 1e-9)
+            left_s = (now_s - first_s) * (1 - share) / (share - first_share) if share > first_share else inf
             left = f", about {timedelta(seconds=round(left_s))} left" if left_s < _LONGEST_GUESS_S else ""
             toolchain.progress(f"{text}, {share:.0%} done{left}")
             self._told_s = now_s

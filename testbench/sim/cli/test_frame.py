@@ -1,10 +1,11 @@
 """Help, refusals and `verbena doctor`."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
-from verbena.sim.cli import COMMANDS, main
+from verbena.sim.cli import COMMANDS, main, waiting
 from verbena.sim.cli.common import print_table
 
 
@@ -49,6 +50,16 @@ def test_cells_are_text_and_not_markup(capsys):
     print_table(["[b]name"], [["[red]x[/] :smile:"]], title="[/]")
     out = capsys.readouterr().out
     assert all(text in out for text in ("[b]name", "[red]x[/] :smile:"))
+
+
+def test_the_time_left_is_guessed_only_once_progress_has_been_seen(capsys, monkeypatch):
+    monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=iter([0, 30, 40]).__next__))
+    with waiting.Meter() as meter:
+        meter.tell(0.1, "after a long set-up")
+        meter.tell(0.2, "later")
+    first, second = capsys.readouterr().err.splitlines()
+    assert first.endswith("set-up, 10% done")
+    assert second.endswith("later, 20% done, about 0:01:20 left")
 
 
 def test_doctor_tells_how_to_get_what_is_missing_and_fetches_nothing(capsys, tmp_path, monkeypatch):
