@@ -60,7 +60,16 @@ def _measure(presets: list[str], write: bool, as_json: bool) -> bool:
             for name in cycles[presets[0]]
         ]
         common.print_table(["cycles", *(f">{preset}" for preset in cycles)], rows)
+        print(_conclusion([preset for preset in presets if drifted[preset]], write))
     return write or not any(drifted.values())
+
+
+def _conclusion(drifted: list[str], written: bool) -> str:
+    if written:
+        return f"The fabric engine now has these, in {timing.FILE}."
+    if drifted:
+        return f"The fabric engine's have drifted for {', '.join(drifted)}. --write gives it these."
+    return "The fabric engine's agree with these."
 
 
 def _compare(presets: list[str], as_json: bool) -> bool:
@@ -79,13 +88,13 @@ def _compare(presets: list[str], as_json: bool) -> bool:
 
 def _row(verdict: comparison.Verdict) -> list[str]:
     (rtl_ns, fabric_ns), peaks = verdict.finish_ns, verdict.peak_bytes
-    queues = [f"{peaks[0]:,} B", f"{peaks[1] / peaks[0] - 1:+.1%}"] if peaks else ["", ""]
+    queues = [f"{peaks[0]:,} B", f"{peaks[1] / peaks[0] - 1:+z.1%}"] if peaks else ["", ""]
     result = "agrees" if verdict.agrees else "MISSED"
     return [
         verdict.name,
         verdict.preset,
         time_text(rtl_ns),
-        f"{fabric_ns / rtl_ns - 1:+.1%}",
+        f"{fabric_ns / rtl_ns - 1:+z.1%}",
         *queues,
         result,
     ]
