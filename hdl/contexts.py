@@ -184,6 +184,7 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "parked": 1,  # the scheduler has been told to fetch no more
             "send_bytes": paced_bytes,  # issued, as the pacer counts them
             "send_throttled": paced,  # it waits for the pacer
+            **if_rd(params, fetch_lane=range(params.all_lanes)),  # its lane at the last rewind
         },
         # Gate: what has left for the wire. After a faulty packet, its side is halted.
         "sent": {
@@ -235,9 +236,9 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "borrowed": 1,  # it has taken a receive from its SRQ
             "slot_known": 1,  # no WRITE has overwritten what it knew of that
             "established": 1,
-            # An EEC's last message: its first PSN, its QP here and that QP's PD. And the QP to answer.
+            # An EEC's last message: its first PSN and its QP here. And the QP to answer.
             **if_rd(params, opened_psn=PSN_BITS, served_qpn=QPN_BITS, served_life=LIFE_BITS),
-            **if_rd(params, served_pd=16, peer_qpn=QPN_BITS),
+            **if_rd(params, peer_qpn=QPN_BITS),
         },
         # Replier: the READs and the ACK that are owed.
         "reply": {
@@ -256,6 +257,7 @@ def tables(params: Parameters) -> dict[str, dict[str, Any]]:
             "replying": params.all_lanes,
             "reply_bytes": paced_bytes,
             "reply_throttled": paced,
+            **if_rd(params, reply_pd=16),  # of the QP that an EEC's READ is for
         },
         # Retirer: the next WQEs to complete.
         "retired": {

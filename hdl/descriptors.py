@@ -285,7 +285,7 @@ def conclusion(params: Parameters) -> Fields:
         "read_index": READ_BITS,
         "va": 64,  # a READ's address, an atomic's result, or a `RECEIPT`
         **origin(params),
-        **if_rd(params, client=QPN_BITS, resync=1),
+        **if_rd(params, client=QPN_BITS, resync=1, pd=16),
     }
 
 
@@ -296,7 +296,7 @@ def job(params: Parameters) -> Fields:
 def answer(params: Parameters) -> Fields:
     """An ACK or NAK, or with `read` a READ or an atomic, for the replier."""
     flags = {"duplicate": 1, "read": 1, "restart": 1}
-    return {**qp(params), **flags, "read_index": READ_BITS, **OWED_READ}
+    return {**qp(params), **flags, "read_index": READ_BITS, **OWED_READ, **if_rd(params, pd=16)}
 
 
 def completion(params: Parameters) -> Fields:

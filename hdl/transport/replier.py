@@ -66,7 +66,7 @@ class Replier(wiring.Component):
         config = ("state", "cause", "generation", "pd", "lane", "mtu_shift", "reply_ring")
         super().__init__(
             {
-                **owner(params, "reply", *config, *SEEN, "send_bytes", *rd_names(params, "rd", "served_pd")),
+                **owner(params, "reply", *config, *SEEN, "send_bytes", *rd_names(params, "rd")),
                 "i": In(flow(answer(params))),
                 "wake": In(flow(qp(params))),
                 "write": Out(flow(ring_write(), write_tag(params))),
@@ -225,7 +225,7 @@ class Replier(wiring.Component):
             length=Mux(responding, segment.size, 0),
             size=Mux(responding, segment.size, 0),
             needs=Access.REMOTE_READ,
-            pd=Mux(qp.rd, qp.served_pd, qp.pd) if self._params.rd else qp.pd,
+            pd=Mux(qp.rd, qp.reply_pd, qp.pd) if self._params.rd else qp.pd,
         )
 
     def _report(self, m: Module) -> None:
@@ -262,6 +262,8 @@ class Replier(wiring.Component):
         with visit.Elif(self._new_read):
             m.d.comb += self._store.en.eq(1)
             m.d.sync += qp.reply_tail.eq(event.read_index + 1)
+            if self._params.rd:
+                m.d.sync += qp.reply_pd.eq(event.pd)
             with m.If(event.restart):
                 m.d.sync += [qp.reply_head.eq(event.read_index), qp.reply_packet.eq(0)]
             with m.If(~event.duplicate):

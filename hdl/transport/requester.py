@@ -200,6 +200,8 @@ class Requester(wiring.Component):
             "at_frontier": qp.send_psn == qp.frontier_psn,
         }
         if lessee := self._lessee:
+            flags["astray"] |= lessee.moved
+            flags["next"] &= ~lessee.left_behind
             flags["awaits_answers"] |= lessee.follows | sound & lessee.waits
             flags["gives_way"] |= sound & lessee.comes_again
             flags["unstarted"] &= ~qp.is_eec  # A RESYNC belongs to the message before it.
@@ -317,6 +319,8 @@ class Requester(wiring.Component):
             qp.retry_seen.eq(qp.retry),
             qp.epoch.eq(qp.epoch + 1),
         ]
+        if self._lessee:
+            m.d.sync += qp.fetch_lane.eq(qp.lane)
         m.d.comb += copy(self.trace.rewind, valid=1, slot=self._visit.event.slot, psn=oldest)
 
     def _issue(self, m: Module, *, whole: Value) -> None:

@@ -157,7 +157,8 @@ class Broker(wiring.Component):
         with steps.Elif(~alive & ~self._halted):
             steps.go("HALT")
         with steps.Elif(done | ~alive & (end == eec.lease_psn)):
-            m.d.sync += copy(lease, leased=0, lease_psn=end)
+            # The intake may be steering a response that it has just admitted, so the holder stays.
+            m.d.sync += copy(lease, eec, leased=0, lease_psn=end)
             steps.go("RELEASE")
         with steps.Elif(~alive):
             m.d.sync += copy(asked, slot=slot, index=eec.head_index, generation=eec.generation)

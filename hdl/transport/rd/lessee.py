@@ -11,9 +11,12 @@ from verbena.hdl.stream.visit import Visit
 class Lessee:
     """An RD QP's WQE claims its EEC once those before it have completed, and then counts as started.
 
-    It `waits` until it has the lease. It `comes_again`, by a new fetch, if the broker is not taking claims,
-    a READ's data has yet to be stored, or the lease has moved the QP to another lane. A faulty WQE claims
-    nothing, but still waits while it `follows` another, whose RESYNC would count its PSN.
+    It `waits` until it has the lease. It `comes_again`, by a new fetch, if the broker is not taking claims
+    or a READ's data has yet to be stored. A faulty WQE claims nothing, but still waits while it `follows`
+    another, whose RESYNC would count its PSN.
+
+    Only within a lane do fetched WQEs keep their order. So a QP that a lease has `moved` to another lane
+    rewinds, and its WQEs in any other are `left_behind`.
     """
 
     READS = ("rd", "is_eec", "lane", "leased", "holder", "lease_index")
@@ -29,7 +32,9 @@ class Lessee:
 
         self.follows = visit.settled("follows", qp.rd & ~oldest)
         self.waits = visit.settled("unleased", qp.rd & ~leased & ~(due & early))
-        self.comes_again = visit.settled("comes_again", qp.rd & (~leased | (wqe.lane != qp.lane)))
+        self.comes_again = visit.settled("comes_again", qp.rd & ~leased)
+        self.moved = visit.settled("moved", qp.rd & (qp.lane != qp.fetch_lane))
+        self.left_behind = visit.settled("left_behind", qp.rd & (wqe.lane != qp.lane))
         self._due, self._behind = Signal(name="claims"), Signal(name="follows_another")
         m.d.sync += self._due.eq(visit.settled("may_claim", due & ~early & (wqe.fault == Fault.NONE)))
         m.d.sync += self._behind.eq(self.follows)

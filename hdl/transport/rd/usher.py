@@ -75,7 +75,7 @@ class Usher:
     def advance(self) -> None:
         packet, qp = self._visit.event, self._visit.entry
         with self._m.If(qp.rd & self._facts.first):
-            self._m.d.sync += copy(qp, opened_psn=packet.psn, served_qpn=packet.client, served_pd=qp.pd)
+            self._m.d.sync += copy(qp, opened_psn=packet.psn, served_qpn=packet.client)
             self._m.d.sync += copy(qp, served_life=self._client.data.life, new_reads=0)
 
     def resync(self) -> None:
