@@ -15,8 +15,8 @@ def only_the_faults_fail(capsys, arguments, sabotage, sound):
     result = json.loads(capsys.readouterr().out)
     failures = {check["name"]: check["detail"] for check in result["checks"] if not check["passed"]}
     for name, (*_, reason) in sabotage.items():
-        assert reason in failures.pop(name)
-    assert failures == {}
+        assert reason in (detail := failures.pop(name)), detail
+    assert not failures, failures
     assert (status, result["passed"], result["failed"]) == (1, len(sound), len(sabotage))
     assert children() <= before
     return result
