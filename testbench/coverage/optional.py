@@ -10,6 +10,10 @@ from verbena.testbench.suite import Trial
 from verbena.testbench.switch.router import rig as router
 
 BUILDS = ("rd", "router")
+_RD_MODULES = (
+    *("claims", "leases", "failed_sends", "abandoned", "stops"),
+    *("requests", "receives", "transfers", "neighbours"),
+)
 
 
 def _tests(package, modules, parameters):
@@ -29,7 +33,7 @@ def _at_a_site(test):
 
 
 def optional_trials():
-    on_rd = _tests("hca.rd", ("sending", "receiving", "transfers"), ["run"])
+    on_rd = _tests("hca.rd", _RD_MODULES, ["run"])
     on_router = _tests("switch.router", ("forwarding", "drops"), ["rig"])
     return [
         *(

@@ -1,7 +1,5 @@
 """The driver drains or stops a QP or an EEC that is sending."""
 
-import pytest
-
 from verbena.models.spec.codes import QpState
 from verbena.models.spec.opcodes import Nak
 from verbena.sim import verbs
@@ -25,8 +23,16 @@ from verbena.testbench.hca.rd.steps import (
 
 
 @rd_case
-@pytest.mark.parametrize("kind", ["qp", "eec"])
-def test_in_sqd_a_qp_finishes_what_has_claimed_and_an_eec_only_what_it_has_served(rig, site, kind):
+def test_in_sqd_a_qp_finishes_the_work_that_has_claimed_its_eec(rig, site):
+    drains(rig, site, "qp")
+
+
+@rd_case
+def test_in_sqd_an_eec_finishes_only_the_message_under_way(rig, site):
+    drains(rig, site, "eec")
+
+
+def drains(rig, site, kind):
     end, peer = site.raw(psn=0)
     other, part = sibling(site, peer), end.qp if kind == "qp" else peer.eec
     finishing = [other, end] if kind == "qp" else [other]
