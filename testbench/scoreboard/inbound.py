@@ -143,7 +143,8 @@ class Inbound:
         packet, watch, since = self._take(self._responses, slot, "completer")
         starting = watch.qp.state is QpState.RTR
         if ignored or starting:
-            require(starting or watch.may_rest, "a response is ignored although the QP is sending")
+            resting = starting or watch.may_rest or watch.sending.stops_at_a_fault()
+            require(resting, "a response is ignored although the QP is sending")
             self._world.count("unexpected_response")
         else:
             require(watch.may_work(since), "a response is taken up although the QP is not sending")

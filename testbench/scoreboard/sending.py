@@ -47,6 +47,17 @@ class Sending:
             index = self._queue.holder(completer.unacknowledged - 1, self._queue.retired)
             self._placements[self._queue[index]].append(placement)
 
+    def stops_at_a_fault(self):
+        """Whether the awaited work request is faulty, which it then must report.
+
+        The completer stops at once, but the completion may wait behind the data of a READ before it.
+        """
+        completer = self._completer
+        if self._idle() or not (status := self._fault(completer.awaited)):
+            return False
+        completer.awaited.error, completer.failed = status, True
+        return True
+
     def gap(self):
         require(self._completer.overshot is not None, "a gap is found although no response has passed a READ")
         self._step(self._completer.notice_gap)

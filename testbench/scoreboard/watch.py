@@ -129,6 +129,7 @@ class Watch:
             return
         if qp.state in SENDING:
             self._sends_stopped_at = self._world.cycle
+        self._drain_overtaken = None  # From here on, only its flush can be found to have ended.
         if sends_only:
             require(qp.send_failed, "the QP enters SQE for no reason")
             qp.fail_sends()
