@@ -17,9 +17,9 @@ _HERE = Path(__file__).parent
 _SCRIPTS = {"init": _HERE / "init.sh", "bin/serve": _HERE / "serve.sh"}
 _PACKAGES = (
     *("busybox-static", "ibverbs-providers", "ibverbs-utils", "iproute2", "libibverbs-dev", "rdmacm-utils"),
-    "librdmacm-dev",
+    *("librdmacm-dev", "util-linux"),
 )
-_PROGRAMS = ("busybox", "rdma")
+_PROGRAMS = ("busybox", "chrt", "rdma")
 # The kernel asks for the CRCs by algorithm, so no module lists them.
 _MODULES = ("virtio_pci", "virtio_net", "virtio_console", "crc32_generic", "crc32c_generic", "rdma_ucm")
 _LOADER = "ld-linux-x86-64.so.2"

@@ -2,6 +2,9 @@
 
 In each round the client advertises a source, which the server READs, and then a sink, into which the server
 WRITEs the same text. The server answers each advertisement with a SEND when it has done.
+
+In rdma-core 44 its main thread closes the event channel without stopping the thread that reads it. If that
+one was preempted after the last event, its next read fails the program. So its threads are not preempted.
 """
 
 import struct
@@ -42,7 +45,7 @@ def run(scene: Scene | Session) -> str:
         expect(connection.state is state, f"the connection closed before it was {state.name}")
 
     if scene.leads:
-        with program.running(f"rping -s -a {network.theirs} {options}"):
+        with program.running(f"rping -s -a {network.theirs} {options}", preempt=False):
             helper.run(_AWAIT_LISTENER)
             connection = scene.connect(end.qp, PORT)
             reach(cm.State.ESTABLISHED)
@@ -53,7 +56,7 @@ def run(scene: Scene | Session) -> str:
     else:
         with (
             scene.listen(PORT) as listener,
-            program.running(f"rping -c -a {network.ours} {options}"),
+            program.running(f"rping -c -a {network.ours} {options}", preempt=False),
         ):
             scene.wait(lambda: listener.pending or program.status, "no request has come")
             program.check()

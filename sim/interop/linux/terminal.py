@@ -30,13 +30,16 @@ class Terminal:
             return self.finish()
 
     @contextmanager
-    def running(self, command: str) -> Iterator[None]:
-        """The command is interrupted if it is still running when the block ends."""
+    def running(self, command: str, *, preempt: bool = True) -> Iterator[None]:
+        """The command is interrupted if it is still running when the block ends.
+
+        Without `preempt`, each of its threads keeps the guest's one processor until it waits.
+        """
         if self.status is None:
             raise ProgramError(f"{self._program} is still running in the guest")
         self._program, self.status = command.split()[0], None
         self._lines.clear()
-        self.write(command)
+        self.write(command if preempt else f"chrt --fifo 1 {command}")
         try:
             yield
         except Exception:
