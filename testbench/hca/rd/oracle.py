@@ -28,6 +28,10 @@ class Message:
     found: bytes = b""
     """At the end, what is in the place that it writes, which held zeros."""
 
+    @property
+    def fetches(self):
+        return self.opcode in (WrOpcode.RDMA_READ, WrOpcode.ATOMIC_FETCH_AND_ADD)
+
 
 @dataclass(frozen=True)
 class Delivery:

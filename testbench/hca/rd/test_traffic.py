@@ -1,6 +1,7 @@
-"""One RD QP and three nodes on bad wires, the same with failures and resets, and their oracle."""
+"""One RD QP and three nodes on bad wires, the same with failures, resets and worse, and their oracle."""
 
 import copy
+import random
 from collections import Counter
 from dataclasses import replace
 
@@ -14,17 +15,18 @@ from verbena.sim.host.bus import HostBus
 from verbena.testbench.hca.rd.bench import Bench, Recipe
 from verbena.testbench.hca.rd.case import NARROW, SEED, WIDE
 from verbena.testbench.hca.rd.oracle import OK, RECEIVED, faults
+from verbena.testbench.hca.rd.storm import Storm
 
 PLAIN, UPSET = Recipe(60), Recipe(60, qps=3, upsets=0.15)
+BUS = HostBus(latency_ns=300, stall=0.1, reorder=True)
 thorough = pytest.mark.thorough
 
 
-def play(engine, recipe, seed=1, params=NARROW, models=()):
+def play(engine, recipe, seed=1, params=NARROW, models=(), kind=Bench, bus=BUS):
     """With the usual seed, even a short run meets each kind of trouble."""
-    bus = HostBus(latency_ns=300, stall=0.1, reorder=True)
     options = {"bus": bus, "random_start": True} if engine == "rtl" else {}
     with Testbed(engine, params, seed=seed, **options) as tb:
-        bench = Bench(tb, recipe, models)
+        bench = kind(tb, recipe, models)
         found = list(faults(bench.run()))
         assert not found, "\n".join(found)
         bench.counters = sum((Counter(node.counters()) for node in tb.nodes), Counter())
@@ -56,6 +58,25 @@ def test_long_runs(run, seed):
     recipe = Recipe(200, qps=1 + seed % 4, chance=0.01 * (seed % 3), upsets=0.1 * (seed % 8 > 0))
     engine, params = "model" if run == "model" else "rtl", WIDE if run == "ib100" else NARROW
     play(engine, recipe, seed, params, models=(0,) if run == "model_hub" else ())
+
+
+def storm(run, seed):
+    """The hosts share two nodes, which makes the most of each simulated cycle."""
+    choose = random.Random(seed).choice
+    homes = choose(((0, 1), (0, 1, 1), (0, 1, 1, 1), (0, 1, 0)))
+    qps, chance, upsets = choose((1, 2, 4, 16)), choose((0, 0.01, 0.03)), choose((0.05, 0.2))
+    recipe = Recipe(150, qps, chance, upsets, choose((600, 1100, 4500)), homes)
+    latencies = {"latency_ns": choose((4, 100, 1000)), "write_latency_ns": choose((4, 1000, 4000))}
+    bus = HostBus(**latencies, stall=choose((0, 0.1, 0.3)), reorder=choose((False, True)))
+    engine, params = "model" if run == "model" else "rtl", WIDE if run == "ib100" else NARROW
+    return play(engine, recipe, seed, params, kind=Storm, bus=bus)
+
+
+@thorough
+@pytest.mark.parametrize("seed", range(SEED, SEED + 4))
+@pytest.mark.parametrize("run", ["model", "rtl", "ib100"])
+def test_troubles_that_overlap_harm_only_what_they_must(run, seed):
+    storm(run, seed)
 
 
 @pytest.fixture(scope="module")
