@@ -28,7 +28,7 @@ _SITES = {
     for x in (*range(4, 59, 9), *range(69, 115, 9))
     for n in range(4)
 }
-_MANY_FLIP_FLOPS = 32_000
+_MANY_FLIP_FLOPS = 22_000
 _BINS = 64
 _STEPS = 1200
 _MOMENTUM = 0.995

@@ -46,7 +46,8 @@ def test_nextpnr_is_left_to_place_a_design_with_sites_to_spare():
 
 
 def test_so_it_is_with_many_flip_flops_unless_they_have_a_reset():
+    """These are as many as the router has, which nextpnr does not finish routing unprepared."""
     flip_flop = {"type": "TRELLIS_FF", "connections": {}, "port_directions": {}}
-    cells, reset = {f"ff{n}": flip_flop for n in range(33_000)}, {"rst": {"direction": "input", "bits": [2]}}
+    cells, reset = {f"ff{n}": flip_flop for n in range(24_952)}, {"rst": {"direction": "input", "bits": [2]}}
     assert not is_crowded(Netlist({"cells": cells, "ports": {}, "netnames": {}}))
     assert is_crowded(Netlist({"cells": cells, "ports": reset, "netnames": {}}))
